@@ -1,0 +1,37 @@
+//! Exclusive locks on files and folders. The kernel releases one when its last holder dies, however that happens.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::{Errno, retry_on_intr};
+
+/// Held until it is dropped in this process and in every process forked while it was kept open.
+pub struct Lock(File);
+
+impl Lock {
+    /// Locks `path`, which exists, waiting for its holder.
+    pub fn wait(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        retry_on_intr(|| flock(&file, FlockOperation::LockExclusive))?;
+        Ok(Self(file))
+    }
+
+    /// Locks `path`, which exists, unless it is held.
+    pub fn attempt(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::open(path)?;
+        match flock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => Ok(Some(Self(file))),
+            Err(Errno::WOULDBLOCK) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl AsFd for Lock {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,65 @@
+//! Forking without `exec`, which is how the keeper and the supervisor start in well under a millisecond.
+//!
+//! Forking is refused in a process that has threads, so a child may allocate and lock like any program.
+
+use std::io;
+use std::os::fd::RawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::process::Pid;
+pub use rustix::thread::UnshareFlags as Namespaces;
+
+const PANICKED: i32 = 101;
+
+pub(crate) fn require_one_thread() -> io::Result<()> {
+    // The folder has two links of its own and one for each thread.
+    match rustix::fs::stat("/proc/self/task")?.st_nlink {
+        3 => Ok(()),
+        _ => Err(io::Error::other("a process with several threads cannot fork safely")),
+    }
+}
+
+/// Runs `child` in a copy of this process, in new `namespaces`, and ends that process with what it returns.
+///
+/// The copy holds descriptors 0 to 2 and those in `keep`. `child` must use and drop no other that it captured.
+pub fn fork(namespaces: Namespaces, keep: &[RawFd], child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    require_one_thread()?;
+    let sharing = Namespaces::FILES | Namespaces::FS | Namespaces::SYSVSEM;
+    let flags = libc::c_ulong::from((namespaces & Namespaces::all().difference(sharing)).bits());
+    // SAFETY: without CLONE_VM and a stack this is `fork`, and there is no other thread whose locks could be copied.
+    let pid = unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD as libc::c_ulong, 0, 0, 0, 0) };
+    if let Some(pid) = Pid::from_raw(crate::check(pid)? as i32) {
+        return Ok(pid);
+    }
+    let status = match close_all_but(keep) {
+        Ok(()) => catch_unwind(AssertUnwindSafe(child)).unwrap_or(PANICKED),
+        Err(_) => PANICKED,
+    };
+    exit_now(status)
+}
+
+/// Moves this process into a new network namespace.
+pub fn leave_network() -> io::Result<()> {
+    // SAFETY: only unsharing the descriptor table can invalidate what Rust owns, and this flag does not.
+    Ok(unsafe { rustix::thread::unshare_unsafe(Namespaces::NEWNET) }?)
+}
+
+/// Ends this process without flushing buffers or running destructors, which belong to the process it was copied from.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` takes no pointer and does not return.
+    unsafe { libc::_exit(status) }
+}
+
+fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
+    let mut keep: Vec<u32> = keep.iter().map(|&fd| fd as u32).filter(|&fd| fd > 2).collect();
+    keep.sort_unstable();
+    let mut first = 3;
+    for kept in keep.into_iter().chain([u32::MAX]) {
+        if first < kept {
+            // SAFETY: the owners of these descriptors are in frames that the forked process never returns to.
+            crate::check(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;
+        }
+        first = kept.saturating_add(1);
+    }
+    Ok(())
+}
