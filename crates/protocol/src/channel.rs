@@ -1,0 +1,143 @@
+//! Messages over a stream socket, each behind its length. Sending and receiving never block, and a peer that lies
+//! about a length or a message gets an error, not memory.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Above what the kernel takes as arguments and environment of one program.
+const MAX_MESSAGE: usize = 8 << 20;
+
+/// A buffer that has grown past this is freed once it is empty, which keeps idle sandboxes small.
+const KEPT_CAPACITY: usize = 16 * 1024;
+
+pub struct Channel {
+    socket: OwnedFd,
+    incoming: Vec<u8>,
+    outgoing: Vec<u8>,
+    peer_is_done: bool,
+}
+
+impl Channel {
+    pub fn new(socket: impl Into<OwnedFd>) -> Self {
+        Self { socket: socket.into(), incoming: Vec::new(), outgoing: Vec::new(), peer_is_done: false }
+    }
+
+    /// Queues `message` for [`Self::flush`].
+    pub fn send(&mut self, message: &impl Serialize) {
+        let start = self.outgoing.len();
+        self.outgoing.extend([0; 4]);
+        // Writing to a vector fails only for types that no message holds; the peer would then reject the frame.
+        let _ = postcard::to_io(message, &mut self.outgoing);
+        let length = u32::try_from(self.outgoing.len() - start - 4).unwrap_or(u32::MAX);
+        self.outgoing[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    }
+
+    /// Writes as much as the socket takes. What is meant for a peer that has gone is dropped.
+    pub fn flush(&mut self) {
+        while !self.outgoing.is_empty() {
+            match rustix::net::send(&self.socket, &self.outgoing, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+                Ok(sent) => consume(&mut self.outgoing, sent),
+                Err(Errno::AGAIN | Errno::INTR) => return,
+                Err(_) => self.outgoing = Vec::new(),
+            }
+        }
+    }
+
+    /// How many bytes wait to be written.
+    pub fn backlog(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    /// What to poll for.
+    pub fn interest(&self) -> PollFlags {
+        if self.outgoing.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
+    }
+
+    /// Reads what has arrived, once. Gives `false` when nothing more will, though messages may still be waiting.
+    pub fn fill(&mut self) -> bool {
+        self.incoming.reserve(if self.incoming.is_empty() { 4096 } else { 2 * crate::CHUNK });
+        match rustix::net::recv(&self.socket, rustix::buffer::spare_capacity(&mut self.incoming), RecvFlags::DONTWAIT) {
+            Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR) => {}
+            _ => self.peer_is_done = true,
+        }
+        !self.peer_is_done
+    }
+
+    /// The next whole message that [`Self::fill`] has read.
+    pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let Some((length, rest)) = self.incoming.split_first_chunk() else { return Ok(None) };
+        let length = u32::from_le_bytes(*length) as usize;
+        if length > MAX_MESSAGE {
+            return Err(io::Error::other("a message is too long"));
+        }
+        let Some(body) = rest.get(..length) else { return Ok(None) };
+        let message = postcard::from_bytes(body).map_err(io::Error::other)?;
+        consume(&mut self.incoming, 4 + length);
+        Ok(Some(message))
+    }
+
+    /// Flushes and waits until a message arrives. `None` means that the peer has gone.
+    pub fn wait<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        loop {
+            self.flush();
+            let message = self.take()?;
+            if message.is_some() || self.peer_is_done {
+                return Ok(message);
+            }
+            retry_on_intr(|| poll(&mut [PollFd::new(&self.socket, self.interest())], None))?;
+            self.fill();
+        }
+    }
+}
+
+fn consume(buffer: &mut Vec<u8>, count: usize) {
+    buffer.drain(..count);
+    if buffer.is_empty() && buffer.capacity() > KEPT_CAPACITY {
+        *buffer = Vec::new();
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::Request;
+
+    #[test]
+    fn a_message_larger_than_the_socket_buffer_arrives_whole() {
+        let (left, right) = UnixStream::pair().unwrap();
+        let (mut sender, mut receiver) = (Channel::new(left), Channel::new(right));
+        let message = Request::Input(vec![7u8; 1 << 20].as_slice().into());
+        sender.send(&message);
+        while sender.backlog() > 0 {
+            sender.flush();
+            receiver.fill();
+        }
+        drop(sender);
+        assert_eq!(receiver.wait().unwrap(), Some(message));
+        assert_eq!(receiver.wait::<Request>().unwrap(), None);
+    }
+
+    #[test]
+    fn lies_are_errors() {
+        for lie in [&[0xff, 0xff, 0xff, 0xff][..], &[1, 0, 0, 0, 99]] {
+            let (mut liar, socket) = UnixStream::pair().unwrap();
+            liar.write_all(lie).unwrap();
+            assert!(Channel::new(socket).wait::<Request>().is_err());
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What clients, the keeper and the supervisor say to each other.
+//!
+//! A client's connection to the keeper carries one call, as [`Request`]s and [`Event`]s. The keeper's byte stream to
+//! the supervisor carries all calls, each message paired with its [`CallId`]. No descriptor is ever passed, so any
+//! byte stream will do, and a command never holds one of the host's.
+
+pub mod archive;
+mod channel;
+mod waiting;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use channel::Channel;
+use sandtree_error::Error;
+use sandtree_files::{ByteString, HostPath};
+use serde::{Deserialize, Serialize};
+pub use waiting::Waiting;
+
+/// Raised when a message changes. A client refuses a keeper that another version of sandtree started.
+pub const VERSION: u32 = 1;
+
+/// The most bytes of input, or of output, that one call may have sent and not yet seen consumed.
+pub const WINDOW: usize = 256 * 1024;
+
+/// The most bytes of input or output in one message.
+pub const CHUNK: usize = 64 * 1024;
+
+/// How long what a `run` left behind has between TERM and KILL.
+pub const GRACE: Duration = Duration::from_secs(2);
+
+pub type CallId = u64;
+
+/// The id under which a backend reports that the sandbox could not be set up.
+pub const SETUP: CallId = 0;
+
+pub type Variables = BTreeMap<ByteString, ByteString>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Program {
+    /// A program and its arguments, with no shell.
+    Argv(Vec<ByteString>),
+    /// Shell source. Its last folder and exported variables are reported back.
+    Script(ByteString),
+    /// The user's shell, interactive.
+    Shell,
+    /// Writes this path to standard output as an [`archive`].
+    Pack(ByteString),
+    /// Reads an [`archive`] from standard input and puts it at `destination`, or as `name` in that folder.
+    Unpack { destination: ByteString, name: Option<ByteString> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// A private pty, which is always the command's standard output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terminal {
+    pub size: Size,
+    pub is_stdin: bool,
+    pub is_stderr: bool,
+}
+
+/// What becomes of the processes that a command leaves running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Leftovers {
+    /// They live on, and so does the sandbox.
+    Keep,
+    /// They get TERM, and KILL after [`GRACE`].
+    End,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub program: Program,
+    /// From a client: taken from the carried folder. To the supervisor: absolute.
+    pub cwd: Option<HostPath>,
+    /// From a client: added to the carried variables. To the supervisor: all of them.
+    pub variables: Variables,
+    /// Whether the folder and variables that scripts left apply. sandtree's own calls do without.
+    pub carried: bool,
+    pub terminal: Option<Terminal>,
+    pub umask: u32,
+    /// Counted by the keeper, which does not rely on the supervisor for it.
+    pub timeout: Option<Duration>,
+    pub leftovers: Leftovers,
+}
+
+impl Call {
+    pub fn new(program: Program, leftovers: Leftovers) -> Self {
+        let variables = Variables::new();
+        Self { program, cwd: None, variables, carried: true, terminal: None, umask: 0o022, timeout: None, leftovers }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Ends the whole sandbox. It is the first variant for good, so that any version can stop any other.
+    Stop,
+    Start {
+        version: u32,
+        call: Box<Call>,
+    },
+    Input(ByteString),
+    InputEnded,
+    OutputConsumed(usize),
+    /// Nobody reads this stream any more, so writing to it fails as on a closed pipe.
+    OutputClosed(Stream),
+    /// For the command's process group.
+    Signal(i32),
+    Resize(Size),
+    /// Kills every process that the call started, and no other.
+    Kill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Exited(u8),
+    Signalled(u8),
+    TimedOut,
+}
+
+/// Where a script ended, and with which exported variables.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShellState {
+    pub cwd: HostPath,
+    pub variables: Variables,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// The call's last event, where its command did not run. It is the first variant for good.
+    Failed(Error),
+    /// From the keeper: the call was taken. Until then it is safe to send it again.
+    Accepted,
+    Output(Stream, ByteString),
+    InputConsumed(usize),
+    /// The command was stopped from its terminal, and waits for SIGCONT.
+    Suspended,
+    /// From the supervisor, just before a script's `Ended`.
+    Shell(ShellState),
+    /// From the keeper, just before `Ended`: the sandbox has no process left, and takes no more calls.
+    Idle,
+    /// The call's last event.
+    Ended(Status),
+}

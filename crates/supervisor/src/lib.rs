@@ -1,0 +1,138 @@
+//! Pid 1 of a sandbox: starts each call's command, relays its input and output, and reaps.
+//!
+//! It runs with the same confinement as the commands, so nothing depends on its honesty. It ends when its stream to
+//! the keeper does, and the kernel then kills everything else in the sandbox.
+
+mod call;
+mod command;
+mod processes;
+mod rename;
+mod script;
+mod shepherd;
+mod stdio;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::{Pid, Signal, WaitOptions};
+use sandtree_protocol::{CallId, Channel, Event, Request, Waiting};
+use sandtree_sys::seccomp::Listener;
+use sandtree_sys::signals::{self, Signals};
+
+use crate::call::{Ready, Running};
+use crate::rename::RenameAid;
+
+/// How often processes that are being killed are looked for again, in case they forked meanwhile.
+const KILL_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+enum Source {
+    Keeper,
+    Rename,
+    Call(CallId, Ready),
+    Children,
+}
+
+struct Supervisor {
+    keeper: Channel,
+    children: Signals,
+    renames: Option<RenameAid>,
+    calls: BTreeMap<CallId, Running>,
+    /// A shepherd was killed, so processes may be left that belong to no call.
+    has_strays: bool,
+    is_stopping: bool,
+}
+
+/// Serves the keeper until it hangs up. `renames` is the listener of a filter that notifies on the rename calls.
+pub fn serve(keeper: Channel, renames: Option<Listener>) -> io::Result<()> {
+    signals::block_all()?;
+    (1..=libc::SIGRTMAX()).for_each(signals::restore_default);
+    let children = Signals::new(&[Signal::CHILD])?;
+    let renames = renames.map(RenameAid::new);
+    let mut supervisor =
+        Supervisor { keeper, children, renames, calls: BTreeMap::new(), has_strays: false, is_stopping: false };
+    while supervisor.turn()? {}
+    Ok(())
+}
+
+impl Supervisor {
+    fn turn(&mut self) -> io::Result<bool> {
+        for source in self.wait()? {
+            match source {
+                Source::Keeper if !self.keeper.fill() => return Ok(false),
+                Source::Keeper => {
+                    while let Some((id, request)) = self.keeper.take()? {
+                        self.obey(id, request);
+                    }
+                }
+                Source::Rename => self.renames.iter_mut().for_each(RenameAid::answer),
+                Source::Call(id, ready) => self.calls.get_mut(&id).into_iter().for_each(|call| call.attend(ready)),
+                Source::Children => self.reap(),
+            }
+        }
+        if self.has_strays {
+            self.has_strays = self.kill_strays();
+        }
+        self.calls.retain(|id, call| {
+            call.advance(self.has_strays);
+            call.take_events().for_each(|event| self.keeper.send(&(*id, event)));
+            !call.is_over()
+        });
+        self.keeper.flush();
+        Ok(!self.is_stopping || !self.calls.is_empty() || self.keeper.backlog() > 0)
+    }
+
+    fn wait(&self) -> io::Result<Vec<Source>> {
+        let mut waiting = Waiting::default();
+        waiting.add(self.keeper.as_fd(), self.keeper.interest(), Source::Keeper);
+        if let Some(renames) = &self.renames {
+            waiting.add(renames.as_fd(), PollFlags::IN, Source::Rename);
+        }
+        for (&id, call) in &self.calls {
+            call.watch(|fd, interest, ready| waiting.add(fd, interest, Source::Call(id, ready)));
+        }
+        waiting.add(self.children.as_fd(), PollFlags::IN, Source::Children);
+        let is_killing = self.has_strays || self.calls.values().any(Running::is_ending);
+        waiting.until(is_killing.then(|| Instant::now() + KILL_INTERVAL))
+    }
+
+    fn obey(&mut self, id: CallId, request: Request) {
+        match (request, self.calls.get_mut(&id)) {
+            (Request::Stop, _) => {
+                self.is_stopping = true;
+                // Shepherds block both, and end when their last process has.
+                [Signal::TERM, Signal::CONT]
+                    .into_iter()
+                    .for_each(|signal| _ = processes::signal_descendants(Pid::INIT, &[], signal));
+            }
+            (Request::Start { call, .. }, None) => match Running::start(id, &call) {
+                Ok(running) => drop(self.calls.insert(id, running)),
+                Err(error) => self.keeper.send(&(id, Event::Failed(error))),
+            },
+            (request, Some(call)) => call.obey(request),
+            (_, None) => {}
+        }
+    }
+
+    fn reap(&mut self) {
+        while self.children.take().is_some() {}
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+            if let Some(call) = self.calls.values_mut().find(|call| call.shepherd() == Some(pid)) {
+                call.shepherd_ended();
+                self.has_strays |= status.signaled();
+            } else if let Some(renames) = &mut self.renames {
+                renames.worker_ended(pid);
+            }
+        }
+    }
+
+    /// Gives whether there were any.
+    fn kill_strays(&self) -> bool {
+        let mut own: Vec<Pid> = self.calls.values().filter_map(Running::shepherd).collect();
+        own.extend(self.renames.iter().flat_map(RenameAid::workers));
+        processes::signal_descendants(Pid::INIT, &own, Signal::KILL)
+    }
+}

@@ -1,0 +1,65 @@
+//! Carries a script's folder and exported variables out of its shell.
+//!
+//! Each script gets a new shell, so no script can leave the next call a broken one. The shell writes its environment
+//! to a file as it ends, also on `exit` or under `set -e`. A script that is killed, ends in `exec`, or sets its own EXIT
+//! trap and then calls `exit`, leaves the state as it was.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use sandtree_files::{ByteString, RelPath, Tree};
+use sandtree_protocol::{CallId, ShellState, Variables};
+
+/// Memory-backed, so the file is in no layer.
+const FOLDER: &str = "/dev/shm";
+const PREFIX: &str = "__sandtree";
+const MAX_STATE: u64 = 1 << 20;
+
+fn file_name(id: CallId) -> String {
+    format!(".sandtree-call-{id}")
+}
+
+/// The arguments that make `shell` run `script`.
+pub fn arguments(shell: &Path, script: &ByteString, id: CallId) -> Vec<ByteString> {
+    let file = format!("{FOLDER}/{}", file_name(id));
+    // One line, so that the shell counts the script's lines from 1. The braces keep `set -x` from showing our part.
+    let wrapper = format!(
+        "{PREFIX}_save() {{ set +eux; [ -n \"${PREFIX}_saved\" ] || command -p env -0 >|{file}; {PREFIX}_saved=1; }}; \
+         trap '{{ {PREFIX}_save; }} 2>/dev/null' EXIT; {PREFIX}_script=$1; shift; eval \"${PREFIX}_script\"; \
+         {{ {PREFIX}_status=$?; {PREFIX}_save; }} 2>/dev/null; exit ${PREFIX}_status"
+    );
+    let name = ByteString::from(shell.file_name().unwrap_or_default().as_bytes());
+    vec![name.clone(), "-c".into(), wrapper.as_str().into(), name, script.clone()]
+}
+
+/// What the script of call `id` left, if it got that far.
+pub fn take_state(id: CallId) -> Option<ShellState> {
+    let bytes = Tree::open(Path::new(FOLDER)).ok()?.read(&RelPath::new(file_name(id))?, MAX_STATE);
+    let _ = std::fs::remove_file(Path::new(FOLDER).join(file_name(id)));
+    parse(&bytes.ok()?)
+}
+
+fn parse(bytes: &[u8]) -> Option<ShellState> {
+    let mut variables = Variables::new();
+    for assignment in bytes.strip_suffix(b"\0")?.split(|&byte| byte == 0) {
+        let (name, value) = assignment.split_at(assignment.iter().position(|&byte| byte == b'=')?);
+        if !name.starts_with(PREFIX.as_bytes()) && !matches!(name, b"_" | b"SHLVL") {
+            variables.insert(name.into(), value[1..].into());
+        }
+    }
+    let cwd = variables.remove(&"PWD".into())?;
+    Some(ShellState { cwd: cwd.as_path().into(), variables })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn state_is_taken_only_when_whole() {
+        let state = parse(b"A=x=\ny\0PWD=/w\0SHLVL=2\0__sandtree_status=0\0").unwrap();
+        assert_eq!(&*state.cwd, Path::new("/w"));
+        assert_eq!(state.variables, Variables::from([("A".into(), "x=\ny".into())]));
+        assert_eq!(parse(b"PWD=/w\0A=cut"), None);
+    }
+}
