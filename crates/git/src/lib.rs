@@ -1,0 +1,21 @@
+//! Git on the host's side of the boundary.
+//!
+//! Creating a sandbox runs no git and nothing that a repository's config names: the metadata is read and pinned here.
+//! Commits come back as a pack, which the host's git checks as it would a stranger's, and git is never pointed at
+//! metadata that a sandbox wrote.
+
+mod config;
+mod ignore;
+mod index;
+pub mod objects;
+mod oid;
+pub mod pin;
+pub mod plumbing;
+pub mod refs;
+mod repository;
+
+pub use config::{Config, User};
+pub use ignore::Ignores;
+pub use index::Index;
+pub use oid::Oid;
+pub use repository::{Repository, top_level};

@@ -1,0 +1,209 @@
+//! Turns a sandbox's top layer into a change set.
+//!
+//! An overlay records a removed or renamed folder as one mark. Here that becomes one deletion for each file that the
+//! folder held when the sandbox was created, so that files which the sandbox never had are in no change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use sandtree_error::{Context, Result};
+use sandtree_files::{Kind, RelPath, Status, Tree, optional};
+use sandtree_git::Ignores;
+use sandtree_policy::protected::is_dot_git;
+
+use crate::{Bases, Entry, MAX_DEPTH, Version, overlay};
+
+/// One path that differs from its base.
+#[derive(Clone)]
+pub struct Change {
+    pub path: RelPath,
+    /// `None` where it is not known.
+    pub base: Option<Version>,
+    pub new: Version,
+    /// When the sandbox's file came into being, in nanoseconds, where that is known.
+    pub born: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ignored {
+    #[default]
+    LeftOut,
+    Included,
+}
+
+#[derive(Default)]
+pub struct ChangeSet {
+    /// In path order.
+    pub changes: Vec<Change>,
+    /// How many files were left out because the project's git rules ignore them.
+    pub ignored: usize,
+    /// Each `.git`, at any depth, that the sandbox wrote to. Nothing in one is ever a change.
+    pub git_folders: Vec<RelPath>,
+    /// Sockets, FIFOs and devices, which never come back.
+    pub special: Vec<RelPath>,
+    /// Folders nested too deeply to be read.
+    pub too_deep: Vec<RelPath>,
+    /// The mode of each folder that the sandbox wrote in.
+    pub folder_modes: BTreeMap<RelPath, u32>,
+    /// Those of them that hold something, though that may be in no change.
+    pub filled_folders: BTreeSet<RelPath>,
+}
+
+impl ChangeSet {
+    /// What `layer`, the top layer of a workspace, changes.
+    pub fn read(layer: Tree, bases: Bases, ignored: Ignored) -> Result<Self> {
+        let origin = bases.origin;
+        let ignores =
+            (ignored == Ignored::LeftOut).then(|| Ignores::new(&origin.tree, origin.repositories, origin.user));
+        let mut scan = Scan { layer: Rc::new(layer), bases, ignores, visited: BTreeSet::new(), set: Self::default() };
+        scan.folder(&RelPath::root(), false)?;
+        // A file that only the top layer had leaves no mark when it is removed, though a merge has delivered it since.
+        let ledger = scan.bases.ledger;
+        for (path, merged) in &ledger.paths {
+            if merged.entry == Entry::Absent
+                || scan.visited.contains(path)
+                || scan.is_ignored(path, merged.entry.is_folder())?
+            {
+                continue;
+            }
+            if scan
+                .layer
+                .status(path)
+                .doing(|| format!("read {path}"))?
+                .is_none_or(|status| overlay::is_whiteout(&status))
+            {
+                scan.compare(path, None)?;
+            }
+        }
+        scan.set.changes.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(scan.set)
+    }
+}
+
+struct Scan<'a> {
+    layer: Rc<Tree>,
+    bases: Bases<'a>,
+    ignores: Option<Ignores<'a>>,
+    visited: BTreeSet<RelPath>,
+    set: ChangeSet,
+}
+
+impl Scan<'_> {
+    /// `is_covering` says that the project's entries do not show in the folder above.
+    fn folder(&mut self, folder: &RelPath, is_covering: bool) -> Result<()> {
+        let action = || format!("read {folder} in the sandbox");
+        // A live sandbox can remove it at any moment.
+        let Some(entries) = optional(self.layer.list(folder)).doing(action)? else { return Ok(()) };
+        let is_covering =
+            is_covering || (!folder.is_root() && overlay::is_opaque(&self.layer, folder).doing(action)?);
+        if !entries.iter().all(|(_, status)| overlay::is_whiteout(status)) {
+            self.set.filled_folders.insert(folder.clone());
+        }
+        for (name, status) in &entries {
+            let path = folder.join(name.as_bytes());
+            if is_dot_git(name.as_bytes()) {
+                self.set.git_folders.push(path);
+            } else if overlay::is_whiteout(status) {
+                self.gone(&path)?;
+            } else {
+                self.present(path, status, is_covering)?;
+            }
+        }
+        if is_covering {
+            self.children_gone(folder)?;
+        }
+        Ok(())
+    }
+
+    fn present(&mut self, path: RelPath, status: &Status, is_covering: bool) -> Result<()> {
+        if self.is_ignored(&path, status.is_folder())? {
+            self.set.ignored += self.count_files(&self.layer, &path, status);
+            // What the project had here may be of the other kind, which the same rule need not ignore.
+            let was_folder = self.project_status(&path)?.map(|status| status.is_folder());
+            self.visited.insert(path.clone());
+            return if was_folder == Some(!status.is_folder()) { self.gone(&path) } else { Ok(()) };
+        }
+        match status.kind {
+            Kind::Folder if path.components().count() > MAX_DEPTH => {
+                self.visited.insert(path.clone());
+                self.set.too_deep.push(path);
+                Ok(())
+            }
+            Kind::Folder => {
+                self.set.folder_modes.insert(path.clone(), status.mode & 0o777);
+                self.compare(&path, Some(status))?;
+                self.folder(&path, is_covering)
+            }
+            // The project's version stays, so that a file is not lost to a socket that cannot take its place.
+            Kind::Special => {
+                self.visited.insert(path.clone());
+                self.set.special.push(path);
+                Ok(())
+            }
+            Kind::File | Kind::Symlink => {
+                self.compare(&path, Some(status))?;
+                self.children_gone(&path)
+            }
+        }
+    }
+
+    /// The sandbox has nothing at `path`.
+    fn gone(&mut self, path: &RelPath) -> Result<()> {
+        let Some(status) = self.project_status(path)? else { return Ok(()) };
+        if self.is_ignored(path, status.is_folder())? {
+            self.set.ignored += self.count_files(&self.bases.origin.tree, path, &status);
+            self.visited.insert(path.clone());
+        } else if path.components().count() <= MAX_DEPTH {
+            self.compare(path, None)?;
+            self.children_gone(path)?;
+        }
+        Ok(())
+    }
+
+    /// The sandbox has nothing below `folder` but what has been visited.
+    fn children_gone(&mut self, folder: &RelPath) -> Result<()> {
+        let entries =
+            optional(self.bases.origin.tree.list(folder)).doing(|| format!("read {folder} in the project"))?;
+        for (name, _) in entries.iter().flatten().filter(|(name, _)| !is_dot_git(name.as_bytes())) {
+            let path = folder.join(name.as_bytes());
+            if !self.visited.contains(&path) {
+                self.gone(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(&mut self, path: &RelPath, status: Option<&Status>) -> Result<()> {
+        self.visited.insert(path.clone());
+        self.bases.progress.advance("comparing files");
+        let (base, new) = (self.bases.of(path)?, Version::in_tree(&self.layer, path, status)?);
+        let is_same = |base: &Version| base.entry == new.entry || (base.entry == Entry::Special && status.is_none());
+        if !base.as_ref().is_some_and(is_same) {
+            self.set.changes.push(Change {
+                path: path.clone(),
+                base,
+                new,
+                born: status.and_then(|status| status.born),
+            });
+        }
+        Ok(())
+    }
+
+    fn project_status(&self, path: &RelPath) -> Result<Option<Status>> {
+        self.bases.origin.tree.status(path).doing(|| format!("look at {path} in the project"))
+    }
+
+    fn is_ignored(&mut self, path: &RelPath, is_folder: bool) -> Result<bool> {
+        self.ignores.as_mut().map_or(Ok(false), |ignores| ignores.is_ignored(path, is_folder))
+    }
+
+    fn count_files(&self, tree: &Tree, path: &RelPath, status: &Status) -> usize {
+        self.bases.progress.advance("counting ignored files");
+        if !status.is_folder() || path.components().count() > MAX_DEPTH {
+            return 1;
+        }
+        let entries = tree.list(path).unwrap_or_default();
+        entries.iter().map(|(name, status)| self.count_files(tree, &path.join(name.as_bytes()), status)).sum()
+    }
+}

@@ -1,0 +1,42 @@
+//! A sandbox's files as layers, and what they change.
+//!
+//! [`overlay`] is the only module that knows how overlayfs stores a layer. All above it work on a [`ChangeSet`]: for
+//! each path, the version that the sandbox started from and the one that it has now.
+
+mod bases;
+mod capture;
+mod changes;
+mod ledger;
+mod listing;
+pub mod overlay;
+mod snapshot;
+mod version;
+mod watch;
+
+use std::path::PathBuf;
+
+pub use bases::Bases;
+pub use capture::{Capture, capture};
+pub use changes::{Change, ChangeSet, Ignored};
+pub use ledger::{Amendment, Landed, Ledger, Pack, Packs, RefKey, Stored};
+pub use listing::Listing;
+use sandtree_files::{Stamp, Tree};
+use sandtree_git::{Repository, User};
+pub use snapshot::snapshot;
+pub use version::{Content, Entry, MAX_TEXT, Version};
+pub use watch::Watch;
+
+/// The project, and the moment at which a sandbox's view of it was fixed.
+pub struct Origin<'a> {
+    pub tree: std::rc::Rc<Tree>,
+    pub repositories: &'a [Repository],
+    /// For each repository, its pinned git folder.
+    pub pins: Vec<PathBuf>,
+    pub user: &'a User,
+    pub created: Stamp,
+    /// The project folder's inode then.
+    pub inode: u64,
+}
+
+/// Folders deeper than this are not looked into. No real project has them, and recursion needs a bound.
+pub const MAX_DEPTH: usize = 256;

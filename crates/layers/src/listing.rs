@@ -1,0 +1,148 @@
+//! The file that says what the project held when a sandbox was created, and keeps the bytes that git does not.
+//!
+//! Its layout is the kept bytes, then one record a path in path order, then each record's offset, then the number of
+//! records. A path is found by binary search in the mapped file, so a lookup costs the same in any size of project.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use sandtree_error::{Context, Result};
+use sandtree_files::{ByteString, Digest, RelPath, durable, optional};
+use sandtree_git::Oid;
+use sandtree_sys::memory::Mapped;
+use serde::{Deserialize, Serialize};
+
+/// Variants and fields are stored by position: add at the end only.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Seen {
+    /// It was changed before it could be looked at, so what it was is not known.
+    TooLate,
+    /// `inode` is given where this very folder is known to have been at this path.
+    Folder {
+        mode: u32,
+        inode: Option<u64>,
+        is_listed: bool,
+    },
+    File {
+        mode: u32,
+        size: u64,
+        inode: u64,
+        changed: i64,
+        kept: Kept,
+    },
+    Symlink {
+        target: ByteString,
+    },
+    Special,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Kept {
+    No,
+    Here { offset: u64, digest: Digest },
+    InGit(Oid),
+}
+
+/// A path that the sandbox's user namespace cannot write to, because another user or group owns it.
+type Foreign = Option<RelPath>;
+
+pub struct Listing {
+    pub(crate) file: Rc<File>,
+    map: Mapped,
+    path: PathBuf,
+    /// Where the offsets start. The first is that of the [`Foreign`] record.
+    table: usize,
+    count: usize,
+}
+
+pub(crate) struct Writer {
+    out: BufWriter<File>,
+    written: u64,
+    records: Vec<(RelPath, Seen)>,
+    pub foreign: Foreign,
+}
+
+impl Writer {
+    pub fn new(file: File) -> Self {
+        Self { out: BufWriter::new(file), written: 0, records: Vec::new(), foreign: None }
+    }
+
+    pub fn bytes_kept(&self) -> u64 {
+        self.written
+    }
+
+    /// Gives the offset.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<u64> {
+        self.out.write_all(bytes)?;
+        self.written += bytes.len() as u64;
+        Ok(self.written - bytes.len() as u64)
+    }
+
+    /// The first record of a path counts.
+    pub fn record(&mut self, path: RelPath, seen: Seen) {
+        self.records.push((path, seen));
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        let mut records = std::mem::take(&mut self.records);
+        records.sort_by(|a, b| a.0.cmp(&b.0));
+        records.dedup_by(|a, b| a.0 == b.0);
+        let mut table =
+            self.append(&postcard::to_stdvec(&self.foreign).map_err(io::Error::other)?)?.to_le_bytes().to_vec();
+        for record in &records {
+            table.extend(self.append(&postcard::to_stdvec(record).map_err(io::Error::other)?)?.to_le_bytes());
+        }
+        table.extend((records.len() as u64).to_le_bytes());
+        self.append(&table)?;
+        self.out.flush()
+    }
+}
+
+impl Listing {
+    /// `None` until a capture has finished.
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        let action = || format!("read {}", path.display());
+        let Some(file) = optional(File::open(path)).doing(action)? else { return Ok(None) };
+        let map = Mapped::new(&file).doing(action)?;
+        let count = map.last_chunk().map(|count| u64::from_le_bytes(*count) as usize);
+        let table = count.and_then(|count| map.len().checked_sub(count.checked_add(2)?.checked_mul(8)?));
+        let (count, table) = count.zip(table).ok_or_else(|| durable::damaged(path, "it is cut short"))?;
+        Ok(Some(Self { file: Rc::new(file), map, path: path.to_owned(), table, count }))
+    }
+
+    fn decode<T: serde::de::DeserializeOwned>(&self, slot: usize) -> Result<T> {
+        let offset =
+            self.map[self.table + 8 * slot..].first_chunk().map_or(u64::MAX, |bytes| u64::from_le_bytes(*bytes));
+        let bytes = self.map.get(offset as usize..).unwrap_or_default();
+        postcard::from_bytes(bytes).map_err(|cause| durable::damaged(&self.path, cause))
+    }
+
+    pub(crate) fn find(&self, path: &RelPath) -> Result<Option<Seen>> {
+        let mut range = 0..self.count;
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            let (found, seen): (RelPath, Seen) = self.decode(1 + middle)?;
+            match found.cmp(path) {
+                std::cmp::Ordering::Equal => return Ok(Some(seen)),
+                std::cmp::Ordering::Less => range.start = middle + 1,
+                std::cmp::Ordering::Greater => range.end = middle,
+            }
+        }
+        Ok(None)
+    }
+
+    /// One path in the project that cannot be changed inside because of its owner or group, if there is any.
+    pub fn foreign_path(&self) -> Result<Option<RelPath>> {
+        self.decode::<Foreign>(0)
+    }
+
+    /// Every folder, with whether its entries were listed.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = (RelPath, bool)> {
+        (1..=self.count).filter_map(|slot| match self.decode(slot) {
+            Ok((path, Seen::Folder { is_listed, .. })) => Some((path, is_listed)),
+            _ => None,
+        })
+    }
+}
