@@ -1,0 +1,229 @@
+//! Decides where a sandbox's commits land.
+//!
+//! A branch moves only by fast-forward from where it stood, and only if the merge admits every change in the new
+//! commits. Otherwise the commits are parked on a branch of their own, where they harm nothing and are not lost.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use sandtree_error::Result;
+use sandtree_files::{ByteString, RelPath};
+use sandtree_git::plumbing::{Entries, Scratch};
+use sandtree_git::refs::{RefName, Refs, Update, held_elsewhere};
+use sandtree_git::{Oid, Repository};
+use sandtree_layers::{Landed, Ledger, RefKey};
+
+use crate::staged::{self, NewIndex};
+
+const PARKING: &str = "sandtree";
+const SYMLINK_MODE: u32 = 0o120000;
+
+/// What a merge does to one repository.
+pub struct Landing {
+    pub repository: Repository,
+    pub(crate) scratch: Scratch,
+    pub(crate) project: Refs,
+    pub updates: Vec<Update>,
+    pub(crate) index: Option<NewIndex>,
+    pub arrivals: Vec<Arrival>,
+    pub(crate) landed: Vec<(RefKey, Option<Landed>)>,
+}
+
+/// Where one of the sandbox's refs ends up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    pub name: RefName,
+    pub tip: Oid,
+    /// Newest first, each with its subject.
+    pub commits: Vec<(Oid, ByteString)>,
+    /// The branch that takes the commits in its place, and why.
+    pub parked: Option<(RefName, String)>,
+}
+
+/// One repository's refs in the three places, and the sandbox's name.
+pub struct Sides<'a> {
+    pub name: &'a str,
+    pub pin: &'a Path,
+    pub pinned: &'a Refs,
+    pub sandbox: &'a Refs,
+    pub ledger: &'a Ledger,
+}
+
+/// Says why the merge does not admit a change to this path, which is a symlink or not.
+pub type Objection<'a> = &'a mut dyn FnMut(&RelPath, bool) -> Result<Option<String>>;
+
+impl Landing {
+    /// A landing that does nothing yet. `scratch` holds the sandbox's objects, and `project` is the refs as they are.
+    pub fn new(repository: Repository, scratch: Scratch, project: Refs) -> Self {
+        Self {
+            repository,
+            scratch,
+            project,
+            updates: Vec::new(),
+            index: None,
+            arrivals: Vec::new(),
+            landed: Vec::new(),
+        }
+    }
+
+    /// Whether it moves a ref, or notes in the ledger that the project has one where the sandbox does.
+    pub fn has_effect(&self) -> bool {
+        !self.updates.is_empty() || !self.landed.is_empty()
+    }
+
+    pub fn plan(&mut self, sides: &Sides, objection: Objection) -> Result<()> {
+        let mut refs: Vec<(&RefName, Oid)> = sides.sandbox.tips.iter().map(|(name, tip)| (name, *tip)).collect();
+        refs.retain(|(name, tip)| Some(*tip) != self.stood(sides, name));
+        let commits = self.scratch.commits_among(refs.iter().map(|(_, tip)| *tip))?;
+        refs.retain(|(_, tip)| commits.contains(tip));
+        refs.sort_by_key(|(name, _)| (sides.sandbox.current.as_ref() != Some(name), name.branch().is_none()));
+        let mut stuck = Vec::new();
+        for (name, tip) in refs {
+            let reason = self.try_to_move(sides, name, tip, objection)?;
+            stuck.extend(reason.map(|reason| (name, tip, reason)));
+        }
+        stuck.into_iter().try_for_each(|(name, tip, reason)| self.park(sides, name, tip, reason))
+    }
+
+    fn key(&self, name: &RefName) -> RefKey {
+        (self.repository.worktree.clone(), name.clone())
+    }
+
+    fn stood(&self, sides: &Sides, name: &RefName) -> Option<Oid> {
+        let moved_to = sides.ledger.refs.get(&self.key(name)).and_then(|landed| landed.moved_to);
+        moved_to.or_else(|| sides.pinned.tips.get(name).copied())
+    }
+
+    /// Gives why the project's ref of that name cannot go to `tip`.
+    fn try_to_move(&mut self, sides: &Sides, name: &RefName, tip: Oid, objection: Objection) -> Result<Option<String>> {
+        let (stood, now) = (self.stood(sides, name), self.project.tips.get(name).copied());
+        let moved = (self.key(name), Some(Landed { moved_to: Some(tip), tip: Some(tip) }));
+        if now == Some(tip) {
+            self.landed.push(moved);
+            return Ok(None);
+        }
+        if let Some(reason) = self.obstacle(name, stood, tip)? {
+            return Ok(Some(reason));
+        }
+        // What the user had before the sandbox is theirs already; parked commits are not.
+        let is_parking = |name: &RefName| name.branch().is_some_and(|branch| branch.starts_with(PARKING.as_bytes()));
+        let trusted = sides.pinned.tips.iter().filter(|(name, _)| !is_parking(name)).map(|(_, tip)| *tip);
+        let commits = self.scratch.new_commits(tip, &trusted.chain(stood).collect())?;
+        let mut changes = self.scratch.touched(commits.iter().map(|(oid, _)| *oid))?;
+        let is_checked_out = self.project.current.as_ref() == Some(name);
+        if is_checked_out {
+            changes.extend(self.scratch.differences(stood, Some(tip))?);
+        }
+        for change in changes {
+            let is_link = [change.old, change.new].iter().flatten().any(|side| side.mode == SYMLINK_MODE);
+            let path = RelPath::new(&*change.path).map(|path| self.repository.worktree.join(path.as_bytes()));
+            if let Some(reason) = path.map_or(Ok(Some("is no plain path".into())), |path| objection(&path, is_link))? {
+                return Ok(Some(format!("a commit changes {}, which {reason}", change.path)));
+            }
+        }
+        if is_checked_out {
+            let head = sides.sandbox.current.as_ref().and_then(|current| sides.sandbox.tips.get(current));
+            if !head.map_or(Ok(false), |head| self.scratch.is_ancestor(tip, *head))? {
+                return Ok(Some(format!("{name} is checked out, but the sandbox's files are another branch's")));
+            }
+            if let Err(reason) = self.move_index((stood, Some(tip)), &self.scratch.load_index(sides.pin)?.0)? {
+                return Ok(Some(reason));
+            }
+        }
+        self.updates.push(Update { name: name.clone(), old: stood, new: Some(tip) });
+        self.arrivals.push(Arrival { name: name.clone(), tip, commits, parked: None });
+        self.landed.push(moved);
+        Ok(None)
+    }
+
+    fn obstacle(&self, name: &RefName, stood: Option<Oid>, tip: Oid) -> Result<Option<String>> {
+        let now = self.project.tips.get(name).copied();
+        Ok(Some(match stood {
+            None if *name == RefName::head() => "HEAD is detached in the sandbox".into(),
+            _ if name.branch().is_none() && *name != RefName::head() => "only branches come back as they are".into(),
+            _ if now != stood => format!("{name} has moved in the project"),
+            None if self.project.is_in_the_way(name) => format!("the name {name} would collide with another ref"),
+            Some(stood) if !self.scratch.is_ancestor(stood, tip)? => {
+                format!("the sandbox rewrote the history of {name}")
+            }
+            _ if held_elsewhere(&self.repository).contains(name) => {
+                format!("{name} is in use by another worktree, or a rebase")
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn move_index(&mut self, step: (Option<Oid>, Option<Oid>), pinned: &Entries) -> Result<Result<(), String>> {
+        Ok(staged::follow(&self.scratch, &self.repository, step, pinned)?.map(|index| self.index = Some(index)))
+    }
+
+    fn park(&mut self, sides: &Sides, name: &RefName, tip: Oid, reason: String) -> Result<()> {
+        let before = sides.ledger.refs.get(&self.key(name)).copied().unwrap_or_default();
+        let arriving = self.updates.iter().filter_map(|update| update.new);
+        let known: BTreeSet<Oid> =
+            self.project.tips.values().chain(sides.pinned.tips.values()).copied().chain(arriving).collect();
+        let commits = self.scratch.new_commits(tip, &known)?;
+        if commits.is_empty() || before.tip == Some(tip) {
+            return Ok(());
+        }
+        let update = self.free_branch(sides.name, name, tip)?;
+        self.arrivals.push(Arrival { name: name.clone(), tip, commits, parked: Some((update.name.clone(), reason)) });
+        self.updates.push(update);
+        self.landed.push((self.key(name), Some(Landed { tip: Some(tip), ..before })));
+        Ok(())
+    }
+
+    /// A branch to park on: a new one, or one that only moves forward. No earlier commit is ever displaced.
+    fn free_branch(&self, sandbox: &str, name: &RefName, tip: Oid) -> Result<Update> {
+        let is_taken =
+            RefName::of_branch(PARKING.as_bytes()).is_some_and(|branch| self.project.tips.contains_key(&branch));
+        let mut stem = format!("{PARKING}{}{sandbox}", if is_taken { '-' } else { '/' });
+        if self.arrivals.iter().any(|arrival| arrival.parked.is_some()) {
+            let plain = name
+                .short()
+                .iter()
+                .take(64)
+                .map(|&byte| if byte.is_ascii_alphanumeric() { char::from(byte) } else { '-' });
+            stem = format!("{stem}--{}", plain.collect::<String>());
+        }
+        let held = held_elsewhere(&self.repository);
+        let mut number = 1;
+        loop {
+            let branch = if number == 1 { stem.clone() } else { format!("{stem}-{number}") };
+            number += 1;
+            let name = RefName::of_branch(branch.as_bytes()).ok_or_else(|| {
+                sandtree_error::Error::new(
+                    "name_invalid",
+                    format!("{branch} is no valid branch name"),
+                    "use another sandbox name",
+                )
+            })?;
+            let old = self.project.tips.get(&name).copied();
+            let is_busy = held.contains(&name)
+                || self.project.current.as_ref() == Some(&name)
+                || self.updates.iter().any(|update| update.name == name);
+            if !is_busy
+                && old.map_or(Ok(!self.project.is_in_the_way(&name)), |old| self.scratch.is_ancestor(old, tip))?
+            {
+                return Ok(Update { name, old, new: Some(tip) });
+            }
+        }
+    }
+
+    /// Plans to take `update` back. Gives why that cannot be done, in which case the ref stays as it is.
+    pub fn take_back(&mut self, update: &Update, moved_index: bool) -> Result<Option<String>> {
+        let Update { name, old, new } = update;
+        let is_checked_out = self.project.current.as_ref() == Some(name);
+        if self.project.tips.get(name) != new.as_ref() {
+            return Ok(Some(format!("{name} has moved since")));
+        }
+        if held_elsewhere(&self.repository).contains(name) || (is_checked_out && !moved_index) {
+            return Ok(Some(format!("{name} has been checked out since")));
+        }
+        if is_checked_out && let Err(reason) = self.move_index((*new, *old), &Entries::new())? {
+            return Ok(Some(reason));
+        }
+        self.updates.push(Update { name: name.clone(), old: *new, new: *old });
+        Ok(None)
+    }
+}

@@ -1,0 +1,110 @@
+//! The latest merges into a project, each with all that it displaced, so that it can be taken back.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use sandtree_error::{Context, Result};
+use sandtree_files::{Tree, durable, optional, remove_tree};
+use sandtree_layers::{Change, ChangeSet, Packs, Version};
+
+use super::DISPLACED;
+use super::record::{Cause, Moved, Record};
+
+/// How many merges and undos are kept.
+const KEPT: usize = 20;
+const UNDONE: &str = "undone";
+
+pub struct History(PathBuf);
+
+/// A merge that has not been taken back.
+pub struct Past {
+    /// The merge in reverse: what it wrote is the base, and what it displaced is the new version.
+    pub changes: ChangeSet,
+    pub moved: Vec<Moved>,
+    /// For the landing that takes it back.
+    pub cause: Cause,
+}
+
+impl History {
+    pub fn new(state: &Path) -> Self {
+        Self(state.join("history"))
+    }
+
+    /// Oldest first.
+    fn numbers(&self) -> Result<Vec<u64>> {
+        let entries =
+            optional(fs::read_dir(&self.0)).doing(|| "read the project's merges")?.into_iter().flatten().flatten();
+        let mut numbers: Vec<u64> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    fn entry(&self, number: u64) -> PathBuf {
+        self.0.join(number.to_string())
+    }
+
+    /// Where the newest entry keeps the files that it displaced.
+    pub fn last_displaced(&self) -> Result<Option<PathBuf>> {
+        Ok(self.numbers()?.last().map(|&number| self.entry(number).join(DISPLACED)).filter(|folder| folder.exists()))
+    }
+
+    /// Makes a finished journal the newest entry. A merge that changed nothing in the project leaves none.
+    pub(super) fn add(&self, journal: &Path, record: &Record) -> Result<()> {
+        let numbers = self.numbers()?;
+        let add = || {
+            match record.cause {
+                Cause::Undo { number, .. } => {
+                    optional(
+                        File::create(self.entry(number).join(UNDONE))
+                            .and_then(|_| durable::sync_folder(&self.entry(number))),
+                    )?;
+                }
+                Cause::Merge(_) if record.written.is_empty() && record.moved.is_empty() => return remove_tree(journal),
+                Cause::Merge(_) => {}
+            }
+            for index in record.moved.iter().filter_map(|moved| moved.index.as_ref()) {
+                optional(fs::remove_file(journal.join(index.after.to_string())))?;
+            }
+            fs::create_dir_all(&self.0)?;
+            fs::rename(journal, self.entry(numbers.last().map_or(1, |last| last + 1)))?;
+            numbers.iter().rev().skip(KEPT - 1).try_for_each(|&number| remove_tree(&self.entry(number)))
+        };
+        add().doing(|| "record the merge for undo")
+    }
+
+    /// The newest merge that has not been taken back.
+    pub fn last_merge(&self) -> Result<Option<Past>> {
+        for number in self.numbers()?.into_iter().rev().filter(|&number| !self.entry(number).join(UNDONE).exists()) {
+            if let Some(record) =
+                Record::load(&self.entry(number))?.filter(|record| matches!(record.cause, Cause::Merge(_)))
+            {
+                return self.reverse(number, record).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn reverse(&self, number: u64, record: Record) -> Result<Past> {
+        let folder = self.entry(number);
+        let displaced =
+            optional(Tree::open(&folder.join(DISPLACED))).doing(|| "read the displaced files")?.map(Rc::new);
+        let mut packs = Packs::new(folder.clone());
+        let mut changes = ChangeSet::default();
+        for written in record.written {
+            let path = written.path;
+            let kept = displaced.as_ref().and_then(|tree| Some((tree, tree.status(&path).ok()??)));
+            let new = match kept {
+                // As it is now, since a program that had it open may have gone on writing to it.
+                Some((tree, status)) if written.before.is_leaf() => Version::in_tree(tree, &path, Some(&status))?,
+                None if written.before.is_leaf() => {
+                    return Err(durable::damaged(&folder, format!("the earlier {path} is missing")));
+                }
+                _ => written.before.into(),
+            };
+            changes.changes.push(Change { base: Some(packs.version(&written.after)?), path, new, born: None });
+        }
+        let cause = Cause::Undo { subject: record.cause.subject().clone(), number, amendment: record.reverse };
+        Ok(Past { changes, moved: record.moved, cause })
+    }
+}

@@ -1,0 +1,16 @@
+//! Merging: decide, show, then land.
+//!
+//! [`Plan`] decides each path three-way and writes nothing. [`commits`] does the same for refs. [`patch`] shows a plan,
+//! and [`land`] carries it out, all or nothing. Undo is a plan like any other, made from [`land::History`].
+
+mod admission;
+pub mod commits;
+mod decide;
+pub mod land;
+pub mod patch;
+mod plan;
+mod staged;
+mod text;
+
+pub use admission::{Admission, Protection};
+pub use plan::{Item, Outcome, Plan, Resolution};

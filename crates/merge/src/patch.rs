@@ -1,0 +1,205 @@
+//! A change as a patch in git's format.
+//!
+//! For a program the patch is exact and `git apply` takes it. Text that holds a terminal escape then goes as a binary
+//! patch, so that the output is safe to show wherever it ends up.
+
+use std::fmt::Write;
+
+use imara_diff::Hunk;
+use sandtree_error::{Context, Result};
+use sandtree_files::{RelPath, escape};
+use sandtree_git::Oid;
+use sandtree_layers::{Entry, MAX_TEXT, Version};
+
+use crate::text;
+
+const CONTEXT: u32 = 3;
+
+/// A larger file is only named.
+const MAX_IN_PATCH: u64 = 512 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    /// Lines may hold any byte, and the caller spells out the unsafe ones. Binary files are only named.
+    Person,
+    Program,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Header,
+    Position,
+    Context,
+    Removed,
+    Added,
+}
+
+/// Takes each line of a patch, without its line end.
+pub type Sink<'a> = &'a mut dyn FnMut(Style, &[u8]);
+
+/// One side as git sees it. A folder is nothing to git.
+struct Blob {
+    mode: u32,
+    /// `None` where it is too large.
+    bytes: Option<Vec<u8>>,
+}
+
+fn blob(path: &RelPath, version: &Version, limit: u64) -> Result<Option<Blob>> {
+    Ok(match &version.entry {
+        Entry::File { mode, .. } => {
+            Some(Blob { mode: if mode & 0o100 == 0 { 0o100644 } else { 0o100755 }, bytes: version.bytes(path, limit)? })
+        }
+        Entry::Symlink { target } => Some(Blob { mode: 0o120000, bytes: Some(target.to_vec()) }),
+        _ => None,
+    })
+}
+
+fn contents(side: &Option<Blob>) -> Option<&[u8]> {
+    side.as_ref().map_or(Some(&[]), |blob| blob.bytes.as_deref())
+}
+
+/// Lines added and removed, or `None` for a binary file.
+pub fn count_lines(path: &RelPath, old: &Version, new: &Version) -> Result<Option<(usize, usize)>> {
+    let (old, new) = (blob(path, old, MAX_TEXT)?, blob(path, new, MAX_TEXT)?);
+    let texts = contents(&old).zip(contents(&new)).filter(|(old, new)| text::is_text(old) && text::is_text(new));
+    let sum = |(added, removed), hunk: &Hunk| (added + hunk.after.len(), removed + hunk.before.len());
+    Ok(texts.map(|(old, new)| text::hunks(old, new).iter().fold((0, 0), sum)))
+}
+
+/// Gives whether text had to go as binary, where nobody can read it.
+pub fn write(path: &RelPath, old: &Version, new: &Version, audience: Audience, sink: Sink) -> Result<bool> {
+    let limit = if audience == Audience::Person { MAX_TEXT } else { MAX_IN_PATCH };
+    let digest = |version: &Version| if let Entry::File { digest, .. } = version.entry { Some(digest) } else { None };
+    let is_same = digest(old).is_some() && digest(old) == digest(new);
+    let limit = if is_same { 0 } else { limit };
+    let mut file = FilePatch { path, audience, is_same, sink };
+    match (blob(path, old, limit)?, blob(path, new, limit)?) {
+        (None, None) => Ok(false),
+        // Git has no patch between a file and a link, only one to remove and one to add.
+        (Some(old), Some(new)) if old.mode >> 12 != new.mode >> 12 => {
+            Ok(file.write(&Some(old), &None)? | file.write(&None, &Some(new))?)
+        }
+        (old, new) => file.write(&old, &new),
+    }
+}
+
+struct FilePatch<'a> {
+    path: &'a RelPath,
+    audience: Audience,
+    /// The contents are, so they have not been read.
+    is_same: bool,
+    sink: Sink<'a>,
+}
+
+impl FilePatch<'_> {
+    fn line(&mut self, style: Style, text: &str) {
+        (self.sink)(style, text.as_bytes());
+    }
+
+    fn write(&mut self, old: &Option<Blob>, new: &Option<Blob>) -> Result<bool> {
+        let [a, b] =
+            ["a/", "b/"].map(|prefix| escape::name(&[prefix.as_bytes(), self.path.as_bytes()].concat()).into_owned());
+        let modes = (old.as_ref().map(|blob| blob.mode), new.as_ref().map(|blob| blob.mode));
+        if self.is_same && modes.0 == modes.1 {
+            return Ok(false);
+        }
+        self.line(Style::Header, &format!("diff --git {a} {b}"));
+        match modes {
+            (None, Some(mode)) => self.line(Style::Header, &format!("new file mode {mode:o}")),
+            (Some(mode), None) => self.line(Style::Header, &format!("deleted file mode {mode:o}")),
+            (Some(old), Some(new)) if old != new => {
+                self.line(Style::Header, &format!("old mode {old:o}"));
+                self.line(Style::Header, &format!("new mode {new:o}"));
+            }
+            _ => {}
+        }
+        let (a, b) = (if old.is_some() { &*a } else { "/dev/null" }, if new.is_some() { &*b } else { "/dev/null" });
+        match contents(old).zip(contents(new)) {
+            _ if self.is_same => {}
+            Some(([], [])) => {}
+            Some((before, after)) if text::is_text(before) && text::is_text(after) => {
+                let lines = unified(before, after);
+                if self.audience == Audience::Program && lines.iter().any(|(_, line)| could_steer_a_terminal(line)) {
+                    return self.binary(old, new).map(|()| true);
+                }
+                // The tab tells where a name with spaces ends.
+                let ending =
+                    |name: &str| if name.contains(' ') && self.audience == Audience::Program { "\t" } else { "" };
+                let headers = [format!("--- {a}{}", ending(a)), format!("+++ {b}{}", ending(b))];
+                headers.iter().for_each(|header| self.line(Style::Header, header));
+                lines.iter().for_each(|(style, line)| (self.sink)(*style, line));
+            }
+            Some(_) if self.audience == Audience::Program => self.binary(old, new)?,
+            _ => self.line(Style::Context, &format!("Binary files {a} and {b} differ")),
+        }
+        Ok(false)
+    }
+
+    fn binary(&mut self, old: &Option<Blob>, new: &Option<Blob>) -> Result<()> {
+        let name = |side: &Option<Blob>| match side {
+            Some(_) => Oid::sha1_of_blob(contents(side).unwrap_or_default()).map(|oid| oid.to_string()),
+            None => Ok("0".repeat(40)),
+        };
+        let names = name(old)
+            .and_then(|old| Ok(format!("index {old}..{}", name(new)?)))
+            .doing(|| format!("hash {}", self.path))?;
+        self.line(Style::Header, &names);
+        self.line(Style::Header, "GIT binary patch");
+        let bytes = contents(new).unwrap_or_default();
+        self.line(Style::Context, &format!("literal {}", bytes.len()));
+        for chunk in miniz_oxide::deflate::compress_to_vec_zlib(bytes, 1).chunks(52) {
+            self.line(Style::Context, &base85_line(chunk));
+        }
+        self.line(Style::Context, "");
+        Ok(())
+    }
+}
+
+fn could_steer_a_terminal(line: &[u8]) -> bool {
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    line.utf8_chunks().any(|chunk| chunk.valid().contains(|c: char| c.is_control() && !matches!(c, '\t' | '\x0c')))
+}
+
+fn unified(before: &[u8], after: &[u8]) -> Vec<(Style, Vec<u8>)> {
+    let (old, new) = (text::lines(before), text::lines(after));
+    let mut out = Vec::new();
+    for group in text::hunks(before, after).chunk_by(|a, b| b.before.start - a.before.end <= 2 * CONTEXT) {
+        let (first, last) = (&group[0], &group[group.len() - 1]);
+        let (lead, trail) = (CONTEXT.min(first.before.start), CONTEXT.min(old.len() as u32 - last.before.end));
+        let mut position = String::from("@@");
+        for (sign, start, end) in [('-', first.before.start, last.before.end), ('+', first.after.start, last.after.end)]
+        {
+            let count = end + trail - (start - lead);
+            let _ = write!(position, " {sign}{},{count}", start - lead + u32::from(count > 0));
+        }
+        out.push((Style::Position, (position + " @@").into_bytes()));
+        let mut add = |style, sign: &[u8], lines: &[&[u8]], range: std::ops::Range<u32>| {
+            for line in &lines[range.start as usize..range.end as usize] {
+                out.push((style, [sign, line.strip_suffix(b"\n").unwrap_or(line)].concat()));
+                if !line.ends_with(b"\n") {
+                    out.push((Style::Context, b"\\ No newline at end of file".to_vec()));
+                }
+            }
+        };
+        let mut shown = first.before.start - lead;
+        for hunk in group {
+            add(Style::Context, b" ", &old, shown..hunk.before.start);
+            add(Style::Removed, b"-", &old, hunk.before.clone());
+            add(Style::Added, b"+", &new, hunk.after.clone());
+            shown = hunk.before.end;
+        }
+        add(Style::Context, b" ", &old, shown..shown + trail);
+    }
+    out
+}
+
+/// Up to 52 bytes as a line of a binary patch: a letter for their number, then five digits for every four.
+fn base85_line(bytes: &[u8]) -> String {
+    const DIGITS: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+    let mut line = String::from(char::from(DIGITS[9 + bytes.len()]));
+    for group in bytes.chunks(4) {
+        let value = (0..4).fold(0u32, |value, at| value << 8 | u32::from(group.get(at).copied().unwrap_or(0)));
+        line.extend((0..5).rev().map(|place| char::from(DIGITS[(value / 85u32.pow(place) % 85) as usize])));
+    }
+    line
+}
