@@ -1,0 +1,10 @@
+//! Backends: ways to start the supervisor somewhere and get a byte stream to it.
+//!
+//! A [`View`] says what a sandbox sees, whichever backend shows it. [`native`] does so with the kernel alone.
+
+pub mod native;
+mod survey;
+mod view;
+
+pub use survey::Host;
+pub use view::{Toolchain, View, Zone};

@@ -1,0 +1,100 @@
+//! Takes from pid 1 all that the commands must not have. They inherit the result, and can never undo it.
+//!
+//! Each step takes the proof of the one before, so none can be left out or moved.
+
+use std::io;
+use std::path::Path;
+
+use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr};
+use landlock::{RulesetCreatedAttr, RulesetStatus, Scope};
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Signal};
+use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets};
+use sandtree_error::{Context, Error, Result};
+use sandtree_sys::seccomp::{self, Listener};
+
+use super::plan::Plan;
+use super::root::Rooted;
+use super::seccomp::{Renames, program};
+
+/// The first version that allows a link or rename between two folders.
+const OLDEST_LANDLOCK: i32 = 2;
+
+pub(super) struct Unprivileged(());
+pub(super) struct Restricted(());
+
+impl Rooted {
+    pub(super) fn drop_capabilities(self) -> Result<Unprivileged> {
+        let drop_all = || {
+            // Without these, uid 0 would be given capabilities by every `exec`.
+            thread::set_capabilities_secure_bits(
+                Bits::NO_ROOT | Bits::NO_ROOT_LOCKED | Bits::NO_CAP_AMBIENT_RAISE | Bits::NO_CAP_AMBIENT_RAISE_LOCKED,
+            )?;
+            for number in 0..u64::BITS {
+                match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
+                    Err(Errno::INVAL) => break,
+                    result => result?,
+                }
+            }
+            let none = CapabilitySet::empty();
+            thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+            thread::set_no_new_privs(true)?;
+            // The commands have our uid, and must not read or steer this process.
+            rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        };
+        drop_all().doing(|| "drop the sandbox's capabilities")?;
+        Ok(Unprivileged(()))
+    }
+}
+
+impl Unprivileged {
+    /// A second fence behind the read-only mounts. All that this kernel's Landlock offers is required.
+    pub(super) fn restrict_paths(self, plan: &Plan) -> Result<Restricted> {
+        let unavailable = |cause: &dyn std::fmt::Display| {
+            let hint = "use Linux 5.19 or later, with landlock in the kernel's lsm= list";
+            Error::new("landlock_unavailable", format!("cannot enforce Landlock: {cause}"), hint)
+        };
+        let version = sandtree_sys::landlock::abi_version().map_err(|cause| unavailable(&cause))?;
+        if version < OLDEST_LANDLOCK {
+            return Err(unavailable(&format_args!("the kernel has only version {version}")));
+        }
+        match enforce(ABI::from(version), plan).map_err(|cause| unavailable(&cause))? {
+            RulesetStatus::FullyEnforced => Ok(Restricted(())),
+            _ => Err(unavailable(&"the kernel took only some of the rules")),
+        }
+    }
+}
+
+fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::Error>> {
+    let (all, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
+    let use_files = all & (AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev);
+    let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
+    let writable = plan.mounts.iter().filter(|mount| mount.is_writable()).map(|mount| (mount.target.as_path(), write));
+    let fixed =
+        [("/", read), ("/dev", use_files), ("/proc", use_files)].map(|(path, access)| (Path::new(path), access));
+
+    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all)?;
+    if !Scope::from_all(abi).is_empty() {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    let mut ruleset = ruleset.create()?;
+    for (path, access) in fixed.into_iter().chain(writable) {
+        ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, access))?;
+    }
+    Ok(ruleset.restrict_self()?.ruleset)
+}
+
+impl Restricted {
+    /// Gives the listener for renames. Below another such listener there can be none, and folders of the project then
+    /// cannot be renamed; nothing is less confined for that.
+    pub(super) fn filter_syscalls(self) -> Result<Option<Listener>> {
+        let install = || match Listener::install(&program(Renames::Notify)) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
+                seccomp::install(&program(Renames::Allow)).map(|()| None)
+            }
+            listener => io::Result::Ok(Some(listener?)),
+        };
+        install().doing(|| "install the seccomp filter")
+    }
+}

@@ -1,0 +1,126 @@
+//! Starts pid 1: a copy of the keeper that confines itself and then becomes the supervisor.
+
+use std::collections::HashMap;
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use rustix::fs::Mode;
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+};
+use rustix::process::{Pid, Signal, WaitOptions};
+use sandtree_error::{Context, Result};
+use sandtree_protocol::{Channel, Event, SETUP};
+use sandtree_sys::memory::Title;
+use sandtree_sys::process::{Namespaces, fork, leave_network};
+use sandtree_sys::seccomp::Listener;
+
+use super::{Plan, diagnose, identity};
+
+const NAMESPACES: Namespaces = Namespaces::NEWUSER
+    .union(Namespaces::NEWNS)
+    .union(Namespaces::NEWPID)
+    .union(Namespaces::NEWIPC)
+    .union(Namespaces::NEWUTS)
+    .union(Namespaces::NEWCGROUP);
+
+/// The most overlays of one workspace that are refreshed.
+const MAX_REFRESHED: usize = 64;
+
+/// A sandbox's pid 1. Dropping this kills every process in the sandbox, and waits until they are gone.
+pub struct Launched {
+    pid: Pid,
+    /// Only set-up code ever holds the other end.
+    setup: UnixStream,
+    workspace: Vec<OwnedFd>,
+}
+
+/// Returns while the sandbox is still being set up. If that fails, the channel says so under [`SETUP`].
+///
+/// `title` proves that the user's variables have been wiped from the memory that the supervisor inherits.
+pub fn launch(mut plan: Plan, title: &Title) -> Result<(Launched, Channel)> {
+    // Modes in the layers and the root are all given exactly.
+    rustix::process::umask(Mode::empty());
+    let disowned = match plan.is_root {
+        true => identity::disown_system_folders(&mut plan).doing(|| "hide what only root may read")?,
+        false => HashMap::new(),
+    };
+    let (stream, inner_stream) = UnixStream::pair().doing(|| "connect to the sandbox")?;
+    let (setup, inner_setup) = UnixStream::pair().doing(|| "connect to the sandbox")?;
+    let keep: Vec<_> =
+        disowned.values().map(AsRawFd::as_raw_fd).chain([inner_stream.as_raw_fd(), inner_setup.as_raw_fd()]).collect();
+    let supervise = || {
+        title.set("sandtree supervisor");
+        let mut keeper = Channel::new(inner_stream);
+        match set_up(&plan, disowned, inner_setup) {
+            Ok(renames) => i32::from(sandtree_supervisor::serve(keeper, renames).is_err()),
+            Err(error) => {
+                keeper.send(&(SETUP, Event::Failed(error)));
+                keeper.flush();
+                1
+            }
+        }
+    };
+    let pid = fork(NAMESPACES, &keep, supervise).map_err(|cause| diagnose::namespaces(&cause))?;
+    let mut launched = Launched { pid, setup, workspace: Vec::new() };
+    identity::map_ids(pid, plan.is_root).map_err(|cause| diagnose::namespaces(&cause))?;
+    plan.prepare().doing(|| "make the sandbox's layers")?;
+    // Where this fails, pid 1 has ended and has said why.
+    let _ = launched.setup.write_all(b"g");
+    Ok((launched, Channel::new(stream)))
+}
+
+fn set_up(plan: &Plan, disowned: HashMap<PathBuf, OwnedFd>, mut keeper: UnixStream) -> Result<Option<Listener>> {
+    // The network namespace is the slowest to make, so it is made here while the keeper makes the layers.
+    leave_network()
+        .and_then(|()| sandtree_sys::network::raise_loopback())
+        .map_err(|cause| diagnose::namespaces(&cause))?;
+    keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
+    let rooted = plan.enter_root(disowned)?;
+    hand_over(keeper, &rooted.workspace).doing(|| "hand the workspace to the keeper")?;
+    // Seccomp comes last: the filter forbids calls that the earlier steps need.
+    rooted.drop_capabilities()?.restrict_paths(plan)?.filter_syscalls()
+}
+
+fn hand_over(keeper: UnixStream, workspace: &[OwnedFd]) -> io::Result<()> {
+    let descriptors: Vec<_> = workspace.iter().take(MAX_REFRESHED).map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_REFRESHED))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
+    net::sendmsg(keeper, &[IoSlice::new(b"w")], &mut ancillary, net::SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+impl Launched {
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Drops the workspace's cached folder entries, so that it shows the project as it is now.
+    pub fn refresh(&mut self) {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_REFRESHED))];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        if self.workspace.is_empty()
+            && net::recvmsg(&self.setup, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, flags).is_ok()
+        {
+            for message in ancillary.drain() {
+                if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+                    self.workspace.extend(descriptors);
+                }
+            }
+        }
+        // A view that follows late breaks no promise.
+        self.workspace.iter().for_each(|context| _ = rustix::mount::fsconfig_reconfigure(context));
+    }
+}
+
+impl Drop for Launched {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process(self.pid, Signal::KILL);
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.pid), WaitOptions::empty()));
+    }
+}

@@ -1,0 +1,18 @@
+//! The native backend: namespaces, overlayfs, Landlock and seccomp, with no helper program and no privilege.
+//!
+//! [`Plan`] decides what is mounted where. [`launch`] carries it out, and refuses to run anything unless every step
+//! has succeeded.
+
+mod confine;
+mod diagnose;
+mod identity;
+mod launch;
+mod plan;
+mod root;
+mod seccomp;
+mod spine;
+
+pub use diagnose::overlay as overlay_unavailable;
+pub use launch::{Launched, launch};
+pub use plan::{Places, Plan};
+pub use seccomp::denied_syscalls;

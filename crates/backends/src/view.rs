@@ -1,0 +1,71 @@
+//! The host's folders that one sandbox sees. It is worked out when the sandbox is created, and stored with it.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use sandtree_files::{ByteString, Digest, HostPath, RelPath};
+use serde::{Deserialize, Serialize};
+
+/// Every path is real, with no symlink in it, and is the same inside unless another is given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    /// Copy-on-write.
+    pub project: HostPath,
+    /// Private, and empty but for what is placed in it.
+    pub home: HostPath,
+    /// Copy-on-write.
+    pub toolchains: Vec<Toolchain>,
+    /// Read-only: the folders on `PATH`, and what their programs need.
+    pub programs: Vec<HostPath>,
+    /// Symlinks to make, each with its target, where the host reaches one of these folders through a link.
+    pub links: Vec<(HostPath, HostPath)>,
+    /// Git folders outside the project. Each shows its pin, and nothing of the host's.
+    pub git_folders: Vec<HostPath>,
+    /// Read-only: git's objects on the host, each with its place inside.
+    pub objects: Vec<(HostPath, HostPath)>,
+    /// Files that the private home starts with.
+    pub home_files: Vec<(RelPath, ByteString)>,
+    /// Never visible, even below one of the folders above.
+    pub hidden: Vec<HostPath>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Toolchain {
+    pub folder: HostPath,
+    /// Absent inside.
+    pub credentials: Vec<RelPath>,
+    /// Shown without their tokens.
+    pub settings: Vec<RelPath>,
+}
+
+/// The part of a layer that holds the changes to one folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Zone {
+    Workspace,
+    /// Home and the temporary folders, at their paths from the root.
+    Private,
+    /// The toolchains in home, at their paths from there.
+    Tools,
+    Other(PathBuf),
+}
+
+impl Zone {
+    pub fn in_layer(&self, layer: &Path) -> PathBuf {
+        layer.join(match self {
+            Self::Workspace => "workspace".into(),
+            Self::Private => "private".into(),
+            Self::Tools => "tools".into(),
+            Self::Other(folder) => format!("at-{}", Digest::of(folder.as_os_str().as_bytes()).short()),
+        })
+    }
+}
+
+impl View {
+    /// Where in a layer the git folder `path` is.
+    pub fn locate_git(&self, path: &Path) -> (Zone, RelPath) {
+        let outside = self.git_folders.iter().map(|folder| (Zone::Other(folder.to_path_buf()), &**folder));
+        let mut zones = [(Zone::Workspace, &*self.project)].into_iter().chain(outside);
+        let found = zones.find_map(|(zone, folder)| Some((zone, RelPath::below(folder, path)?)));
+        found.unwrap_or_else(|| (Zone::Other(path.to_owned()), RelPath::root()))
+    }
+}
