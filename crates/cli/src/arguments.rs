@@ -1,0 +1,309 @@
+//! The command line. Commands and flags are a public interface: none is ever renamed or removed.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use sandtree_merge::{Protection, Resolution};
+use sandtree_runtime::{Creation, Ignored, Name, Profile, Selection};
+
+use crate::exit;
+use crate::output::say;
+
+/// Run a command in a copy-on-write sandbox of your project, review what it changed, and merge it back.
+#[derive(Parser)]
+#[command(
+    name = "sandtree",
+    version,
+    after_help = "Start with:\n  sandtree run -- COMMAND\n  sandtree diff\n  sandtree merge"
+)]
+pub struct Arguments {
+    /// Act on the project that DIR is in, as if started there
+    #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
+    pub folder: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one command in a new sandbox, or in a named one
+    Run(Run),
+    /// Create a sandbox; it starts on its first call
+    Create(Create),
+    /// Run a command in a sandbox, which stays live
+    Exec(Exec),
+    /// Open a shell in a sandbox
+    Shell(Shell),
+    /// Copy a file or folder into or out of a sandbox
+    Cp(Copy),
+    /// Show what merge would do
+    Diff(Diff),
+    /// Bring a sandbox's files and commits into the project
+    Merge(Merge),
+    /// Take back the last merge into the project
+    Undo(Undo),
+    /// List the project's sandboxes
+    Ls(Format),
+    /// End a sandbox's processes and keep its files
+    Stop(Stop),
+    /// Drop a sandbox
+    #[command(visible_alias = "rm")]
+    Discard(Discard),
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Policy {
+    /// What the sandbox may read, write and reach [default: confined]
+    #[arg(long)]
+    profile: Option<Profile>,
+}
+
+#[derive(Args)]
+pub struct CallOptions {
+    /// Kill the command and all that it started after this long, as in 30s or 5m
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// Start in this folder, for this call only
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+    /// Set a variable, or pass the host's, for this call only
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Use the sandbox of this name, creating it if need be, and keep it
+    #[arg(long, value_parser = name)]
+    pub name: Option<Name>,
+    /// Drop the sandbox afterwards, whatever it holds
+    #[arg(long)]
+    pub rm: bool,
+    #[command(flatten)]
+    pub policy: Policy,
+    #[command(flatten)]
+    pub options: CallOptions,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Create {
+    #[arg(value_parser = name)]
+    pub name: Name,
+    #[command(flatten)]
+    pub policy: Policy,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true)), override_usage = "sandtree exec [NAME] [OPTIONS] (-c SCRIPT | -- COMMAND...)")]
+pub struct Exec {
+    /// May be left out where only one sandbox fits
+    #[arg(value_parser = name)]
+    pub name: Option<Name>,
+    /// Run a shell script; its folder and exported variables carry to the next call
+    #[arg(short = 'c', value_name = "SCRIPT", group = "what", allow_hyphen_values = true)]
+    pub script: Option<OsString>,
+    #[command(flatten)]
+    pub options: CallOptions,
+    /// The program and its arguments, run with no shell
+    #[arg(last = true, value_name = "COMMAND", group = "what")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Shell {
+    /// May be left out where only one sandbox fits
+    #[arg(value_parser = name)]
+    pub name: Option<Name>,
+}
+
+#[derive(Args)]
+pub struct Copy {
+    /// NAME:PATH in a sandbox, or a path of the host
+    pub source: OsString,
+    /// The other of the two
+    pub destination: OsString,
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    /// May be left out where only one sandbox fits
+    #[arg(value_parser = name)]
+    pub name: Option<Name>,
+    /// Include the files that the project's git rules ignore
+    #[arg(long)]
+    ignored: bool,
+    /// Include protected paths, which the host runs or trusts unasked
+    #[arg(long)]
+    allow_protected: bool,
+    /// Only these paths
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct Settling {
+    /// On a conflict, write both versions between markers
+    #[arg(long)]
+    markers: bool,
+    /// On a conflict, keep the project's version
+    #[arg(long)]
+    ours: bool,
+    /// On a conflict, take the incoming version
+    #[arg(long)]
+    theirs: bool,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("form").args(["stat", "name_status", "tool", "json"])))]
+pub struct Diff {
+    #[command(flatten)]
+    pub chosen: Chosen,
+    /// Show how many lines change in each file
+    #[arg(long)]
+    pub stat: bool,
+    /// Show each path with A, M, D, T, or U for a conflict
+    #[arg(long)]
+    pub name_status: bool,
+    /// Run CMD on the host with two folders: the changed files before, and after
+    #[arg(long, value_name = "CMD")]
+    pub tool: Option<OsString>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Merge {
+    #[command(flatten)]
+    pub chosen: Chosen,
+    /// Merge only if SCRIPT passes on the merged result, in a throw-away sandbox
+    #[arg(long, value_name = "SCRIPT")]
+    pub check: Option<OsString>,
+    /// Drop the sandbox afterwards, unless it still has unmerged work
+    #[arg(long)]
+    pub rm: bool,
+    #[command(flatten)]
+    pub settling: Settling,
+    /// Merge although the machine went down before the sandbox's files were on the disk
+    #[arg(long)]
+    pub accept_suspect: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Undo {
+    /// Take back the last merge into the project, keeping edits made since
+    #[arg(long, required = true)]
+    project: bool,
+    #[command(flatten)]
+    pub settling: Settling,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Stop {
+    /// May be left out where only one sandbox fits
+    #[arg(value_parser = name)]
+    pub name: Option<Name>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Discard {
+    /// May be left out where the project has only one sandbox
+    #[arg(value_parser = name, value_name = "NAME")]
+    pub names: Vec<Name>,
+    /// Drop unmerged work too
+    #[arg(long, short)]
+    pub force: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+fn name(text: &str) -> Result<Name, String> {
+    text.parse().map_err(|error: sandtree_error::Error| error.hint)
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
+    parsed.filter(|duration| !duration.is_zero()).ok_or("give a time above zero, as in 500ms, 30s, 5m or 2h")
+}
+
+impl Arguments {
+    /// On bad input, or after `--help`, says so and gives the exit status.
+    pub fn read() -> Result<Self, u8> {
+        Self::try_parse().map_err(|error| {
+            let text = error.render().to_string();
+            match text.strip_prefix("error: ") {
+                Some(complaint) => {
+                    let complaint =
+                        complaint.trim_end().trim_end_matches("For more information, try '--help'.").trim_end();
+                    say(format_args!(
+                        "error[usage]: {}\nhint: --help lists the commands, and each command's options",
+                        complaint.replace("\n\n", "\n")
+                    ));
+                }
+                None => drop(error.print()),
+            }
+            if error.use_stderr() { exit::USAGE } else { 0 }
+        })
+    }
+}
+
+impl Command {
+    pub fn wants_json(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) => false,
+            Self::Ls(format)
+            | Self::Create(Create { format, .. })
+            | Self::Diff(Diff { format, .. })
+            | Self::Merge(Merge { format, .. })
+            | Self::Undo(Undo { format, .. })
+            | Self::Stop(Stop { format, .. })
+            | Self::Discard(Discard { format, .. }) => format.json,
+        }
+    }
+}
+
+impl Policy {
+    pub fn creation(&self, command: Option<String>) -> Creation {
+        Creation { profile: self.profile, command }
+    }
+}
+
+impl Chosen {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            paths: self.paths.clone(),
+            ignored: if self.ignored { Ignored::Included } else { Ignored::LeftOut },
+            protection: if self.allow_protected { Protection::Allow } else { Protection::HoldBack },
+        }
+    }
+}
+
+impl Settling {
+    pub fn resolution(&self) -> Option<Resolution> {
+        let flags =
+            [(self.markers, Resolution::Markers), (self.ours, Resolution::Ours), (self.theirs, Resolution::Theirs)];
+        flags.into_iter().find_map(|(is_given, resolution)| is_given.then_some(resolution))
+    }
+}

@@ -1,0 +1,97 @@
+//! `run`, `exec` and `shell`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::Mode;
+use sandtree_error::{Error, Result};
+use sandtree_files::{ByteString, Progress};
+use sandtree_policy::environment::TERMINAL;
+use sandtree_protocol::{Call, Leftovers, Program, Status};
+use sandtree_runtime::{Connection, Project, Sandbox};
+
+use crate::arguments::{CallOptions, Exec, Run, Shell};
+use crate::output::say;
+use crate::relay::{Wiring, attend};
+use crate::{exit, summary, terminal};
+
+/// How much of a command `ls` shows.
+const LABEL_LENGTH: usize = 60;
+
+pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
+    let label = run.command.join(" ".as_ref()).to_string_lossy().chars().take(LABEL_LENGTH).collect();
+    let mut call = with_options(call(argv(run.command), Leftovers::End), run.options)?;
+    call.cwd = Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into()));
+    let mut running = project.run(run.name.as_ref(), run.rm, &run.policy.creation(Some(label)), &call)?;
+    let status = see_through(&running.sandbox, &mut running.connection, &call, progress);
+    let name = running.sandbox.name().clone();
+    match running.finish(progress) {
+        Ok(aftermath) => summary::after_run(&name, &aftermath),
+        // The command's status is what the caller waits for, and the sandbox is still there.
+        Err(error) => say(format_args!("sandtree: cannot sum up \"{name}\"\n{error}")),
+    }
+    status
+}
+
+pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8> {
+    let program = exec.script.map_or_else(|| argv(exec.command), |script| Program::Script(script.into()));
+    let call = with_options(call(program, Leftovers::Keep), exec.options)?;
+    let sandbox = project.pick(exec.name.as_ref(), progress)?;
+    see_through(&sandbox, &mut sandbox.call(&call)?, &call, progress)
+}
+
+pub fn shell(project: &Project, shell: Shell, progress: &dyn Progress) -> Result<u8> {
+    let (sandbox, call) = (project.pick(shell.name.as_ref(), progress)?, call(Program::Shell, Leftovers::Keep));
+    attend(&mut sandbox.call(&call)?, Wiring::Through(call.terminal)).map(exit_status)
+}
+
+fn argv(words: Vec<OsString>) -> Program {
+    Program::Argv(words.into_iter().map(Into::into).collect())
+}
+
+/// A call with this process's terminal and umask.
+pub fn call(program: Program, leftovers: Leftovers) -> Call {
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(umask);
+    let variables = TERMINAL.iter().filter_map(|&name| Some((name.into(), std::env::var_os(name)?.into()))).collect();
+    Call { variables, terminal: terminal::wanted(), umask: umask.as_raw_mode(), ..Call::new(program, leftovers) }
+}
+
+fn with_options(mut call: Call, options: CallOptions) -> Result<Call> {
+    for given in options.env {
+        let (name, value) = match given.as_bytes().iter().position(|&byte| byte == b'=') {
+            Some(at) => (ByteString::from(&given.as_bytes()[..at]), Some(given.as_bytes()[at + 1..].into())),
+            None => (given.clone().into(), std::env::var_os(&given).map(Into::into)),
+        };
+        let value = value.filter(|_| !name.is_empty()).ok_or_else(|| {
+            Error::new(
+                "usage",
+                format!("--env {} sets no variable", given.display()),
+                "write NAME=VALUE, or the NAME of a variable that is set",
+            )
+        })?;
+        call.variables.insert(name, value);
+    }
+    Ok(Call { timeout: options.timeout, cwd: options.cwd.map(Into::into), ..call })
+}
+
+fn see_through(sandbox: &Sandbox, connection: &mut Connection, call: &Call, progress: &dyn Progress) -> Result<u8> {
+    let status = attend(connection, Wiring::Through(call.terminal))?;
+    match (status, call.timeout) {
+        (Status::TimedOut, Some(timeout)) => {
+            say(format_args!("sandtree: timed out after {}", humantime::format_duration(timeout)))
+        }
+        // The kernel's own word for this is "Value too large for defined data type".
+        (Status::Exited(1..), _) => summary::foreign_path(sandbox, progress),
+        _ => {}
+    }
+    Ok(exit_status(status))
+}
+
+fn exit_status(status: Status) -> u8 {
+    match status {
+        Status::Exited(code) => code,
+        Status::Signalled(signal) => exit::SIGNALLED.saturating_add(signal),
+        Status::TimedOut => exit::TIMED_OUT,
+    }
+}

@@ -1,0 +1,77 @@
+//! The `sandtree` command. It translates between a terminal and the runtime, and decides nothing itself.
+
+mod arguments;
+mod calls;
+mod diff;
+mod manage;
+mod merge;
+mod output;
+mod relay;
+mod summary;
+mod terminal;
+
+use std::process::ExitCode;
+
+use sandtree_error::{Error, Result};
+use sandtree_runtime::Project;
+
+use crate::arguments::{Arguments, Command};
+use crate::output::{Meter, say};
+
+/// sandtree's own exit statuses. A command's own passes through.
+mod exit {
+    pub const CONFLICT: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const HELD_BACK: u8 = 3;
+    pub const TIMED_OUT: u8 = 124;
+    pub const FAILED: u8 = 125;
+    pub const CANNOT_EXECUTE: u8 = 126;
+    pub const NOT_FOUND: u8 = 127;
+    pub const SIGNALLED: u8 = 128;
+}
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::read() {
+        Ok(arguments) => arguments,
+        Err(status) => return status.into(),
+    };
+    let wants_json = arguments.command.wants_json();
+    let outcome = obey(arguments);
+    outcome.unwrap_or_else(|error| fail(&error, wants_json)).into()
+}
+
+fn fail(error: &Error, wants_json: bool) -> u8 {
+    say(error);
+    if wants_json {
+        let _ = output::json(&serde_json::json!({ "error": error }));
+    }
+    match error.code.as_str() {
+        "usage" => exit::USAGE,
+        "cannot_execute" => exit::CANNOT_EXECUTE,
+        "command_not_found" => exit::NOT_FOUND,
+        _ => exit::FAILED,
+    }
+}
+
+fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
+    let project = Project::find(&folder.unwrap_or_else(|| ".".into()))?;
+    if let Some(recovery) = project.recover()? {
+        let outcome = if recovery.is_finished { "has been completed" } else { "has been taken back" };
+        say(format_args!("sandtree: a merge was cut short, and {outcome}"));
+        summary::notes(&recovery.notes);
+    }
+    let meter = Meter::new();
+    match command {
+        Command::Run(run) => calls::run(&project, run, &meter),
+        Command::Exec(exec) => calls::exec(&project, exec, &meter),
+        Command::Shell(shell) => calls::shell(&project, shell, &meter),
+        Command::Diff(diff) => diff::diff(&project, &diff, &meter),
+        Command::Merge(merge) => merge::merge(&project, merge, &meter),
+        Command::Undo(undo) => merge::undo(&project, &undo, &meter),
+        Command::Create(create) => manage::create(&project, &create, &meter),
+        Command::Cp(copy) => manage::copy(&project, &copy, &meter),
+        Command::Ls(format) => manage::list(&project, &format, &meter),
+        Command::Stop(stop) => manage::stop(&project, &stop),
+        Command::Discard(discard) => manage::discard(&project, &discard, &meter),
+    }
+}

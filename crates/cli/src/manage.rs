@@ -1,0 +1,121 @@
+//! `create`, `ls`, `stop`, `discard` and `cp`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use sandtree_error::{Error, Result};
+use sandtree_files::{Progress, escape};
+use sandtree_runtime::{Force, Name, Project, State, Summary};
+use serde_json::json;
+
+use crate::arguments::{Copy, Create, Discard, Format, Stop};
+use crate::output::{self, say};
+use crate::summary;
+
+/// Reports in the form that was asked for.
+fn report(format: &Format, json: serde_json::Value, words: impl std::fmt::Display) -> Result<u8> {
+    if format.json {
+        output::json(&json)?
+    } else {
+        say(words)
+    }
+    Ok(0)
+}
+
+pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Result<u8> {
+    let name = &create.name;
+    summary::foreign_path(&project.create(name, &create.policy.creation(None), progress)?, progress);
+    report(
+        &create.format,
+        json!({ "sandbox": name }),
+        format_args!("sandtree: created \"{name}\"\nnext: sandtree exec {name} -- COMMAND"),
+    )
+}
+
+pub fn stop(project: &Project, stop: &Stop) -> Result<u8> {
+    let name = stop.name.clone().map_or_else(|| project.pick_live(), Ok)?;
+    let was_live = project.stop(&name)?;
+    let words = if was_live {
+        format!("sandtree: stopped \"{name}\"; its files are kept")
+    } else {
+        format!("sandtree: \"{name}\" was not live")
+    };
+    report(&stop.format, json!({ "sandbox": name, "was_live": was_live }), words)
+}
+
+pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) -> Result<u8> {
+    let names = if discard.names.is_empty() { vec![project.only(project.names()?)?] } else { discard.names.clone() };
+    for name in &names {
+        project.discard(name, if discard.force { Force::Yes } else { Force::No }, progress)?;
+        if !discard.format.json {
+            say(format_args!("sandtree: dropped \"{name}\""));
+        }
+    }
+    discard.format.json.then(|| output::json(&json!({ "discarded": names }))).transpose().map(|_| 0)
+}
+
+pub fn list(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {
+    let sandboxes = project.list(progress)?;
+    if format.json || sandboxes.is_empty() {
+        return report(format, json!(sandboxes), "sandtree: this project has no sandbox");
+    }
+    let header = ["NAME", "STATE", "CHANGES", "AGE", "COMMAND"].map(String::from);
+    let rows: Vec<[String; 5]> = [header].into_iter().chain(sandboxes.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths = [0, 1, 2, 3, 4].map(width);
+    let line = |row: &[String; 5]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
+            + "\n"
+    };
+    output::print(&rows.iter().map(line).collect::<String>())?;
+    sandboxes.iter().filter_map(|sandbox| sandbox.error.as_ref()).for_each(say);
+    Ok(0)
+}
+
+fn row(sandbox: &Summary) -> [String; 5] {
+    let state = match sandbox.state {
+        State::Live => "live",
+        State::Stopped => "stopped",
+        State::Damaged => "damaged",
+    };
+    let seconds =
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs().saturating_sub(sandbox.created));
+    let (unit, length) =
+        [("d", 86_400), ("h", 3_600), ("m", 60)].into_iter().find(|(_, length)| seconds >= *length).unwrap_or(("s", 1));
+    [
+        sandbox.name.to_string(),
+        format!("{state}{}", if sandbox.suspect { ", suspect" } else { "" }),
+        sandbox.headline.clone(),
+        if sandbox.state == State::Damaged { "?".into() } else { format!("{}{unit}", seconds / length) },
+        escape::text(sandbox.command.as_deref().unwrap_or_default().replace(['\n', '\t'], " ").as_bytes()),
+    ]
+}
+
+/// `NAME:PATH`. A path of the host with such a colon is written `./NAME:PATH`.
+fn in_sandbox(argument: &OsStr) -> Option<(Name, &Path)> {
+    let colon = argument.as_bytes().iter().position(|&byte| byte == b':')?;
+    let (name, path) = argument.as_bytes().split_at(colon);
+    Some((str::from_utf8(name).ok()?.parse().ok()?, Path::new(OsStr::from_bytes(&path[1..]))))
+}
+
+pub fn copy(project: &Project, copy: &Copy, progress: &dyn Progress) -> Result<u8> {
+    let on_host = |path: &OsStr| project.here().join(path);
+    match (in_sandbox(&copy.source), in_sandbox(&copy.destination)) {
+        (Some((name, source)), None) => {
+            let left_out = project.sandbox(&name)?.copy_out(source, &on_host(&copy.destination), progress)?;
+            left_out.iter().for_each(|path| {
+                say(format_args!("note: {path} was left out, since git would run what its hooks and config say"))
+            });
+        }
+        (None, Some((name, destination))) => {
+            project.sandbox(&name)?.copy_in(&on_host(&copy.source), destination, progress)?
+        }
+        _ => {
+            let hint = "as in: sandtree cp NAME:out.txt .   A host path with a colon starts with ./";
+            return Err(Error::new("usage", "exactly one side of cp must be NAME:PATH", hint));
+        }
+    }
+    Ok(0)
+}

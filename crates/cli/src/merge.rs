@@ -1,0 +1,111 @@
+//! `merge` and `undo`.
+
+use sandtree_error::Result;
+use sandtree_files::Progress;
+use sandtree_protocol::{Call, Leftovers, Program};
+use sandtree_runtime::{Check, Connection, Force, MergeOptions, Merged, Project, Verdict};
+use serde::Serialize;
+
+use crate::arguments::{Merge, Undo};
+use crate::output::{self, say};
+use crate::relay::{Wiring, attend};
+use crate::{calls, exit, summary};
+
+#[derive(Serialize)]
+struct WithRemoval<'a> {
+    #[serde(flatten)]
+    merged: &'a Merged,
+    /// Whether the sandbox has been dropped.
+    removed: bool,
+}
+
+pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result<u8> {
+    let sandbox = project.pick(merge.chosen.name.as_ref(), progress)?;
+    let name = sandbox.name();
+    let options = MergeOptions {
+        selection: merge.chosen.selection(),
+        resolution: merge.settling.resolution(),
+        accept_suspect: merge.accept_suspect,
+    };
+    let mut show = |connection: &mut Connection| attend(connection, Wiring::Aside);
+    let check = merge.check.map(|script| {
+        let call = calls::call(Program::Script(script.into()), Leftovers::End);
+        Check { call: Call { terminal: None, ..call }, attend: &mut show }
+    });
+    let mut merged = sandbox.merge(&options, check, progress)?;
+    let mut removed = false;
+    if merge.rm && matches!(merged.result, Verdict::Merged | Verdict::HeldBack | Verdict::Marked) {
+        match project.discard(name, Force::No, progress) {
+            Ok(()) => removed = true,
+            Err(error) => merged.notes.push(format!("the sandbox is kept: {}", error.message)),
+        }
+    }
+    if merge.format.json {
+        output::json(&WithRemoval { merged: &merged, removed })?;
+    } else {
+        let dropped = if removed { " and dropped" } else { "" };
+        tell(&merged, &format!("merged{dropped} \"{name}\""), "merge");
+        if merged.result == Verdict::Merged && !merge.rm && merged.report.not_selected == 0 {
+            let undo = if merged.report.has_unmerged_work { "\n      sandtree undo --project" } else { "" };
+            say(format_args!("next: sandtree discard {name}{undo}"));
+        }
+    }
+    Ok(exit_status(merged.result))
+}
+
+pub fn undo(project: &Project, undo: &Undo, progress: &dyn Progress) -> Result<u8> {
+    let mut undone = project.undo(undo.settling.resolution(), progress)?;
+    let merged = &mut undone.merged;
+    merged.notes.extend(undone.only_copy.map(|folder| {
+        format!("the sandbox is gone, so the files that were taken out are kept in {}", folder.display())
+    }));
+    if undo.format.json {
+        output::json(merged)?;
+    } else {
+        tell(merged, &format!("undid the merge of \"{}\"", merged.report.sandbox), "undo");
+    }
+    Ok(exit_status(merged.result))
+}
+
+fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str) {
+    match result {
+        Verdict::CheckFailed => {
+            return say(
+                "error[check_failed]: the check failed, so nothing was merged\nhint: fix it in the sandbox, and merge again",
+            );
+        }
+        Verdict::ChangedDuringCheck => {
+            return say(
+                "error[changed_during_check]: the project or the sandbox changed while the check ran, so nothing was merged\nhint: merge again",
+            );
+        }
+        Verdict::Conflict => {
+            say("error[conflict]: both sides changed these, so nothing was written");
+            report
+                .conflicts
+                .iter()
+                .filter(|conflict| !conflict.resolved)
+                .for_each(|conflict| say(format_args!("  {}: {}", conflict.path, conflict.reason)));
+            return say(format_args!(
+                "hint: {verb} with --markers to get both versions, --ours to keep the project's, or --theirs to take the other"
+            ));
+        }
+        Verdict::Merged | Verdict::HeldBack | Verdict::Marked => {
+            say(format_args!("sandtree: {done}: {}", report.headline()))
+        }
+    }
+    summary::changes(report);
+    summary::cautions(report);
+    summary::notes(notes);
+    if *result == Verdict::Marked {
+        say("note: settle the conflicts by hand; where a file cannot have markers, the project's version stays");
+    }
+}
+
+fn exit_status(verdict: Verdict) -> u8 {
+    match verdict {
+        Verdict::Merged => 0,
+        Verdict::HeldBack => exit::HELD_BACK,
+        Verdict::Marked | Verdict::Conflict | Verdict::CheckFailed | Verdict::ChangedDuringCheck => exit::CONFLICT,
+    }
+}

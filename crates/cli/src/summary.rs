@@ -1,0 +1,115 @@
+//! Reports in words, for a person: what changed, what deserves a look, and what to type next.
+
+use std::fmt::Display;
+
+use sandtree_files::{Progress, RelPath};
+use sandtree_runtime::reported::{Change, ChangeStatus, Commits, PathKind, Reasoned};
+use sandtree_runtime::{Aftermath, Name, Report, Sandbox, counted};
+
+use crate::output::say;
+
+/// How many lines of one kind a summary has.
+const SHOWN: usize = 10;
+
+fn some(lines: impl Iterator<Item = impl Display>, limit: usize) {
+    let mut lines = lines.fuse();
+    lines.by_ref().take(limit).for_each(|line| say(format_args!("  {line}")));
+    let rest = lines.count();
+    if rest > 0 {
+        say(format_args!("  ... and {rest} more"));
+    }
+}
+
+pub fn letter(status: ChangeStatus) -> char {
+    match status {
+        ChangeStatus::Added => 'A',
+        ChangeStatus::Modified => 'M',
+        ChangeStatus::Deleted => 'D',
+        ChangeStatus::TypeChanged => 'T',
+    }
+}
+
+pub fn path_of(change: &Change) -> String {
+    format!("{}{}", change.path, if change.kind == PathKind::Folder { "/" } else { "" })
+}
+
+pub fn changes(report: &Report) {
+    some(report.listed_changes().map(|change| format!("{} {}", letter(change.status), path_of(change))), SHOWN);
+}
+
+fn branch(branch: &Commits) {
+    let Commits { repository, lands_on, reason, commits, .. } = branch;
+    let place = if repository.is_root() { String::new() } else { format!(" in {repository}") };
+    let count = counted(commits.len(), "commit");
+    match reason {
+        Some(reason) => say(format_args!("{count} on {lands_on}{place}, not on {}: {reason}", branch.branch)),
+        None if commits.is_empty() => say(format_args!("branch {lands_on}{place}, with no new commit")),
+        None => say(format_args!("{count} on {lands_on}{place}:")),
+    }
+    some(commits.iter().map(|commit| format!("{:.10} {}", commit.id, String::from_utf8_lossy(&commit.subject))), SHOWN);
+}
+
+fn section<'a>(title: &str, paths: impl Iterator<Item = (&'a RelPath, &'a str)>, limit: usize) {
+    let mut lines = paths.map(|(path, reason)| format!("{path}: {reason}")).peekable();
+    if lines.peek().is_some() {
+        say(title);
+        some(lines, limit);
+    }
+}
+
+/// All that a list of changes or a patch does not say. What could be overlooked at a cost is listed in full.
+pub fn cautions(report: &Report) {
+    fn reasoned(items: &[Reasoned]) -> impl Iterator<Item = (&RelPath, &str)> {
+        items.iter().map(|item| (&item.path, item.reason.as_str()))
+    }
+    report.branches.iter().for_each(branch);
+    let notable = report.listed_changes().filter_map(|change| Some((&change.path, change.notable?)));
+    section("worth a look:", notable, usize::MAX);
+    section("conflicts:", report.conflicts.iter().map(|conflict| (&conflict.path, conflict.reason)), usize::MAX);
+    section("protected, and held back without --allow-protected:", reasoned(&report.held_back), usize::MAX);
+    section("not merged:", reasoned(&report.left_behind), SHOWN);
+    section(
+        "not removed:",
+        report.kept_folders.iter().map(|folder| (folder, "the folder holds files that stay")),
+        SHOWN,
+    );
+    if report.not_selected > 0 {
+        say(format_args!("{} outside the named paths left out", counted(report.not_selected, "change")));
+    }
+}
+
+pub fn ignored(report: &Report) {
+    if report.ignored > 0 {
+        say(format_args!("{} left out; --ignored includes them", counted(report.ignored, "ignored file")));
+    }
+}
+
+pub fn notes(notes: &[String]) {
+    notes.iter().for_each(|note| say(format_args!("note: {note}")));
+}
+
+pub fn foreign_path(sandbox: &Sandbox, progress: &dyn Progress) {
+    if let Ok(Some(path)) = sandbox.foreign_path(progress) {
+        say(format_args!(
+            "note: {path} has another owner or group than yours, and such files cannot be changed in a sandbox; chown or chgrp them"
+        ));
+    }
+}
+
+pub fn after_run(name: &Name, aftermath: &Aftermath) {
+    let (report, changed_home) = match aftermath {
+        Aftermath::Unchanged => return say("sandtree: no changes"),
+        Aftermath::Removed => return,
+        Aftermath::Kept { report, changed_home } => (report, *changed_home),
+    };
+    let home = if changed_home && !report.has_unmerged_work { "; it wrote to its private home" } else { "" };
+    say(format_args!("sandtree: \"{name}\" has {}{home}", report.headline()));
+    changes(report);
+    cautions(report);
+    say(match report.has_unmerged_work {
+        true => {
+            format!("next: sandtree diff {name}\n      sandtree merge {name}\n      sandtree discard --force {name}")
+        }
+        false => format!("next: sandtree shell {name}\n      sandtree discard {name}"),
+    });
+}

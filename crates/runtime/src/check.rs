@@ -1,0 +1,99 @@
+//! `merge --check`: runs a script on the merged result, in a sandbox that is thrown away.
+//!
+//! That sandbox is a new one of the project with the plan laid over it. It has nothing else of the sandbox under
+//! review, which therefore cannot pass by changing a toolchain or a file that would not be merged.
+
+use std::collections::BTreeSet;
+
+use sandtree_backends::Zone;
+use sandtree_error::{Context, Result};
+use sandtree_files::{Progress, RelPath, Tree};
+use sandtree_git::refs::Update;
+use sandtree_layers::{Entry, overlay, snapshot};
+use sandtree_merge::Plan;
+use sandtree_protocol::{Call, Status};
+
+use crate::keeper::{self, Lifetime};
+use crate::{Connection, Creation, Review, Sandbox, discard};
+
+pub struct Check<'a> {
+    pub call: Call,
+    /// Shows the script's output, and gives how it ended.
+    pub attend: &'a mut dyn FnMut(&mut Connection) -> Result<Status>,
+}
+
+/// The tree on which a check passed: the project as it was, and what the merge would write.
+pub struct Passed {
+    project: BTreeSet<(RelPath, u64, i64)>,
+    effect: Effect,
+}
+
+type Effect = (Vec<(RelPath, Entry)>, Vec<Update>);
+
+fn effect(review: &Review) -> Effect {
+    let writes = review.plan.writes().map(|(path, _, version)| (path.clone(), version.entry.clone()));
+    (writes.collect(), review.landings.iter().flat_map(|landing| landing.updates.clone()).collect())
+}
+
+impl Passed {
+    pub fn holds_for_project(&self, sandbox: &Sandbox, progress: &dyn Progress) -> Result<bool> {
+        Ok(snapshot(&sandbox.origin(), progress)? == self.project)
+    }
+
+    pub fn holds_for(&self, review: &Review) -> bool {
+        effect(review) == self.effect
+    }
+}
+
+impl Sandbox<'_> {
+    /// `None` where the script failed.
+    pub(crate) fn check(&self, review: &Review, check: Check, progress: &dyn Progress) -> Result<Option<Passed>> {
+        let project = snapshot(&self.origin(), progress)?;
+        let (throwaway, lock) =
+            self.project.draft(&self.name, &Creation { profile: Some(self.record.policy.profile), command: None })?;
+        throwaway.lay(&review.plan, progress).inspect_err(|_| drop(discard::bury(&throwaway.folder)))?;
+        let channel = keeper::start(&throwaway, lock, Lifetime::Dropped)?;
+        let status = (check.attend)(&mut Connection::begin(channel, &check.call)?.ok_or_else(Connection::lost)?)?;
+        Ok((status == Status::Exited(0)).then(|| Passed { project, effect: effect(review) }))
+    }
+
+    /// Writes what `plan` would write to the project into this sandbox's top layer.
+    fn lay(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+        let folder = Zone::Workspace.in_layer(&self.top());
+        let layer = std::fs::create_dir(&folder)
+            .and_then(|()| Tree::open(&folder))
+            .doing(|| "make the sandbox for the check")?;
+        for (path, _, version) in plan.writes() {
+            progress.advance("preparing the check");
+            let lay = || {
+                for folder in path.ancestors() {
+                    match layer.status(&folder)? {
+                        Some(status) if status.is_folder() => {}
+                        // The folder itself goes, with all in it.
+                        Some(_) => return Ok(None),
+                        None => make_folder(
+                            &layer,
+                            &folder,
+                            self.project.tree.status(&folder)?.map_or(0o755, |status| status.mode),
+                        )?,
+                    }
+                }
+                match &version.entry {
+                    Entry::File { mode, .. } => return layer.create_file(path, *mode).map(Some),
+                    Entry::Folder { mode } => make_folder(&layer, path, *mode)?,
+                    Entry::Symlink { target } => layer.create_link(path, target)?,
+                    Entry::Absent | Entry::Special => overlay::write_whiteout(&layer, path)?,
+                }
+                Ok(None)
+            };
+            if let Some(file) = lay().doing(|| format!("write {path} for the check"))? {
+                version.write_to(path, &file)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn make_folder(layer: &Tree, path: &RelPath, mode: u32) -> std::io::Result<()> {
+    layer.create_folder(path, 0o700).and_then(|()| layer.set_mode(path, mode))
+}

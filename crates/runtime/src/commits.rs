@@ -1,0 +1,180 @@
+//! Fetches a sandbox's commits, as from a remote that nobody trusts.
+//!
+//! Git runs on the sandbox's metadata only inside the sandbox. What comes out is a list of refs and a pack, and the
+//! host's git checks that pack in a scratch repository.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{ByteString, RelPath, random_hex};
+use sandtree_git::plumbing::{Scratch, range};
+use sandtree_git::refs::{CURRENT, LIST, Refs};
+use sandtree_git::{Config, Ignores, Oid, Repository};
+use sandtree_layers::{Ignored, Ledger};
+use sandtree_merge::commits::{Landing, Sides};
+use sandtree_merge::{Admission, Outcome, Plan, Resolution};
+use sandtree_policy::protected::Caution;
+use sandtree_protocol::{Call, Leftovers, Program, Status};
+
+use crate::connection::Exchange;
+use crate::create::DRAFT;
+use crate::sandbox::store_name;
+use crate::{Project, Report, Sandbox};
+
+pub const SETTINGS_STAY: &str = "git hooks, config and gitdir pointers stay in the sandbox";
+
+/// What git inside may take and say: to list refs, and to pack objects.
+const LISTING: (Duration, u64) = (Duration::from_secs(20), 64 << 20);
+const PACKING: (Duration, u64) = (Duration::from_secs(1200), 16 << 30);
+
+/// What the merge lets through, against which each commit is held.
+pub struct Admitted<'a> {
+    pub plan: &'a Plan,
+    pub admission: &'a Admission,
+    pub ignored: Ignored,
+}
+
+impl Admitted<'_> {
+    fn objection(&self, path: &RelPath, is_link: bool, ignores: &mut Ignores) -> Result<Option<String>> {
+        let item = self.plan.items.get(path);
+        let is_taken_whole = self.plan.resolution == Some(Resolution::Theirs)
+            && item.is_some_and(|item| matches!(item.outcome, Outcome::Merge(_)));
+        Ok(Some(match self.admission.caution(path, is_link) {
+            _ if self.admission.is_git_metadata(path) => "is git's own metadata".into(),
+            Some(Caution::Protected(reason)) => format!("is protected ({reason})"),
+            _ if !self.admission.is_selected(path) => "is not among the paths that were named".into(),
+            _ if self.ignored == Ignored::LeftOut && ignores.is_ignored(path, false)? => {
+                "the project ignores (see --ignored)".into()
+            }
+            _ if item.is_some_and(|item| item.conflict.is_some()) && !is_taken_whole => "is in conflict".into(),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+impl Project {
+    pub(crate) fn scratch(&self, repository: &Repository) -> Result<Scratch> {
+        let folder = self.sandboxes_folder().join(format!("{DRAFT}{}", random_hex(16)));
+        Scratch::new(
+            folder,
+            repository,
+            &Config::in_effect(&self.user.git, repository)?,
+            &self.kept_objects().join(store_name(repository)),
+        )
+    }
+
+    pub(crate) fn refs(&self, git_dir: &Path, repository: &Repository) -> Result<Refs> {
+        Refs::read(git_dir, repository, &self.kept_objects().join(store_name(repository)))
+    }
+
+    /// A landing in `repository` that does nothing yet.
+    pub(crate) fn landing(&self, repository: &Repository, scratch: Scratch) -> Result<Landing> {
+        Ok(Landing::new(repository.clone(), scratch, self.refs(&repository.git_dir, repository)?))
+    }
+}
+
+impl Sandbox<'_> {
+    /// Plans a landing for each repository in which the sandbox wrote a ref. No git runs for the others.
+    pub(crate) fn plan_commits(
+        &self,
+        admitted: &Admitted,
+        ledger: &Ledger,
+        report: &mut Report,
+    ) -> Result<Vec<Landing>> {
+        let project = self.project;
+        let mut ignores = Ignores::new(&project.tree, &self.record.repositories, &project.user.git);
+        let mut landings = Vec::new();
+        for repository in &self.record.repositories {
+            let activity = self.activity_in(&repository.git_dir)? | self.activity_in(&repository.common_dir)?;
+            let shown_as = repository.worktree.join(".git");
+            if activity.settings {
+                report.leave(shown_as.clone(), SETTINGS_STAY);
+            }
+            if !activity.refs {
+                continue;
+            }
+            let mut plan = || {
+                let (pin, scratch) = (self.pinned(&repository.git_dir), project.scratch(repository)?);
+                let pinned = project.refs(&pin, repository)?;
+                let sandbox = self.fetch(repository, &pinned, &scratch)?;
+                let mut landing = project.landing(repository, scratch)?;
+                let sides = Sides { name: self.name.as_str(), pin: &pin, pinned: &pinned, sandbox: &sandbox, ledger };
+                landing.plan(&sides, &mut |path, is_link| admitted.objection(path, is_link, &mut ignores))?;
+                Result::Ok(landing)
+            };
+            match plan() {
+                Ok(landing) => landings.push(landing),
+                // A repository that the sandbox has broken must not keep its files from being reviewed and merged.
+                Err(Error { message, .. }) => report
+                    .leave_work(shown_as, format!("its commits cannot be read, and stay in the sandbox: {message}")),
+            }
+        }
+        Ok(landings)
+    }
+
+    /// Gives the sandbox's refs, once `scratch` has the objects that they need.
+    fn fetch(&self, repository: &Repository, pinned: &Refs, scratch: &Scratch) -> Result<Refs> {
+        let _hold = self.hold()?;
+        let (mut list, mut current) = (Vec::new(), Vec::new());
+        self.git(repository, LIST, b"", &mut list, LISTING)?;
+        self.git(repository, CURRENT, b"", &mut current, LISTING)?;
+        let refs = Refs::parse(&list, &current);
+        let known: BTreeSet<Oid> = pinned.tips.values().copied().collect();
+        let wanted: BTreeSet<Oid> = refs.tips.values().filter(|tip| !known.contains(tip)).copied().collect();
+        if !wanted.is_empty() {
+            let mut pack = scratch.spare_file()?;
+            self.git(
+                repository,
+                &["pack-objects", "--revs", "--quiet", "--stdout"],
+                &range(wanted.iter().copied(), &known),
+                &mut pack,
+                PACKING,
+            )?;
+            scratch.receive(pack)?;
+            scratch.require(wanted)?;
+        }
+        Ok(refs)
+    }
+
+    /// Runs git in the sandbox. Status 1 is how the listing commands say "none".
+    fn git(
+        &self,
+        repository: &Repository,
+        arguments: &[&str],
+        input: &[u8],
+        output: &mut dyn Write,
+        (timeout, limit): (Duration, u64),
+    ) -> Result<()> {
+        let words = ["git"].iter().chain(arguments).map(|&word| ByteString::from(word)).collect();
+        let mut call = Call {
+            carried: false,
+            cwd: Some(Path::new("/").into()),
+            timeout: Some(timeout),
+            ..Call::new(Program::Argv(words), Leftovers::End)
+        };
+        call.variables.extend(
+            [("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_NO_REPLACE_OBJECTS", "1"), ("LC_ALL", "C")]
+                .map(|(name, value)| (name.into(), value.into())),
+        );
+        call.variables.insert("GIT_DIR".into(), (&*repository.git_dir).into());
+        let mut exchange = Exchange::from(self.call(&call)?);
+        // Where git has stopped reading, its status says why.
+        let _ = exchange.write_all(input);
+        exchange.end_input();
+        let length = io::copy(&mut (&mut exchange).take(limit), output).doing(|| "read git's output")?;
+        let complaint = match (length < limit).then(|| exchange.finish()).transpose()? {
+            Some((Status::Exited(0 | 1), _)) => return Ok(()),
+            Some((Status::TimedOut, _)) => "it timed out".into(),
+            Some((_, said)) => said,
+            None => "its output is too large".into(),
+        };
+        Err(Error::new(
+            "git_failed",
+            format!("git failed in the sandbox: {complaint}"),
+            "repair the repository inside, with `sandtree shell`",
+        ))
+    }
+}

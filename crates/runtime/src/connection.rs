@@ -1,0 +1,211 @@
+//! A client's side of a call: reaches the keeper, starting it where there is none.
+//!
+//! Whoever gets the sandbox's lock starts the keeper, and all others wait for its socket, so it starts exactly once.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Lock, Tree, escape, fd_path, optional};
+use sandtree_protocol::{CHUNK, Call, Channel, Event, Request, Status, Stream, VERSION, WINDOW};
+
+use crate::keeper::{self, CONTROL, Lifetime};
+use crate::{Name, Project, Sandbox};
+
+const RETRY: Duration = Duration::from_millis(1);
+
+/// How much of standard error is kept where sandtree itself is the caller.
+const MAX_COMPLAINT: usize = 2048;
+
+/// A call that the keeper has taken.
+pub struct Connection {
+    pub channel: Channel,
+    /// The keeper has said that no process is left, and that it takes no more calls.
+    pub is_idle: bool,
+}
+
+/// Keeps a sandbox live between calls that would each let it stop.
+pub(crate) struct Hold(Channel);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // The keeper hangs up once it has decided whether to stop.
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
+        while let Ok(Some::<Event>(_)) = self.0.wait() {}
+    }
+}
+
+impl Connection {
+    pub fn lost() -> Error {
+        Error::new(
+            "sandbox_lost",
+            "the sandbox was stopped before the command ended",
+            "its files are kept, and the next call starts it again",
+        )
+    }
+
+    /// `None` where the keeper went away without having taken the call.
+    pub(crate) fn begin(mut channel: Channel, call: &Call) -> Result<Option<Self>> {
+        channel.send(&Request::Start { version: VERSION, call: Box::new(call.clone()) });
+        match channel.wait().doing(|| "talk to the sandbox's keeper")? {
+            Some(Event::Failed(error)) => Err(error),
+            reply => Ok(reply.map(|_| Self { channel, is_idle: false })),
+        }
+    }
+}
+
+impl Project {
+    /// The path to a socket can only be short, so it is reached through the folder's descriptor.
+    fn connect(&self, name: &Name) -> Option<Channel> {
+        let folder = Tree::open(&self.sandboxes_folder().join(name.as_str())).ok()?;
+        UnixStream::connect(fd_path(folder.as_fd()).join(CONTROL)).ok().map(Channel::new)
+    }
+
+    pub(crate) fn is_live(&self, name: &Name) -> bool {
+        self.connect(name).is_some()
+    }
+
+    /// Ends every process of the sandbox: TERM, and KILL after two seconds. Gives its lock, and whether it was live.
+    pub(crate) fn halt(&self, name: &Name) -> Result<(Lock, bool)> {
+        let folder = self.sandboxes_folder().join(name.as_str());
+        let mut was_live = false;
+        loop {
+            match optional(Lock::attempt(&folder))
+                .doing(|| format!("lock \"{name}\""))?
+                .ok_or_else(|| self.no_such(name))?
+            {
+                Some(lock) => return crate::starts::clear_earlier(&folder).map(|_| (lock, was_live)),
+                None => {
+                    if let Some(mut keeper) = self.connect(name) {
+                        was_live = true;
+                        keeper.send(&Request::Stop);
+                        while let Ok(Some::<Event>(_)) = keeper.wait() {}
+                    }
+                    std::thread::sleep(RETRY);
+                }
+            }
+        }
+    }
+
+    /// Ends the sandbox's processes and keeps its files. Gives whether it was live.
+    pub fn stop(&self, name: &Name) -> Result<bool> {
+        self.halt(name).map(|(_, was_live)| was_live)
+    }
+}
+
+impl Sandbox<'_> {
+    /// Gives the channel, and whether this process started the keeper at its other end.
+    fn reach(&self) -> Result<(Channel, bool)> {
+        loop {
+            if let Some(channel) = self.project.connect(&self.name) {
+                return Ok((channel, false));
+            }
+            let lock = optional(Lock::attempt(&self.folder)).doing(|| format!("lock \"{}\"", self.name))?;
+            match lock.ok_or_else(|| self.project.no_such(&self.name))? {
+                // Read again under the lock, since the name may have gone to another sandbox meanwhile.
+                Some(lock) => {
+                    return Ok((keeper::start(&self.project.sandbox(&self.name)?, lock, Lifetime::Kept)?, true));
+                }
+                None => std::thread::sleep(RETRY),
+            }
+        }
+    }
+
+    pub(crate) fn hold(&self) -> Result<Hold> {
+        Ok(Hold(self.reach()?.0))
+    }
+
+    pub fn call(&self, call: &Call) -> Result<Connection> {
+        loop {
+            let (channel, is_ours) = self.reach()?;
+            match Connection::begin(channel, call)? {
+                Some(connection) => return Ok(connection),
+                None if is_ours => return Err(Connection::lost()),
+                None => std::thread::sleep(RETRY),
+            }
+        }
+    }
+}
+
+/// A call of sandtree's own, as a pair of blocking streams.
+pub(crate) struct Exchange {
+    channel: Channel,
+    output: VecDeque<u8>,
+    complaint: Vec<u8>,
+    unconsumed: usize,
+    ending: Option<Result<Status>>,
+}
+
+impl From<Connection> for Exchange {
+    fn from(connection: Connection) -> Self {
+        Self {
+            channel: connection.channel,
+            output: VecDeque::new(),
+            complaint: Vec::new(),
+            unconsumed: 0,
+            ending: None,
+        }
+    }
+}
+
+impl Exchange {
+    fn hear(&mut self) {
+        match self.channel.wait() {
+            Ok(Some(Event::Output(Stream::Stdout, bytes))) => self.output.extend(bytes.0),
+            Ok(Some(Event::Output(Stream::Stderr, bytes))) => {
+                self.complaint.extend(bytes.iter().take(MAX_COMPLAINT - self.complaint.len()));
+                self.channel.send(&Request::OutputConsumed(bytes.len()));
+            }
+            Ok(Some(Event::InputConsumed(count))) => self.unconsumed = self.unconsumed.saturating_sub(count),
+            Ok(Some(Event::Ended(status))) => self.ending = Some(Ok(status)),
+            Ok(Some(Event::Failed(error))) => self.ending = Some(Err(error)),
+            Ok(Some(_)) => {}
+            Ok(None) | Err(_) => self.ending = Some(Err(Connection::lost())),
+        }
+    }
+
+    pub fn end_input(&mut self) {
+        self.channel.send(&Request::InputEnded);
+    }
+
+    /// Drops the rest of the output. Gives how the command ended, and the start of what it said on standard error.
+    pub fn finish(mut self) -> Result<(Status, String)> {
+        self.end_input();
+        let _ = io::copy(&mut self, &mut io::sink());
+        Ok((self.ending.unwrap_or_else(|| Err(Connection::lost()))?, escape::text(self.complaint.trim_ascii())))
+    }
+}
+
+impl Read for Exchange {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.output.is_empty() && self.ending.is_none() {
+            self.hear();
+        }
+        let count = self.output.read(buffer)?;
+        self.channel.send(&Request::OutputConsumed(count));
+        Ok(count)
+    }
+}
+
+impl Write for Exchange {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        while self.unconsumed >= WINDOW && self.ending.is_none() {
+            self.hear();
+        }
+        if self.ending.is_some() {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
+        let chunk = &bytes[..bytes.len().min(CHUNK)];
+        self.unconsumed += chunk.len();
+        self.channel.send(&Request::Input(chunk.into()));
+        self.flush().map(|()| chunk.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.channel.flush();
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! `cp`: files go through the supervisor, so a copy sees and may do just what a command could.
+
+use std::io::{BufReader, BufWriter};
+use std::path::{Path, PathBuf};
+
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{ByteString, Progress, RelPath};
+use sandtree_policy::protected::is_dot_git;
+use sandtree_protocol::{Call, Leftovers, Program, Status, archive};
+
+use crate::Sandbox;
+use crate::connection::Exchange;
+
+/// The name that an item takes in a folder. As with `cp`, `folder/.` has none: it stands for what the folder holds.
+fn item_name(path: &Path) -> Option<&std::ffi::OsStr> {
+    path.file_name().filter(|_| !path.as_os_str().as_encoded_bytes().ends_with(b"/."))
+}
+
+impl Sandbox<'_> {
+    /// A relative path starts where the user is, since the workspace has the project's paths. `~` is the home inside.
+    fn inside(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| self.project.here.join(path), |rest| self.record.view.home.join(rest))
+    }
+
+    fn exchange(&self, program: Program) -> Result<Exchange> {
+        Ok(self.call(&Call { cwd: Some(Path::new("/").into()), ..Call::new(program, Leftovers::End) })?.into())
+    }
+
+    /// Gives the `.git` entries that were left out: git's hooks and config never come back.
+    pub fn copy_out(&self, source: &Path, destination: &Path, progress: &dyn Progress) -> Result<Vec<RelPath>> {
+        let source = self.inside(source);
+        let mut exchange = self.exchange(Program::Pack(source.as_path().into()))?;
+        let mut left_out = Vec::new();
+        let admit = |path: &RelPath| {
+            progress.advance("copying files");
+            let is_in_git = |path: &RelPath| path.components().any(is_dot_git);
+            left_out.extend((is_in_git(path) && !is_in_git(&path.parent())).then(|| path.clone()));
+            !is_in_git(path)
+        };
+        let target = archive::place(destination, item_name(&source));
+        let unpacked = archive::unpack(&mut BufReader::with_capacity(1 << 16, &mut exchange), &target, admit);
+        conclude(exchange)?;
+        unpacked.doing(|| format!("copy to {}", target.display()))?;
+        Ok(left_out)
+    }
+
+    pub fn copy_in(&self, source: &Path, destination: &Path, progress: &dyn Progress) -> Result<()> {
+        let action = || format!("copy {}", source.display());
+        source.metadata().doing(action)?;
+        let name = item_name(source).map(|name| ByteString::from(name.to_owned()));
+        let mut exchange =
+            self.exchange(Program::Unpack { destination: self.inside(destination).as_path().into(), name })?;
+        let packed = archive::pack(source, &mut BufWriter::with_capacity(1 << 16, &mut exchange), progress);
+        match packed {
+            // The other side has stopped reading, and says why.
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => conclude(exchange),
+            packed => packed.doing(action).and_then(|()| conclude(exchange)),
+        }
+    }
+}
+
+fn conclude(exchange: Exchange) -> Result<()> {
+    match exchange.finish()?.0 {
+        Status::Exited(0) => Ok(()),
+        _ => Err(Error::new("copy_interrupted", "the copy was killed in the sandbox", "copy again")),
+    }
+}

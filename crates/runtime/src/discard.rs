@@ -1,0 +1,102 @@
+//! Drops sandboxes. One rename takes a sandbox off the list, so a crash leaves it whole or leaves only litter to sweep.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Lock, Progress, optional, random_hex, remove_tree, remove_tree_showing};
+
+use crate::create::DRAFT;
+use crate::{Name, Project, Selection};
+
+const GONE: &str = ".gone-";
+
+/// A draft is unlocked for a moment after it is made, so only an old one is litter.
+const DRAFT_AGE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Force {
+    No,
+    /// Unmerged work goes too.
+    Yes,
+}
+
+fn starts_with(folder: &Path, prefix: &str) -> bool {
+    folder.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+}
+
+pub fn is_gone(folder: &Path) -> bool {
+    starts_with(folder, GONE)
+}
+
+/// Takes the sandbox in `folder` off the list, and gives where its files now are. Its lock is held.
+pub fn bury(folder: &Path) -> Result<PathBuf> {
+    if is_gone(folder) {
+        return Ok(folder.to_owned());
+    }
+    let buried = folder.with_file_name(format!("{GONE}{}", random_hex(16)));
+    fs::rename(folder, &buried).doing(|| format!("remove {}", folder.display()))?;
+    Ok(buried)
+}
+
+impl Project {
+    pub fn discard(&self, name: &Name, force: Force, progress: &dyn Progress) -> Result<()> {
+        if force == Force::No {
+            self.require_no_work(name, progress)?;
+            // Its processes could write until they are gone, so it is looked at again after that.
+            if self.stop(name)? {
+                self.require_no_work(name, progress)?;
+            }
+        }
+        let (_lock, _) = self.halt(name)?;
+        let buried = bury(&self.sandboxes_folder().join(name.as_str()))?;
+        self.remove_buried(&buried, progress)?;
+        self.sweep(progress);
+        Ok(())
+    }
+
+    fn require_no_work(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
+        let report = self.sandbox(name)?.review(&Selection::default(), None, progress)?.report;
+        if !report.has_unmerged_work {
+            return Ok(());
+        }
+        Err(Error::new(
+            "unmerged_work",
+            format!("\"{name}\" has unmerged work: {}", report.headline()),
+            format!(
+                "see it with `sandtree diff {name}`, take it with `sandtree merge {name}`, or drop it with `sandtree discard --force {name}`"
+            ),
+        ))
+    }
+
+    pub(crate) fn remove_buried(&self, buried: &Path, progress: &dyn Progress) -> Result<()> {
+        remove_tree_showing(buried, progress).doing(|| format!("remove {}", buried.display()))?;
+        self.release_objects().doing(|| "release git's objects")
+    }
+
+    /// Lets go of git's objects once no sandbox is left to need them.
+    fn release_objects(&self) -> std::io::Result<()> {
+        let _lock = Lock::wait(&self.kept_objects())?;
+        if fs::read_dir(self.sandboxes_folder())?.flatten().any(|entry| !is_gone(&entry.path())) {
+            return Ok(());
+        }
+        // Each repository's own folder stays, since a sandbox that is starting may have mounted it.
+        for store in fs::read_dir(self.kept_objects())? {
+            fs::read_dir(store?.path())?.try_for_each(|group| remove_tree(&group?.path()))?;
+        }
+        Ok(())
+    }
+
+    /// Removes what commands that were killed have left. Litter that cannot be removed now is no reason to fail.
+    pub(crate) fn sweep(&self, progress: &dyn Progress) {
+        for folder in fs::read_dir(self.sandboxes_folder()).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let age = || folder.metadata().ok()?.modified().ok()?.elapsed().ok();
+            let is_litter = is_gone(&folder) || (starts_with(&folder, DRAFT) && age() > Some(DRAFT_AGE));
+            if is_litter && let Ok(Some(Some(_lock))) = optional(Lock::attempt(&folder)) {
+                let _ = self.remove_buried(&folder, progress);
+            }
+        }
+    }
+}

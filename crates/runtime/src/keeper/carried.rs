@@ -1,0 +1,60 @@
+//! The folder and exported variables that last from call to call, and past a stop.
+//!
+//! A script's changes are applied as differences from what it started with, so calls that overlap keep each other's,
+//! and what was given for one call alone does not stay.
+
+use std::path::Path;
+
+use sandtree_files::{HostPath, durable};
+use sandtree_protocol::{Call, ShellState};
+
+use crate::sandbox::Record;
+
+const FILE: &str = "shell.json";
+
+pub struct Carried {
+    initial: ShellState,
+    now: ShellState,
+}
+
+impl Carried {
+    /// The file is not synced, so one that a power cut has damaged counts as none.
+    pub fn load(record: &Record) -> Self {
+        let initial = ShellState { cwd: record.cwd.clone(), variables: record.variables.clone() };
+        Self { now: durable::load(Path::new(FILE)).ok().flatten().unwrap_or_else(|| initial.clone()), initial }
+    }
+
+    /// Completes the folder and the variables of a client's call, and gives them.
+    pub fn complete(&self, call: &mut Call) -> ShellState {
+        let mut state = if call.carried { &self.now } else { &self.initial }.clone();
+        state.variables.append(&mut call.variables);
+        if let Some(cwd) = &call.cwd {
+            state.cwd = state.cwd.join(cwd).components().collect::<std::path::PathBuf>().into();
+        }
+        (call.cwd, call.variables) = (Some(state.cwd.clone()), state.variables.clone());
+        state
+    }
+
+    pub fn learn(&mut self, before: &ShellState, after: ShellState) {
+        let mut now = self.now.clone();
+        if after.cwd != before.cwd && after.cwd.is_absolute() {
+            now.cwd = after.cwd;
+        }
+        now.variables.retain(|name, _| after.variables.contains_key(name) || !before.variables.contains_key(name));
+        now.variables
+            .extend(after.variables.into_iter().filter(|(name, value)| before.variables.get(name) != Some(value)));
+        self.replace(now);
+    }
+
+    pub fn set_cwd(&mut self, cwd: HostPath) {
+        self.replace(ShellState { cwd, ..self.now.clone() });
+    }
+
+    fn replace(&mut self, now: ShellState) {
+        if now != self.now {
+            self.now = now;
+            // It still holds for as long as the sandbox is live.
+            let _ = durable::save_unsynced(Path::new(FILE), &self.now);
+        }
+    }
+}

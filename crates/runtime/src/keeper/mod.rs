@@ -1,0 +1,163 @@
+//! The keeper: the one process outside a live sandbox. It holds the lock and the control socket, and is pid 1's parent.
+//!
+//! This module is its life from fork to exit; [`relay`] is what it does in between.
+
+mod carried;
+mod relay;
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Mode;
+use rustix::process::{Pid, Signal, WaitOptions};
+use sandtree_backends::native::{self, Launched, Places, Plan};
+use sandtree_error::{Context, Result};
+use sandtree_files::{Lock, Quiet, Stamp, optional, remove_tree};
+use sandtree_layers::Watch;
+use sandtree_protocol::{Channel, Event};
+use sandtree_sys::memory::Title;
+use sandtree_sys::process::{Namespaces, fork};
+
+use self::relay::Relay;
+use crate::sandbox::RECORD;
+use crate::{Sandbox, discard, starts};
+
+pub const CONTROL: &str = "control";
+
+/// What becomes of the sandbox when its keeper ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    Kept,
+    /// The client that started it may drop it, and the lock is held until that client has decided.
+    Undecided,
+    /// It is dropped, even if that client has been killed.
+    Dropped,
+}
+
+/// Runs `work` in `folder`, in a process that holds nothing of the caller's but `keep`: no terminal, no pipe, no process group.
+pub fn detach(folder: &Path, keep: &[RawFd], work: impl FnOnce()) -> Result<Pid> {
+    let leave = || {
+        rustix::process::setsid()?;
+        let null = fs::File::options().read(true).write(true).open("/dev/null")?;
+        rustix::stdio::dup2_stdin(&null)?;
+        rustix::stdio::dup2_stdout(&null)?;
+        rustix::stdio::dup2_stderr(&null)?;
+        std::env::set_current_dir(folder)
+    };
+    fork(Namespaces::empty(), keep, || i32::from(leave().map(|()| work()).is_err())).doing(|| "start a process")
+}
+
+/// Starts the keeper, and gives a channel to it that works at once.
+pub fn start(sandbox: &Sandbox, lock: Lock, lifetime: Lifetime) -> Result<Channel> {
+    let (ours, theirs) = UnixStream::pair().doing(|| "connect to the sandbox's keeper")?;
+    let keep = [theirs.as_raw_fd(), lock.as_fd().as_raw_fd(), sandbox.project.tree.as_fd().as_raw_fd()];
+    detach(&sandbox.folder, &keep, || live(sandbox, lock, lifetime, Channel::new(theirs)))?;
+    Ok(Channel::new(ours))
+}
+
+/// What one start leaves to clean up.
+struct Traces {
+    work: String,
+    marks: Vec<String>,
+}
+
+fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
+    // The folder is renamed when the sandbox is discarded, and its name can then go to another.
+    let sandbox = Sandbox { folder: PathBuf::from("."), ..named.clone() };
+    let mut traces = Traces { work: starts::work_name(), marks: Vec::new() };
+    let mut lock = Some(lock);
+    let mut helper = None;
+    match open(named, &mut traces) {
+        Ok(parts) => {
+            let mut relay = Relay::new(&sandbox, parts, first);
+            relay.serve(|| helper = settle_aside(&sandbox));
+            let leaving = relay.shut_down();
+            if lifetime == Lifetime::Kept {
+                lock = None;
+            }
+            leaving.see_off();
+        }
+        Err(error) => {
+            first.send(&Event::Failed(error));
+            first.flush();
+            drop(first);
+        }
+    }
+    let folder = std::env::current_dir().unwrap_or_default();
+    if lifetime == Lifetime::Dropped || discard::is_gone(&folder) {
+        helper.into_iter().for_each(|helper| reap(helper, Some(Signal::KILL)));
+        // What is left after a failure here is swept up by a later command.
+        let _ = discard::bury(&folder).and_then(|buried| sandbox.project.remove_buried(&buried, &Quiet));
+        return;
+    }
+    drop(lock);
+    let _ = remove_tree(&Path::new(".").join(&traces.work));
+    helper.into_iter().for_each(|helper| reap(helper, None));
+    // A failure shows when the bases are next needed, where there is someone to tell.
+    let _ = sandbox.settle(&Quiet);
+    starts::sync(&sandbox.folder, &traces.marks);
+}
+
+fn reap(child: Pid, signal: Option<Signal>) {
+    // Once this gives an error the child has been reaped, and its pid may be another's.
+    if let Ok(None) = rustix::process::waitpid(Some(child), WaitOptions::NOHANG) {
+        signal.into_iter().for_each(|signal| _ = rustix::process::kill_process(child, signal));
+        let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
+    }
+}
+
+/// A started sandbox.
+struct Parts {
+    launched: Launched,
+    supervisor: Channel,
+    listener: UnixListener,
+    watch: Watch,
+}
+
+fn open(sandbox: &Sandbox, traces: &mut Traces) -> Result<Parts> {
+    let title = Title::wipe().doing(|| "wipe the keeper's environment")?;
+    traces.marks = starts::clear_earlier(Path::new("."))?;
+    let is_restart = sandbox.is_settled();
+    let places = Places {
+        top: sandbox.top(),
+        pin: sandbox.pin(),
+        work: sandbox.folder.join(&traces.work),
+        scratch: sandbox.project.mount_point(),
+    };
+    let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
+    let plan = Plan::new(&sandbox.record.view, places, user.unwrap_or("user"))?;
+    let before_mount = Stamp::now().doing(|| "read the clock")?;
+    let (launched, supervisor) = native::launch(plan, &title)?;
+    // All from here on runs while pid 1 is setting itself up.
+    title.set("sandtree keeper");
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    traces.marks.push(starts::mark(Path::new("."), Some(launched.pid()))?);
+    if is_restart {
+        // A new sandbox's mark is older than its files. This one must be made to reach the disk before they change.
+        sandtree_files::durable::sync_folder(Path::new(".")).doing(|| "mark the sandbox as started")?;
+    }
+    let listen = || {
+        optional(fs::remove_file(CONTROL))?;
+        let listener = UnixListener::bind(CONTROL)?;
+        listener.set_nonblocking(true).map(|()| listener)
+    };
+    let listener = listen().doing(|| "open the sandbox's control socket")?;
+    let watch = Watch::new(sandbox.project.root.clone(), sandbox.capture().file, before_mount);
+    Ok(Parts { launched, supervisor, listener, watch })
+}
+
+/// Records the merge bases in a process of its own, so that calls are served meanwhile and the keeper stays small.
+fn settle_aside(sandbox: &Sandbox) -> Option<Pid> {
+    let settle = || {
+        let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+        let is_settled = sandbox.settle(&Quiet).is_ok();
+        // Without its record, a sandbox's work would be hard to find after a power cut.
+        let is_synced =
+            [RECORD, ".", ".."].iter().all(|name| fs::File::open(name).and_then(|file| file.sync_all()).is_ok());
+        i32::from(!(is_settled && is_synced))
+    };
+    (!sandbox.is_settled())
+        .then(|| fork(Namespaces::empty(), &[sandbox.project.tree.as_fd().as_raw_fd()], settle).ok())?
+}

@@ -1,0 +1,302 @@
+//! The keeper at work: passes calls between clients and the supervisor, and counts their time.
+//!
+//! The supervisor is distrusted. Its messages reach only the client of the call that they name, it can make the keeper
+//! hold only so much, and where it does not end a call when told to, the whole sandbox is killed.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::Signal;
+use sandtree_error::Error;
+use sandtree_protocol::{
+    Call, CallId, Channel, Event, GRACE, Leftovers, Request, SETUP, ShellState, Status, VERSION, Waiting,
+};
+use sandtree_sys::signals::Signals;
+
+use super::carried::Carried;
+use super::{CONTROL, Parts};
+use crate::{Connection, Sandbox};
+
+/// A command that ends sooner than this never pays for recording the merge bases.
+const SETTLE_AFTER: Duration = Duration::from_millis(3);
+
+/// How long the supervisor has to kill a call.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// More than the window and two full pipes can come to.
+const MAX_BACKLOG: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+enum Source {
+    Supervisor,
+    Listener,
+    Client(CallId),
+    Signals,
+}
+
+struct Running {
+    started_with: ShellState,
+    /// Whether that folder is the carried one, and not one that the client named.
+    is_carried_cwd: bool,
+    deadline: Option<Instant>,
+    is_killed: bool,
+    has_timed_out: bool,
+}
+
+pub(super) struct Relay<'a> {
+    sandbox: &'a Sandbox<'a>,
+    parts: Parts,
+    carried: Carried,
+    /// A client's id is also that of its one call.
+    clients: BTreeMap<CallId, Channel>,
+    /// The clients that have not asked for anything yet. Each keeps the sandbox live.
+    silent: Vec<CallId>,
+    calls: BTreeMap<CallId, Running>,
+    /// Clients that have hung up. They are closed only after the turn, which a [`Hold`](crate::connection::Hold) waits for.
+    departed: Vec<Channel>,
+    last_id: CallId,
+    has_had_call: bool,
+    settle_at: Option<Instant>,
+    /// A call has asked that its leftovers live on, so only `stop` ends the sandbox.
+    stays: bool,
+    stop_at: Option<Instant>,
+    /// Why the calls that are still running will never end.
+    failure: Option<Error>,
+}
+
+/// The clients of a sandbox that has stopped, which may have output still to read.
+pub(super) struct Leaving(Vec<Channel>);
+
+impl<'a> Relay<'a> {
+    pub fn new(sandbox: &'a Sandbox<'a>, parts: Parts, first: Channel) -> Self {
+        Self {
+            sandbox,
+            parts,
+            carried: Carried::load(&sandbox.record),
+            clients: BTreeMap::from([(SETUP + 1, first)]),
+            silent: vec![SETUP + 1],
+            calls: BTreeMap::new(),
+            departed: Vec::new(),
+            last_id: SETUP + 1,
+            has_had_call: false,
+            settle_at: None,
+            stays: false,
+            stop_at: None,
+            failure: None,
+        }
+    }
+
+    /// Returns when the sandbox is to stop. `settle` is called once, when the first command has run for a moment.
+    pub fn serve(&mut self, mut settle: impl FnMut()) {
+        let Ok(signals) = Signals::new(&[Signal::TERM, Signal::INT, Signal::HUP]) else { return };
+        while !self.is_idle() && self.failure.is_none() {
+            self.departed.clear();
+            if self.turn(&signals).is_err() {
+                self.failure.get_or_insert_with(Connection::lost);
+            }
+            if self.settle_at.take_if(|at| *at <= Instant::now()).is_some() && !self.is_idle() {
+                settle();
+            }
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        !self.stays && self.calls.is_empty() && self.silent.is_empty()
+    }
+
+    fn turn(&mut self, signals: &Signals) -> io::Result<()> {
+        let mut waiting = Waiting::default();
+        waiting.add(self.parts.supervisor.as_fd(), self.parts.supervisor.interest(), Source::Supervisor);
+        waiting.add(self.parts.listener.as_fd(), PollFlags::IN, Source::Listener);
+        waiting.add(signals.as_fd(), PollFlags::IN, Source::Signals);
+        self.clients
+            .iter()
+            .for_each(|(&id, client)| waiting.add(client.as_fd(), client.interest(), Source::Client(id)));
+        let deadline =
+            self.calls.values().filter_map(|call| call.deadline).chain(self.settle_at).chain(self.stop_at).min();
+        for source in waiting.until(deadline)? {
+            match source {
+                Source::Supervisor => self.hear_supervisor()?,
+                Source::Listener => self.accept(),
+                Source::Client(id) => self.hear_client(id),
+                Source::Signals => signals.take().into_iter().for_each(|_| self.stop()),
+            }
+        }
+        self.keep_time()?;
+        self.parts.supervisor.flush();
+        self.clients.values_mut().for_each(Channel::flush);
+        Ok(())
+    }
+
+    fn accept(&mut self) {
+        match self.parts.listener.accept() {
+            Ok((socket, _)) => {
+                self.last_id += 1;
+                self.clients.insert(self.last_id, Channel::new(socket));
+                self.silent.push(self.last_id);
+                self.hear_client(self.last_id);
+            }
+            // Out of descriptors, the socket stays readable.
+            Err(_) => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
+
+    fn hear_client(&mut self, id: CallId) {
+        let mut is_there = self.clients.get_mut(&id).is_some_and(Channel::fill);
+        while let Some(request) = self.clients.get_mut(&id).and_then(|client| client.take().transpose()) {
+            let is_first = self.silent.contains(&id);
+            self.silent.retain(|&other| other != id);
+            match request {
+                Ok(Request::Stop) => self.stop(),
+                // Not having been accepted, it goes to the next keeper.
+                Ok(Request::Start { .. }) if self.stop_at.is_some() => is_there = false,
+                Ok(Request::Start { version: VERSION, call }) if is_first => self.start(id, *call),
+                Ok(Request::Start { .. }) | Err(_) => return self.refuse_version(id),
+                Ok(request) if self.calls.contains_key(&id) => self.parts.supervisor.send(&(id, request)),
+                Ok(_) => {}
+            }
+        }
+        if !is_there {
+            self.silent.retain(|&other| other != id);
+            self.departed.extend(self.clients.remove(&id));
+            self.kill(id);
+        }
+    }
+
+    fn refuse_version(&mut self, id: CallId) {
+        let hint = format!("`sandtree stop {}` ends it and keeps its files", self.sandbox.name);
+        self.tell(
+            id,
+            &Event::Failed(Error::new("keeper_version", "another version of sandtree is running this sandbox", hint)),
+        );
+        self.clients.remove(&id).iter_mut().for_each(Channel::flush);
+        self.kill(id);
+    }
+
+    fn tell(&mut self, id: CallId, event: &Event) {
+        self.clients.get_mut(&id).into_iter().for_each(|client| client.send(event));
+    }
+
+    fn start(&mut self, id: CallId, mut call: Call) {
+        if !std::mem::replace(&mut self.has_had_call, true) {
+            self.settle_at = Some(Instant::now() + SETTLE_AFTER);
+        } else if call.carried && self.parts.watch.has_changed() {
+            self.parts.launched.refresh();
+        }
+        self.stays |= call.leftovers == Leftovers::Keep;
+        let is_carried_cwd = call.carried && call.cwd.is_none();
+        let started_with = self.carried.complete(&mut call);
+        let deadline = call.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        self.calls
+            .insert(id, Running { started_with, is_carried_cwd, deadline, is_killed: false, has_timed_out: false });
+        // The client hears first, so a call that it repeats has never run.
+        self.tell(id, &Event::Accepted);
+        self.clients.get_mut(&id).into_iter().for_each(Channel::flush);
+        self.parts.supervisor.send(&(id, Request::Start { version: VERSION, call: Box::new(call) }));
+    }
+
+    fn kill(&mut self, id: CallId) {
+        if let Some(call) = self.calls.get_mut(&id).filter(|call| !call.is_killed) {
+            (call.is_killed, call.deadline) = (true, Some(Instant::now() + KILL_PATIENCE));
+            self.parts.supervisor.send(&(id, Request::Kill));
+        }
+    }
+
+    fn stop(&mut self) {
+        // The sandbox now ends when the supervisor does.
+        self.stays = true;
+        self.stop_at.get_or_insert_with(|| Instant::now() + GRACE);
+        self.parts.supervisor.send(&(SETUP, Request::Stop));
+    }
+
+    fn keep_time(&mut self) -> io::Result<()> {
+        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= Instant::now());
+        if is_due(self.stop_at) || self.calls.values().any(|call| call.is_killed && is_due(call.deadline)) {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        let overdue: Vec<CallId> =
+            self.calls.iter().filter(|(_, call)| is_due(call.deadline)).map(|(&id, _)| id).collect();
+        for id in overdue {
+            self.calls.entry(id).and_modify(|call| call.has_timed_out = true);
+            self.kill(id);
+        }
+        Ok(())
+    }
+
+    fn hear_supervisor(&mut self) -> io::Result<()> {
+        let is_there = self.parts.supervisor.fill();
+        while let Some((id, event)) = self.parts.supervisor.take::<(CallId, Event)>()? {
+            match (event, self.calls.get(&id)) {
+                (Event::Failed(error), _) if id == SETUP => self.failure = Some(error),
+                (Event::Shell(state), Some(call)) => self.carried.learn(&call.started_with, state),
+                (event @ (Event::Ended(_) | Event::Failed(_)), Some(_)) => self.end(id, event),
+                (event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Suspended), Some(_)) => {
+                    self.tell(id, &event)
+                }
+                _ => {}
+            }
+        }
+        let is_flooding = self.clients.values().any(|client| client.backlog() > MAX_BACKLOG);
+        if is_there && !is_flooding { Ok(()) } else { Err(io::ErrorKind::ConnectionAborted.into()) }
+    }
+
+    fn end(&mut self, id: CallId, mut event: Event) {
+        let Some(call) = self.calls.remove(&id) else { return };
+        match &mut event {
+            _ if call.has_timed_out => event = Event::Ended(Status::TimedOut),
+            Event::Failed(error) if error.code == "cwd_missing" && call.is_carried_cwd => {
+                let root = self.sandbox.record.view.project.clone();
+                error.hint = format!("the next call starts in {root}");
+                self.carried.set_cwd(root);
+            }
+            _ => {}
+        }
+        if self.is_idle() {
+            self.tell(id, &Event::Idle);
+        }
+        self.tell(id, &event);
+    }
+
+    /// Kills what is left of the sandbox. Its layers are unmounted when this returns.
+    pub fn shut_down(mut self) -> Leaving {
+        let _ = std::fs::remove_file(CONTROL);
+        let failure = self.failure.take().unwrap_or_else(Connection::lost);
+        let unended: Vec<(CallId, bool)> = self.calls.iter().map(|(&id, call)| (id, call.has_timed_out)).collect();
+        drop(self.parts);
+        for (id, has_timed_out) in unended {
+            let last = if has_timed_out { Event::Ended(Status::TimedOut) } else { Event::Failed(failure.clone()) };
+            self.clients.get_mut(&id).into_iter().for_each(|client| client.send(&last));
+        }
+        // The first client cannot try another keeper, so it is told why this one failed.
+        if !self.has_had_call {
+            self.clients
+                .get_mut(&(SETUP + 1))
+                .into_iter()
+                .for_each(|client| client.send(&Event::Failed(failure.clone())));
+        }
+        Leaving(self.clients.into_values().collect())
+    }
+}
+
+impl Leaving {
+    /// Gives each client the rest of its messages, and waits until it has hung up.
+    pub fn see_off(mut self) {
+        while !self.0.is_empty() {
+            let mut waiting = Waiting::default();
+            for client in &mut self.0 {
+                client.flush();
+                if client.backlog() == 0 {
+                    let _ = rustix::net::shutdown(&*client, rustix::net::Shutdown::Write);
+                }
+            }
+            self.0.iter().for_each(|client| waiting.add(client.as_fd(), client.interest(), ()));
+            if waiting.until(None).is_err() {
+                return;
+            }
+            self.0.retain_mut(Channel::fill);
+        }
+    }
+}

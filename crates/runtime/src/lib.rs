@@ -1,0 +1,39 @@
+//! Sandboxes and every operation on them. Front ends only translate; nothing here touches a terminal.
+//!
+//! A keeper is forked from the calling process, which therefore must have one thread.
+
+mod check;
+mod commits;
+mod connection;
+mod copy;
+mod create;
+mod discard;
+mod keeper;
+mod merge;
+mod name;
+mod project;
+mod report;
+mod review;
+mod run;
+mod sandbox;
+mod starts;
+mod user;
+
+pub use check::Check;
+pub use connection::Connection;
+pub use create::Creation;
+pub use discard::Force;
+pub use merge::{MergeOptions, Merged, Undone, Verdict};
+pub use name::Name;
+pub use project::Project;
+pub use report::{Report, State, Summary, counted};
+pub use review::{Review, Selection};
+pub use run::{Aftermath, Run};
+pub use sandbox::Sandbox;
+pub use sandtree_layers::Ignored;
+pub use sandtree_policy::Profile;
+
+pub mod reported {
+    //! The parts of a [`Report`](crate::Report).
+    pub use crate::report::{Change, ChangeStatus, Commit, Commits, Conflict, PathKind, Reasoned};
+}

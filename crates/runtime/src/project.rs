@@ -1,0 +1,204 @@
+//! A project, and sandtree's folder for it. That folder is made by the first sandbox, never by a command that reads.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Digest, Lock, Progress, Tree, optional};
+use sandtree_merge::land::{self, Destination, Recovery};
+
+use crate::user::User;
+use crate::{Name, Sandbox, Selection, State, Summary};
+
+pub struct Project {
+    pub(crate) root: PathBuf,
+    /// The folder that the command was given in. It is in the project.
+    pub(crate) here: PathBuf,
+    pub(crate) tree: Rc<Tree>,
+    pub(crate) state: PathBuf,
+    pub(crate) user: User,
+}
+
+impl Project {
+    /// The project that `folder` is in.
+    pub fn find(folder: &Path) -> Result<Self> {
+        let user = User::from_environment()?;
+        let here = folder
+            .canonicalize()
+            .and_then(|here| Tree::open(&here).map(|_| here))
+            .doing(|| format!("enter {}", folder.display()))?;
+        let root = sandtree_git::top_level(&here).unwrap_or(&here).to_owned();
+        let refuse = |what: &str, hint| {
+            Err(Error::new("project_refused", format!("{} cannot be a project: {what}", root.display()), hint))
+        };
+        if user.host.home.starts_with(&root)
+            || root == Path::new("/home")
+            || root.parent() == Some(Path::new("/home")) && is_a_home(&root)
+        {
+            return refuse(
+                "it is, or holds, a home folder",
+                "go to the project's own folder, or name it with -C; `git init` there makes it a project of its own",
+            );
+        }
+        if user.host.state.starts_with(&root) || root.starts_with(&user.host.state) {
+            return refuse("it overlaps sandtree's state folder", "set SANDTREE_HOME to a folder outside the project");
+        }
+        let name =
+            root.file_name().unwrap_or_default().as_bytes().iter().filter(|byte| byte.is_ascii_alphanumeric()).take(32);
+        let folder_name = format!(
+            "{}-{}",
+            name.map(|&byte| char::from(byte)).collect::<String>(),
+            Digest::of(root.as_os_str().as_bytes()).short()
+        );
+        let state = user.host.state.join("projects").join(folder_name);
+        let tree = Rc::new(Tree::open(&root).doing(|| format!("open {}", root.display()))?);
+        Ok(Self { root, here, tree, state, user })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn here(&self) -> &Path {
+        &self.here
+    }
+
+    pub(crate) fn sandboxes_folder(&self) -> PathBuf {
+        self.state.join("sandboxes")
+    }
+
+    /// Holds a second name for each of git's objects, while the project has sandboxes.
+    pub(crate) fn kept_objects(&self) -> PathBuf {
+        self.state.join("objects")
+    }
+
+    pub(crate) fn mount_point(&self) -> PathBuf {
+        self.user.host.state.join("mnt")
+    }
+
+    pub(crate) fn make_state(&self) -> Result<()> {
+        let top = &self.user.host.state;
+        let action = || format!("make the state folder {}", top.display());
+        if !self.sandboxes_folder().exists() {
+            let mut private = DirBuilder::new();
+            private.recursive(true).mode(0o700);
+            [self.mount_point(), self.kept_objects(), self.sandboxes_folder()]
+                .iter()
+                .try_for_each(|folder| private.create(folder))
+                .doing(action)?;
+        }
+        let metadata = top.metadata().doing(action)?;
+        if metadata.uid() != rustix::process::geteuid().as_raw() {
+            let message = format!("the state folder {} belongs to another user", top.display());
+            return Err(Error::new("state_foreign", message, "set SANDTREE_HOME to a folder of your own"));
+        }
+        if metadata.mode() & 0o077 != 0 {
+            fs::set_permissions(top, fs::Permissions::from_mode(0o700)).doing(action)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn destination(&self) -> Destination<'_> {
+        Destination { tree: &self.tree, state: &self.state }
+    }
+
+    /// Takes the lock that merges hold, and with it recovers from one that was cut short.
+    pub(crate) fn lock(&self) -> Result<(Lock, Option<Recovery>)> {
+        let lock = Lock::wait(&self.state).doing(|| "lock the project")?;
+        let recovery = land::journal(&self.state).exists().then(|| self.destination().recover()).transpose()?;
+        Ok((lock, recovery))
+    }
+
+    /// Every command starts with this. It waits for a merge that is running, and recovers from one that is not.
+    pub fn recover(&self) -> Result<Option<Recovery>> {
+        if land::journal(&self.state).exists() { Ok(self.lock()?.1) } else { Ok(None) }
+    }
+
+    pub fn names(&self) -> Result<Vec<Name>> {
+        let entries = optional(fs::read_dir(self.sandboxes_folder()))
+            .doing(|| "list the sandboxes")?
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut names: Vec<Name> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn sandbox(&self, name: &Name) -> Result<Sandbox<'_>> {
+        Sandbox::load(self, name)?.ok_or_else(|| self.no_such(name))
+    }
+
+    pub(crate) fn no_such(&self, name: &Name) -> Error {
+        let message = format!("{} has no sandbox named \"{name}\"", self.root.display());
+        Error::new("sandbox_not_found", message, format!("`sandtree ls` lists them; `sandtree create {name}` makes it"))
+    }
+
+    /// The sandbox of that name; or else the only one, or the only one with unmerged work.
+    pub fn pick(&self, name: Option<&Name>, progress: &dyn Progress) -> Result<Sandbox<'_>> {
+        let mut names = name.map_or_else(|| self.names(), |name| Ok(vec![name.clone()]))?;
+        if names.len() > 1 {
+            let has_work = |name: &&Name| self.summary(name, progress).is_none_or(|summary| summary.has_unmerged_work);
+            let with_work: Vec<Name> = names.iter().filter(has_work).cloned().collect();
+            names = if with_work.is_empty() { names } else { with_work };
+        }
+        self.sandbox(&self.only(names)?)
+    }
+
+    /// The only sandbox that is live, or else the only one.
+    pub fn pick_live(&self) -> Result<Name> {
+        let (live, stopped): (Vec<Name>, Vec<Name>) = self.names()?.into_iter().partition(|name| self.is_live(name));
+        self.only(if live.is_empty() { stopped } else { live })
+    }
+
+    /// The one of `names`, where there is exactly one.
+    pub fn only(&self, names: Vec<Name>) -> Result<Name> {
+        match &names[..] {
+            [name] => Ok(name.clone()),
+            [] => Err(Error::new(
+                "sandbox_not_found",
+                format!("{} has no sandbox", self.root.display()),
+                "start one: sandtree run -- COMMAND",
+            )),
+            _ => {
+                let list = names.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
+                Err(Error::new("name_needed", format!("several sandboxes fit: {list}"), "name the one that you mean"))
+            }
+        }
+    }
+
+    /// Every sandbox, oldest first. One that cannot be read is listed with its error.
+    pub fn list(&self, progress: &dyn Progress) -> Result<Vec<Summary>> {
+        self.sweep(progress);
+        let mut summaries: Vec<Summary> =
+            self.names()?.iter().filter_map(|name| self.summary(name, progress)).collect();
+        summaries.sort_by_key(|summary| summary.created);
+        Ok(summaries)
+    }
+
+    /// `None` where it has gone meanwhile.
+    fn summary(&self, name: &Name, progress: &dyn Progress) -> Option<Summary> {
+        let mut summary = Summary::unreadable(name.clone());
+        let read = Sandbox::load(self, name).transpose()?.and_then(|sandbox| {
+            (summary.created, summary.command) =
+                (sandbox.record.created.unix_seconds(), sandbox.record.command.clone());
+            summary.state = if self.is_live(name) { State::Live } else { State::Stopped };
+            summary.suspect = sandbox.is_suspect()?;
+            sandbox.review(&Selection::default(), None, progress)
+        });
+        match read {
+            Ok(review) => summary.count(&review.report),
+            Err(error) => summary.error = Some(error),
+        }
+        self.sandboxes_folder().join(name.as_str()).exists().then_some(summary)
+    }
+}
+
+/// Whether an account has `folder` for its home, as with `sudo` in another user's.
+fn is_a_home(folder: &Path) -> bool {
+    let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    accounts.lines().any(|line| line.split(':').nth(5).map(Path::new) == Some(folder))
+}

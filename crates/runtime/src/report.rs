@@ -1,0 +1,270 @@
+//! What commands report. These types are the JSON of `--json`, so a field is never renamed or removed.
+//!
+//! A path or subject is a string, or an array of bytes where it is not UTF-8.
+
+use sandtree_error::Error;
+use sandtree_files::{ByteString, RelPath};
+use sandtree_layers::{ChangeSet, Entry};
+use sandtree_merge::commits::Landing;
+use sandtree_merge::{Item, Outcome, Plan};
+use serde::Serialize;
+
+use crate::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeStatus {
+    Added,
+    Modified,
+    Deleted,
+    TypeChanged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathKind {
+    File,
+    Folder,
+    Symlink,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    pub path: RelPath,
+    pub status: ChangeStatus,
+    /// What it becomes, or what it was where it is deleted.
+    pub kind: PathKind,
+    /// Why it deserves a look.
+    pub notable: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Conflict {
+    pub path: RelPath,
+    pub reason: &'static str,
+    /// Whether `--markers`, `--ours` or `--theirs` had an answer for it.
+    pub resolved: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Reasoned {
+    pub path: RelPath,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Commit {
+    pub id: String,
+    pub subject: ByteString,
+}
+
+/// What becomes of one of the sandbox's branches.
+#[derive(Clone, Debug, Serialize)]
+pub struct Commits {
+    /// The repository's worktree: empty for the project's own.
+    pub repository: RelPath,
+    pub branch: ByteString,
+    /// The branch in the project that gets the commits.
+    pub lands_on: ByteString,
+    /// Why that is another.
+    pub reason: Option<String>,
+    /// Newest first.
+    pub commits: Vec<Commit>,
+}
+
+/// What a merge would do, or did.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub sandbox: String,
+    pub changes: Vec<Change>,
+    pub conflicts: Vec<Conflict>,
+    /// Protected paths.
+    pub held_back: Vec<Reasoned>,
+    /// What no flag brings back.
+    pub left_behind: Vec<Reasoned>,
+    /// Folders that the sandbox removed, and that hold files which stay.
+    pub kept_folders: Vec<RelPath>,
+    pub branches: Vec<Commits>,
+    /// How many changed files the project's git rules ignore.
+    pub ignored: usize,
+    /// How many changes are outside the paths that were named.
+    pub not_selected: usize,
+    /// Whether dropping the sandbox, as it was when this was worked out, would lose something.
+    pub has_unmerged_work: bool,
+    /// Whether some of that is in `left_behind`.
+    #[serde(skip)]
+    pub leaves_work_behind: bool,
+}
+
+fn kind(entry: &Entry) -> Option<PathKind> {
+    match entry {
+        Entry::File { .. } => Some(PathKind::File),
+        Entry::Folder { .. } => Some(PathKind::Folder),
+        Entry::Symlink { .. } => Some(PathKind::Symlink),
+        Entry::Absent | Entry::Special => None,
+    }
+}
+
+fn change(path: &RelPath, item: &Item) -> Option<Change> {
+    let (status, kind) = match (kind(&item.parent.entry), kind(&item.write()?.entry)) {
+        (None, new) => (ChangeStatus::Added, new?),
+        (Some(old), None) => (ChangeStatus::Deleted, old),
+        (Some(old), Some(new)) => (if old == new { ChangeStatus::Modified } else { ChangeStatus::TypeChanged }, new),
+    };
+    Some(Change { path: path.clone(), status, kind, notable: item.notable })
+}
+
+/// "1 file", "2 files".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl Report {
+    pub(crate) fn new(sandbox: &str, plan: &Plan, changes: &ChangeSet) -> Self {
+        let mut report = Self { sandbox: sandbox.into(), ignored: changes.ignored, ..Self::default() };
+        for (path, item) in &plan.items {
+            report.has_unmerged_work |= item.is_work();
+            report.changes.extend(change(path, item));
+            let resolved = matches!(item.outcome, Outcome::Merge(_));
+            report.conflicts.extend(item.conflict.map(|reason| Conflict { path: path.clone(), reason, resolved }));
+            match item.outcome {
+                Outcome::HeldBack(reason) => {
+                    report.held_back.push(Reasoned { path: path.clone(), reason: reason.into() })
+                }
+                Outcome::GitMetadata => report.leave_work(path.clone(), "git's metadata stays in the sandbox".into()),
+                Outcome::NotSelected => report.not_selected += 1,
+                Outcome::FolderStays => report.kept_folders.push(path.clone()),
+                Outcome::Merge(_) | Outcome::Unsettled(_) | Outcome::Hollow => {}
+            }
+        }
+        changes
+            .special
+            .iter()
+            .for_each(|path| report.leave(path.clone(), "sockets, FIFOs and devices stay in the sandbox"));
+        changes
+            .too_deep
+            .iter()
+            .for_each(|path| report.leave_work(path.clone(), "folders nested this deeply stay in the sandbox".into()));
+        report
+    }
+
+    pub(crate) fn leave(&mut self, path: RelPath, reason: &str) {
+        self.left_behind.push(Reasoned { path, reason: reason.into() });
+    }
+
+    pub(crate) fn leave_work(&mut self, path: RelPath, reason: String) {
+        (self.has_unmerged_work, self.leaves_work_behind) = (true, true);
+        self.left_behind.push(Reasoned { path, reason });
+    }
+
+    pub(crate) fn add_landings(&mut self, landings: &[Landing]) {
+        for (landing, arrival) in
+            landings.iter().flat_map(|landing| landing.arrivals.iter().map(move |arrival| (landing, arrival)))
+        {
+            self.has_unmerged_work = true;
+            self.branches.push(Commits {
+                repository: landing.repository.worktree.clone(),
+                branch: arrival.name.short().into(),
+                lands_on: arrival.parked.as_ref().map_or(&arrival.name, |(branch, _)| branch).short().into(),
+                reason: arrival.parked.as_ref().map(|(_, reason)| reason.clone()),
+                commits: arrival
+                    .commits
+                    .iter()
+                    .map(|(id, subject)| Commit { id: id.to_string(), subject: subject.clone() })
+                    .collect(),
+            });
+        }
+    }
+
+    /// The changes worth listing: a folder that comes or goes with its files says nothing new.
+    pub fn listed_changes(&self) -> impl Iterator<Item = &Change> {
+        let has_changes_below = |folder: &RelPath| {
+            let start = [folder.as_bytes(), b"/"].concat();
+            let next = self.changes.get(self.changes.partition_point(|change| change.path.as_bytes() < &start[..]));
+            next.is_some_and(|change| change.path.is_within(folder))
+        };
+        self.changes.iter().filter(move |change| {
+            change.kind != PathKind::Folder
+                || !matches!(change.status, ChangeStatus::Added | ChangeStatus::Deleted)
+                || !has_changes_below(&change.path)
+        })
+    }
+
+    /// A commit that is on several branches counts once.
+    pub fn commit_count(&self) -> usize {
+        self.branches
+            .iter()
+            .flat_map(|branch| &branch.commits)
+            .map(|commit| &commit.id)
+            .collect::<std::collections::BTreeSet<_>>()
+            .len()
+    }
+
+    /// The counts in a few words.
+    pub fn headline(&self) -> String {
+        let parts = [
+            (self.listed_changes().count(), "change"),
+            (self.commit_count(), "commit"),
+            (self.branches.iter().filter(|branch| branch.commits.is_empty()).count(), "branch update"),
+            (self.conflicts.len(), "conflict"),
+            (self.held_back.len(), "protected path"),
+            (if self.leaves_work_behind { self.left_behind.len() } else { 0 }, "unmergeable path"),
+            (self.ignored, "ignored file"),
+        ];
+        let words: Vec<String> =
+            parts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
+        if words.is_empty() { "no changes".into() } else { words.join(", ") }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Live,
+    Stopped,
+    Damaged,
+}
+
+/// One line of `ls`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub name: Name,
+    pub state: State,
+    pub suspect: bool,
+    /// In seconds since 1970.
+    pub created: u64,
+    pub command: Option<String>,
+    /// Changed paths, with those in conflict and those held back.
+    pub changes: usize,
+    pub commits: usize,
+    pub has_unmerged_work: bool,
+    /// Why its changes could not be worked out.
+    pub error: Option<Error>,
+    #[serde(skip)]
+    pub headline: String,
+}
+
+impl Summary {
+    /// What cannot be read may hold work.
+    pub(crate) fn unreadable(name: Name) -> Self {
+        let (state, headline) = (State::Damaged, "unknown".into());
+        Self {
+            name,
+            state,
+            suspect: false,
+            created: 0,
+            command: None,
+            changes: 0,
+            commits: 0,
+            has_unmerged_work: true,
+            error: None,
+            headline,
+        }
+    }
+
+    pub(crate) fn count(&mut self, report: &Report) {
+        self.changes = report.listed_changes().count() + report.conflicts.len() + report.held_back.len();
+        (self.commits, self.has_unmerged_work, self.headline) =
+            (report.commit_count(), report.has_unmerged_work, report.headline());
+    }
+}

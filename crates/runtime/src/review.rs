@@ -1,0 +1,137 @@
+//! Works out what a merge would do. `diff`, `merge`, `ls`, `discard` and the summary of `run` all go by this one answer.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+
+use sandtree_backends::Zone;
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Progress, RelPath};
+use sandtree_git::Oid;
+use sandtree_layers::overlay::{self, GitActivity};
+use sandtree_layers::{Bases, ChangeSet, Ignored, Ledger, Packs};
+use sandtree_merge::commits::Landing;
+use sandtree_merge::land::LEDGER;
+use sandtree_merge::{Admission, Plan, Protection, Resolution};
+
+use crate::{Report, Sandbox};
+
+/// Which of a sandbox's changes are asked for.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// As the user typed them. Empty for all.
+    pub paths: Vec<PathBuf>,
+    pub ignored: Ignored,
+    pub protection: Protection,
+}
+
+pub struct Review {
+    pub plan: Plan,
+    pub report: Report,
+    pub(crate) landings: Vec<Landing>,
+}
+
+impl Sandbox<'_> {
+    pub fn review(
+        &self,
+        selection: &Selection,
+        resolution: Option<Resolution>,
+        progress: &dyn Progress,
+    ) -> Result<Review> {
+        let project = self.project;
+        let merges = self.merges().under(&project.state);
+        let ledger = Ledger::load(&merges.join(LEDGER))?;
+        let changes = self.changes(&ledger, merges, selection.ignored, progress)?;
+        let selected = selection.paths.iter().map(|path| self.select(path, &changes)).collect::<Result<_>>()?;
+        let mut admission = Admission::new(selected, selection.protection);
+        admission.study_project(&project.root, &self.record.repositories, &project.user.git)?;
+        admission.study_changes(&changes, &project.tree);
+        let plan = Plan::new(&changes, &project.tree, &admission, resolution, progress)?;
+        let mut report = Report::new(self.name.as_str(), &plan, &changes);
+        let landings = self.plan_commits(
+            &crate::commits::Admitted { plan: &plan, admission: &admission, ignored: selection.ignored },
+            &ledger,
+            &mut report,
+        )?;
+        report.add_landings(&landings);
+        self.report_other_git_folders(&changes, &mut report)?;
+        Ok(Review { plan, report, landings })
+    }
+
+    fn changes(
+        &self,
+        ledger: &Ledger,
+        merges: PathBuf,
+        ignored: Ignored,
+        progress: &dyn Progress,
+    ) -> Result<ChangeSet> {
+        let Some(layer) = self.layer(&Zone::Workspace)? else { return Ok(ChangeSet::default()) };
+        let scratches = RefCell::new(HashMap::new());
+        let read_blob = |number: usize, blob: Oid| {
+            let mut scratches = scratches.borrow_mut();
+            scratches
+                .entry(number)
+                .or_insert_with(|| self.project.scratch(&self.record.repositories[number]).ok())
+                .as_ref()?
+                .blob(blob)
+                .ok()
+        };
+        let (origin, capture) = (self.origin(), self.capture());
+        ChangeSet::read(
+            layer,
+            Bases::new(&origin, (ledger, Packs::new(merges)), &capture, &read_blob, progress)?,
+            ignored,
+        )
+    }
+
+    /// The path may exist only in the sandbox, so it is resolved by its names alone.
+    fn select(&self, typed: &Path, changes: &ChangeSet) -> Result<RelPath> {
+        let mut absolute = PathBuf::new();
+        for component in self.project.here.join(typed).components() {
+            if component == Component::ParentDir { _ = absolute.pop() } else { absolute.push(component) }
+        }
+        let is_known = |path: &RelPath| {
+            changes.changes.iter().any(|change| change.path.is_within(path))
+                || self.project.tree.status(path).is_ok_and(|found| found.is_some())
+        };
+        RelPath::below(&self.project.root, &absolute).filter(is_known).ok_or_else(|| {
+            let message =
+                format!("{} is neither in the project nor among the changes of \"{}\"", typed.display(), self.name);
+            Error::new(
+                "path_unknown",
+                message,
+                format!("`sandtree diff {} --name-status` lists them; an ignored file needs --ignored", self.name),
+            )
+        })
+    }
+
+    /// What the sandbox did in `git_dir`, one of the git folders that were pinned for it.
+    pub(crate) fn activity_in(&self, git_dir: &Path) -> Result<GitActivity> {
+        let (zone, place) = self.record.view.locate_git(git_dir);
+        let activity = self.layer(&zone)?.map(|layer| overlay::git_activity(&layer, &place)).transpose();
+        Ok(activity.doing(|| "read the sandbox's git folder")?.unwrap_or_default())
+    }
+
+    /// The same for all of them together.
+    pub(crate) fn git_activity(&self) -> Result<GitActivity> {
+        let mut folders = self.record.repositories.iter().map(|repository| &repository.common_dir);
+        folders.try_fold(GitActivity::default(), |all, folder| Ok(all | self.activity_in(folder)?))
+    }
+
+    /// Repositories that were made inside, or that are in the project without being its submodules, are not followed.
+    fn report_other_git_folders(&self, changes: &ChangeSet, report: &mut Report) -> Result<()> {
+        let Some(layer) = self.layer(&Zone::Workspace)? else { return Ok(()) };
+        let is_pinned = |folder: &RelPath| {
+            self.record.repositories.iter().any(|known| *known.common_dir == folder.under(&self.project.root))
+        };
+        for folder in changes.git_folders.iter().filter(|folder| !is_pinned(folder)) {
+            let activity = overlay::git_activity(&layer, folder).doing(|| format!("read {folder} in the sandbox"))?;
+            if activity.refs {
+                report.leave_work(folder.clone(), "a repository that is not the project's or a submodule; its commits, hooks and config stay in the sandbox".into());
+            } else if activity.settings {
+                report.leave(folder.clone(), crate::commits::SETTINGS_STAY);
+            }
+        }
+        Ok(())
+    }
+}

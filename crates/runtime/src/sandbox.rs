@@ -1,0 +1,168 @@
+//! One sandbox's state folder. docs/architecture.md lists what it holds.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use sandtree_backends::{View, Zone};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Digest, HostPath, Lock, Progress, RelPath, Stamp, Tree, durable, optional};
+use sandtree_git::Repository;
+use sandtree_layers::{Capture, Listing, Origin};
+use sandtree_policy::Policy;
+use sandtree_protocol::Variables;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Project};
+
+pub const FORMAT: u32 = 1;
+pub const RECORD: &str = "record.json";
+const OBJECTS_KEPT: &str = "objects-kept";
+
+/// How long a command waits for git's objects to be linked. The keeper does the rest.
+const OBJECTS_PATIENCE: Duration = Duration::from_millis(50);
+
+/// All that was decided when the sandbox was created. It never changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    /// Tells it from other sandboxes that have had its name.
+    pub id: String,
+    pub created: Stamp,
+    /// The command that `run` created it for.
+    pub command: Option<String>,
+    pub policy: Policy,
+    pub view: View,
+    pub project_inode: u64,
+    pub repositories: Vec<Repository>,
+    pub cwd: HostPath,
+    pub variables: Variables,
+}
+
+#[derive(Clone)]
+pub struct Sandbox<'a> {
+    pub(crate) project: &'a Project,
+    pub(crate) name: Name,
+    pub(crate) folder: PathBuf,
+    pub(crate) record: Record,
+}
+
+/// The name, in the project's store of kept objects, of the folder for `repository`.
+pub fn store_name(repository: &Repository) -> String {
+    Digest::of(repository.common_dir.as_os_str().as_encoded_bytes()).short()
+}
+
+impl<'a> Sandbox<'a> {
+    pub(crate) fn load(project: &'a Project, name: &Name) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Format {
+            format: u32,
+        }
+        let folder = project.sandboxes_folder().join(name.as_str());
+        let file = folder.join(RECORD);
+        let record = durable::load::<Record>(&file);
+        let format = match &record {
+            Ok(record) => record.as_ref().map(|record| record.format),
+            Err(_) => durable::load::<Format>(&file).ok().flatten().map(|found| found.format),
+        };
+        if format > Some(FORMAT) {
+            return Err(Error::new(
+                "format_newer",
+                format!("a newer sandtree created \"{name}\""),
+                "use that version, or a later one",
+            ));
+        }
+        match record? {
+            Some(record) => Ok(Some(Self { project, name: name.clone(), folder, record })),
+            // Another command may have created it between the two looks.
+            None if file.exists() => Self::load(project, name),
+            None if folder.exists() => Err(durable::damaged(&file, "it is missing")),
+            None => Ok(None),
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    pub(crate) fn top(&self) -> PathBuf {
+        self.folder.join("top")
+    }
+
+    pub(crate) fn pin(&self) -> PathBuf {
+        self.folder.join("pin")
+    }
+
+    /// The top layer of `zone`, unless the sandbox has never started.
+    pub(crate) fn layer(&self, zone: &Zone) -> Result<Option<Tree>> {
+        optional(Tree::open(&zone.in_layer(&self.top()))).doing(|| format!("open the files of \"{}\"", self.name))
+    }
+
+    /// Where the pin has the host's git folder `path`.
+    pub(crate) fn pinned(&self, path: &std::path::Path) -> PathBuf {
+        let (zone, place) = self.record.view.locate_git(path);
+        place.under(&zone.in_layer(&self.pin()))
+    }
+
+    /// The folder for its ledger, from the project's state folder. It is made by the first merge.
+    pub(crate) fn merges(&self) -> RelPath {
+        RelPath::root().join("sandboxes").join(self.name.as_str()).join(format!("merges-{}", self.record.id))
+    }
+
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        let Record { repositories, created, project_inode, .. } = &self.record;
+        let pins = repositories.iter().map(|repository| self.pinned(&repository.git_dir)).collect();
+        Origin {
+            tree: self.project.tree.clone(),
+            repositories,
+            pins,
+            user: &self.project.user.git,
+            created: *created,
+            inode: *project_inode,
+        }
+    }
+
+    pub(crate) fn capture(&self) -> Capture {
+        Capture { file: self.folder.join("bases"), lock: self.folder.join(RECORD) }
+    }
+
+    /// Whether its merge bases and git's objects are safe from whatever the user does next.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.folder.join(OBJECTS_KEPT).exists() && self.capture().file.exists()
+    }
+
+    /// Records the merge bases, and keeps as many of git's objects as there is little waiting for.
+    pub(crate) fn settle_soon(&self, progress: &dyn Progress) -> Result<Listing> {
+        let listing = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?;
+        self.keep_objects(Some(Instant::now() + OBJECTS_PATIENCE), progress)?;
+        Ok(listing)
+    }
+
+    pub(crate) fn settle(&self, progress: &dyn Progress) -> Result<()> {
+        self.settle_soon(progress)?;
+        self.keep_objects(None, progress)
+    }
+
+    fn keep_objects(&self, deadline: Option<Instant>, progress: &dyn Progress) -> Result<()> {
+        let keep = || {
+            if self.folder.join(OBJECTS_KEPT).exists() {
+                return Ok(());
+            }
+            // Whoever is emptying the store decided to before this sandbox existed, and must finish first.
+            drop(Lock::wait(&self.project.kept_objects())?);
+            for repository in &self.record.repositories {
+                let store = self.project.kept_objects().join(store_name(repository));
+                if !sandtree_git::objects::keep(repository, &store, deadline, progress)? {
+                    return Ok(());
+                }
+            }
+            File::create(self.folder.join(OBJECTS_KEPT)).map(drop)
+        };
+        keep().doing(|| "keep git's objects for the sandbox")
+    }
+
+    /// A path of the project that cannot be changed inside, because another user or group owns it.
+    pub fn foreign_path(&self, progress: &dyn Progress) -> Result<Option<RelPath>> {
+        sandtree_layers::capture(&self.capture(), &self.origin(), progress)?.foreign_path()
+    }
+}

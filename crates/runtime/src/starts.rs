@@ -1,0 +1,91 @@
+//! Each start of a sandbox leaves a mark, which goes only once its layers are on the disk.
+//!
+//! Overlays are mounted `volatile`, so until then a power cut can leave files empty or half written. A mark from an
+//! earlier boot therefore makes the sandbox *suspect*. A mark also names that start's pid 1, which must be gone before
+//! the layers are mounted again: the kernel would let two mounts share them.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal};
+use sandtree_error::{Context, Result};
+use sandtree_files::{optional, random_hex, remove_tree};
+
+use crate::Sandbox;
+
+const MARK: &str = "unsynced.";
+const WORK: &str = "work.";
+
+fn this_boot() -> Result<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").doing(|| "read the boot id")?;
+    Ok(format!("{MARK}{}.", boot.trim()))
+}
+
+/// The start time of a process that has not ended, which together with its pid names it for one boot.
+fn started(pid: Pid) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
+    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+    fields.nth(18).map(Into::into)
+}
+
+fn names(folder: &Path) -> Result<Vec<String>> {
+    let entries = fs::read_dir(folder).doing(|| format!("read {}", folder.display()))?;
+    Ok(entries.flatten().filter_map(|entry| OsString::into_string(entry.file_name()).ok()).collect())
+}
+
+/// Gives the mark's name.
+pub fn mark(folder: &Path, init: Option<Pid>) -> Result<String> {
+    let process = init.and_then(|pid| Some(format!("{pid}.{}", started(pid)?)));
+    let name = this_boot()? + &process.unwrap_or_else(|| random_hex(8));
+    File::create(folder.join(&name)).doing(|| "mark the sandbox as started")?;
+    Ok(name)
+}
+
+/// A name for the folder that only this start uses.
+pub fn work_name() -> String {
+    format!("{WORK}{}", random_hex(8))
+}
+
+/// Waits until no process of an earlier start is left, and removes what those starts needed. Gives their marks.
+pub fn clear_earlier(folder: &Path) -> Result<Vec<String>> {
+    let (mut marks, work): (Vec<_>, Vec<_>) = names(folder)?.into_iter().partition(|name| name.starts_with(MARK));
+    if !marks.is_empty() {
+        let boot = this_boot()?;
+        marks.retain(|mark| mark.starts_with(&boot));
+        for (pid, time) in marks.iter().filter_map(|mark| mark[boot.len()..].split_once('.')) {
+            let Some(pid) = pid.parse().ok().filter(|&pid| pid > 0).and_then(Pid::from_raw) else { continue };
+            while started(pid).as_deref() == Some(time) {
+                let _ = rustix::process::kill_process(pid, Signal::KILL);
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+    // The keeper that used it may be removing it too.
+    work.iter().filter(|name| name.starts_with(WORK)).for_each(|name| drop(remove_tree(&folder.join(name))));
+    Ok(marks)
+}
+
+/// Puts the sandbox on the disk, and then removes `marks`.
+pub fn sync(folder: &Path, marks: &[String]) {
+    let sync = || {
+        let folder = File::open(folder)?;
+        rustix::fs::syncfs(&folder)?;
+        marks.iter().try_for_each(|mark| {
+            optional(rustix::fs::unlinkat(&folder, mark, rustix::fs::AtFlags::empty())).map(drop)
+        })?;
+        folder.sync_all()
+    };
+    // A mark that stays errs on the safe side.
+    let _ = sync();
+}
+
+impl Sandbox<'_> {
+    /// Whether the machine went down while the sandbox had writes that were not on the disk yet.
+    pub fn is_suspect(&self) -> Result<bool> {
+        let boot = this_boot()?;
+        Ok(names(&self.folder)?.iter().any(|name| name.starts_with(MARK) && !name.starts_with(&boot)))
+    }
+}
