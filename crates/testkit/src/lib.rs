@@ -1,0 +1,39 @@
+//! Fixtures for the tests of the real binary on the real kernel.
+//!
+//! A test runs as whoever runs it; `scripts/test` runs all of them as an ordinary user and as root. Each has its own
+//! project, home, state and temporary folder, and fails if it leaves a process or a mount behind.
+
+#![allow(clippy::unwrap_used, reason = "a fixture that cannot be made fails its test")]
+
+mod fixture;
+mod needs;
+mod outcome;
+mod tree;
+
+use std::time::{Duration, Instant};
+
+pub use fixture::Fixture;
+pub use needs::{find_program, has_programs, is_root, leave_out};
+pub use outcome::{Outcome, Run};
+pub use tree::{Node, Snapshot, snapshot};
+
+/// A [`Fixture`] for the binary that cargo built, or for the one that `SANDTREE_TEST_BINARY` names.
+#[macro_export]
+macro_rules! fixture {
+    () => {
+        $crate::fixture!("project")
+    };
+    ($folder:expr) => {
+        $crate::Fixture::new(env!("CARGO_BIN_EXE_sandtree"), $folder)
+    };
+}
+
+/// Waits until `holds` does. The limit only keeps a broken test from hanging; it measures nothing.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
