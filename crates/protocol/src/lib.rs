@@ -31,7 +31,7 @@ pub const GRACE: Duration = Duration::from_secs(2);
 
 pub type CallId = u64;
 
-/// The id under which a backend reports that the sandbox could not be set up.
+/// The id under which a backend reports that the sandbox is set up (`Accepted`), or could not be (`Failed`).
 pub const SETUP: CallId = 0;
 
 pub type Variables = BTreeMap<ByteString, ByteString>;

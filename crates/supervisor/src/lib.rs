@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
-use sandtree_protocol::{CallId, Channel, Event, Request, Waiting};
+use sandtree_protocol::{CallId, Channel, Event, Request, SETUP, Waiting};
 use sandtree_sys::seccomp::Listener;
 use sandtree_sys::signals::{self, Signals};
 
@@ -47,10 +47,11 @@ struct Supervisor {
 }
 
 /// Serves the keeper until it hangs up. `renames` is the listener of a filter that notifies on the rename calls.
-pub fn serve(keeper: Channel, renames: Option<Listener>) -> io::Result<()> {
+pub fn serve(mut keeper: Channel, renames: Option<Listener>) -> io::Result<()> {
     signals::block_all()?;
     (1..=libc::SIGRTMAX()).for_each(signals::restore_default);
     let children = Signals::new(&[Signal::CHILD])?;
+    keeper.send(&(SETUP, Event::Accepted));
     let renames = renames.map(RenameAid::new);
     let mut supervisor =
         Supervisor { keeper, children, renames, calls: BTreeMap::new(), has_strays: false, is_stopping: false };

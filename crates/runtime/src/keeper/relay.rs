@@ -21,7 +21,7 @@ use super::{CONTROL, Parts};
 use crate::{Connection, Sandbox};
 
 /// A command that ends sooner than this never pays for recording the merge bases.
-const SETTLE_AFTER: Duration = Duration::from_millis(3);
+const SETTLE_AFTER: Duration = Duration::from_millis(5);
 
 /// How long the supervisor has to kill a call.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -58,6 +58,7 @@ pub(super) struct Relay<'a> {
     /// Clients that have hung up. They are closed only after the turn, which a [`Hold`](crate::connection::Hold) waits for.
     departed: Vec<Channel>,
     last_id: CallId,
+    is_up: bool,
     has_had_call: bool,
     settle_at: Option<Instant>,
     /// A call has asked that its leftovers live on, so only `stop` ends the sandbox.
@@ -81,6 +82,7 @@ impl<'a> Relay<'a> {
             calls: BTreeMap::new(),
             departed: Vec::new(),
             last_id: SETUP + 1,
+            is_up: false,
             has_had_call: false,
             settle_at: None,
             stays: false,
@@ -181,9 +183,7 @@ impl<'a> Relay<'a> {
     }
 
     fn start(&mut self, id: CallId, mut call: Call) {
-        if !std::mem::replace(&mut self.has_had_call, true) {
-            self.settle_at = Some(Instant::now() + SETTLE_AFTER);
-        } else if call.carried && self.parts.watch.has_changed() {
+        if std::mem::replace(&mut self.has_had_call, true) && call.carried && self.parts.watch.has_changed() {
             self.parts.launched.refresh();
         }
         self.stays |= call.leftovers == Leftovers::Keep;
@@ -231,6 +231,9 @@ impl<'a> Relay<'a> {
         while let Some((id, event)) = self.parts.supervisor.take::<(CallId, Event)>()? {
             match (event, self.calls.get(&id)) {
                 (Event::Failed(error), _) if id == SETUP => self.failure = Some(error),
+                (Event::Accepted, _) if id == SETUP && !std::mem::replace(&mut self.is_up, true) => {
+                    self.settle_at = Some(Instant::now() + SETTLE_AFTER);
+                }
                 (Event::Shell(state), Some(call)) => self.carried.learn(&call.started_with, state),
                 (event @ (Event::Ended(_) | Event::Failed(_)), Some(_)) => self.end(id, event),
                 (event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Suspended), Some(_)) => {
