@@ -1,0 +1,54 @@
+//! What is measured. Each row holds its own targets, and leaves the projects as it found them.
+
+mod build;
+mod memory;
+mod review;
+mod start;
+mod status;
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::Result;
+use crate::bench::Bench;
+use crate::report::Report;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Row {
+    /// `run -- true` against bubblewrap, and against itself on a small project
+    Run,
+    /// `run -- true` against srt, codex and Docker
+    Peers,
+    /// `exec -- true` against bubblewrap
+    Exec,
+    /// `diff` and `merge` against `git status`
+    #[value(alias = "diff")]
+    Merge,
+    /// `cargo build` inside against native
+    Build,
+    /// `git status` inside against native
+    Status,
+    /// The memory of an idle live sandbox
+    Memory,
+}
+
+impl Row {
+    pub fn measure(self, bench: &Bench, report: &mut Report) -> Result<()> {
+        match self {
+            Self::Run => start::run(bench, report),
+            Self::Peers => start::run_beside_peers(bench, report),
+            Self::Exec => start::exec(bench, report),
+            Self::Merge => review::measure(bench, report),
+            Self::Build => build::measure(bench, report),
+            Self::Status => status::measure(bench, report),
+            Self::Memory => memory::measure(bench, report),
+        }
+    }
+}
+
+impl fmt::Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
