@@ -63,6 +63,8 @@ pub(super) struct Relay<'a> {
     settle_at: Option<Instant>,
     /// A call has asked that its leftovers live on, so only `stop` ends the sandbox.
     stays: bool,
+    /// A client has been told that the sandbox is idle.
+    is_closed: bool,
     stop_at: Option<Instant>,
     /// Why the calls that are still running will never end.
     failure: Option<Error>,
@@ -86,6 +88,7 @@ impl<'a> Relay<'a> {
             has_had_call: false,
             settle_at: None,
             stays: false,
+            is_closed: false,
             stop_at: None,
             failure: None,
         }
@@ -122,6 +125,7 @@ impl<'a> Relay<'a> {
         for source in waiting.until(deadline)? {
             match source {
                 Source::Supervisor => self.hear_supervisor()?,
+                Source::Listener if self.is_closed => {}
                 Source::Listener => self.accept(),
                 Source::Client(id) => self.hear_client(id),
                 Source::Signals => signals.take().into_iter().for_each(|_| self.stop()),
@@ -258,6 +262,9 @@ impl<'a> Relay<'a> {
             _ => {}
         }
         if self.is_idle() {
+            // The client acts on this at once, so from here on the sandbox must neither look live nor take a call.
+            self.is_closed = true;
+            let _ = std::fs::remove_file(CONTROL);
             self.tell(id, &Event::Idle);
         }
         self.tell(id, &event);
