@@ -9,8 +9,9 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Access, AtFlags};
 use sandtree_error::{Context, Result};
-use sandtree_files::{RelPath, Tree, copy_tree, optional};
+use sandtree_files::{Kind, RelPath, Tree, copy_tree, optional};
 use sandtree_layers::overlay;
 
 use super::plan::Overlay;
@@ -67,7 +68,8 @@ impl Split {
                 let path = parent.join(name.as_bytes());
                 if !is_visible(&path, above)? {
                 } else if !status.is_folder() {
-                    split.copied.push(path);
+                    // No stand-in is made for what cannot be read, since it could be merged over the real file.
+                    split.copied.extend(can_copy(&host, &path, status.kind).then_some(path));
                 } else if mounts.contains(&path) {
                     split.mounted.push(path);
                 } else if mounts.iter().chain(&above.hidden).any(|inner| inner.is_within(&path)) {
@@ -109,16 +111,29 @@ fn is_visible(path: &RelPath, above: &Overlay) -> io::Result<bool> {
     Ok(!above.hidden.contains(path))
 }
 
+fn can_copy(host: &Tree, path: &RelPath, kind: Kind) -> bool {
+    let access = match kind {
+        Kind::Folder => Access::READ_OK | Access::EXEC_OK,
+        Kind::File => Access::READ_OK,
+        Kind::Symlink | Kind::Special => return true,
+    };
+    rustix::fs::accessat(host, path.as_path(), access, AtFlags::EACCESS).is_ok()
+}
+
 /// What copying `folder` would cost, counted only until that passes `limit`. What cannot be read is over any limit.
 fn cost(host: &Tree, folder: &RelPath, limit: u64) -> u64 {
-    let Ok(entries) = host.list(folder) else { return u64::MAX };
+    let Some(Ok(entries)) = can_copy(host, folder, Kind::Folder).then(|| host.list(folder)) else { return u64::MAX };
     let mut total = FILE_COST;
     for (name, status) in entries {
         if total > limit {
             break;
         }
-        let inner = || cost(host, &folder.join(name.as_bytes()), limit - total);
-        total = total.saturating_add(if status.is_folder() { inner() } else { status.size.max(FILE_COST) });
+        let path = folder.join(name.as_bytes());
+        total = total.saturating_add(match status.kind {
+            Kind::Folder => cost(host, &path, limit - total),
+            _ if can_copy(host, &path, status.kind) => status.size.max(FILE_COST),
+            _ => u64::MAX,
+        });
     }
     total
 }
