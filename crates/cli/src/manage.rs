@@ -46,7 +46,13 @@ pub fn stop(project: &Project, stop: &Stop) -> Result<u8> {
 }
 
 pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) -> Result<u8> {
-    let names = if discard.names.is_empty() { vec![project.only(project.names()?)?] } else { discard.names.clone() };
+    let existing = project.names()?;
+    // A slip in one name casts doubt on the whole line.
+    if let Some(unknown) = discard.names.iter().find(|name| !existing.contains(name)) {
+        return Err(project.no_such(unknown));
+    }
+    let named = existing.iter().filter(|name| discard.names.contains(name)).cloned().collect();
+    let names = if discard.names.is_empty() { vec![project.only(existing)?] } else { named };
     for name in &names {
         project.discard(name, if discard.force { Force::Yes } else { Force::No }, progress)?;
         if !discard.format.json {

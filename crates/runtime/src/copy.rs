@@ -29,6 +29,10 @@ impl Sandbox<'_> {
     /// Gives the `.git` entries that were left out: git's hooks and config never come back.
     pub fn copy_out(&self, source: &Path, destination: &Path, progress: &dyn Progress) -> Result<Vec<RelPath>> {
         let source = self.inside(source);
+        let target = archive::place(destination, item_name(&source));
+        if let Some(name) = target.file_name().map(|name| name.as_encoded_bytes()).filter(|name| is_dot_git(name)) {
+            return Ok(vec![RelPath::root().join(name)]);
+        }
         let mut exchange = self.exchange(Program::Pack(source.as_path().into()))?;
         let mut left_out = Vec::new();
         let admit = |path: &RelPath| {
@@ -37,7 +41,6 @@ impl Sandbox<'_> {
             left_out.extend((is_in_git(path) && !is_in_git(&path.parent())).then(|| path.clone()));
             !is_in_git(path)
         };
-        let target = archive::place(destination, item_name(&source));
         let unpacked = archive::unpack(&mut BufReader::with_capacity(1 << 16, &mut exchange), &target, admit);
         conclude(exchange)?;
         unpacked.doing(|| format!("copy to {}", target.display()))?;

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use rustix::io::Errno;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, Lock, Progress, Tree, optional};
 use sandtree_merge::land::{self, Destination, Recovery};
@@ -95,6 +96,10 @@ impl Project {
             let message = format!("the state folder {} belongs to another user", top.display());
             return Err(Error::new("state_foreign", message, "set SANDTREE_HOME to a folder of your own"));
         }
+        // An overlay mounts without attributes too, and then fails whenever a folder is replaced.
+        if rustix::fs::getxattr(top, "user.overlay.opaque", &mut [0u8; 0]) == Err(Errno::OPNOTSUPP) {
+            return Err(sandtree_backends::native::overlay_unavailable(&self.root, &Errno::OPNOTSUPP.into()));
+        }
         if metadata.mode() & 0o077 != 0 {
             fs::set_permissions(top, fs::Permissions::from_mode(0o700)).doing(action)?;
         }
@@ -132,7 +137,7 @@ impl Project {
         Sandbox::load(self, name)?.ok_or_else(|| self.no_such(name))
     }
 
-    pub(crate) fn no_such(&self, name: &Name) -> Error {
+    pub fn no_such(&self, name: &Name) -> Error {
         let message = format!("{} has no sandbox named \"{name}\"", self.root.display());
         Error::new("sandbox_not_found", message, format!("`sandtree ls` lists them; `sandtree create {name}` makes it"))
     }
