@@ -3,6 +3,8 @@
 //! Each rename waits here first. If its source is such a folder, that is rebuilt in the top layer under the same name,
 //! and the call then goes on as it was made. This is an aid and no boundary: it has only the rights of the commands,
 //! and whenever it cannot help, the call goes on all the same and gets the kernel's answer.
+//!
+//! A rebuilt folder is a new one, so a process that was working in it, or had it open, is left in a deleted folder.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, OsStr};

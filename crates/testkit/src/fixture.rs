@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal};
 
-use crate::{Outcome, Run, Snapshot, eventually, find_program, snapshot};
+use crate::{Outcome, Run, Snapshot, eventually, fixture_path, snapshot};
 
 pub struct Fixture {
     /// Holds the four below, and whatever else the test makes. No sandbox sees what is directly in it.
@@ -52,12 +52,10 @@ impl Fixture {
 
     /// `program` on the host, in the project, with no variable of the user's and no input.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let git = find_program("git").and_then(|git| git.parent().map(Path::to_owned));
-        let folders = git.into_iter().chain(["/usr/local/bin", "/usr/bin", "/bin"].map(PathBuf::from));
         let mut command = Command::new(program);
         command.current_dir(&self.project).stdin(Stdio::null()).env_clear();
         command
-            .env("PATH", std::env::join_paths(folders).unwrap())
+            .env("PATH", std::env::join_paths(fixture_path()).unwrap())
             .env("LANG", "C.UTF-8")
             .env("GIT_CONFIG_NOSYSTEM", "1");
         command.env("HOME", &self.home).env("SANDTREE_HOME", &self.state).env("TMPDIR", &self.temp);

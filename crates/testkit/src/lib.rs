@@ -13,7 +13,7 @@ mod tree;
 use std::time::{Duration, Instant};
 
 pub use fixture::Fixture;
-pub use needs::{find_program, has_programs, is_root, leave_out};
+pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out};
 pub use outcome::{Outcome, Run};
 pub use tree::{Node, Snapshot, snapshot};
 

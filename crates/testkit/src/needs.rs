@@ -1,7 +1,7 @@
 //! What a test needs beyond Rust and git. Without it the test is left out and says so, unless `scripts/test` runs it.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -9,6 +9,12 @@ pub fn is_root() -> bool {
 
 pub fn find_program(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+/// The `PATH` of a fixture's commands. It leaves out the user's version managers, which need the user's home.
+pub fn fixture_path() -> Vec<PathBuf> {
+    let git = find_program("git").and_then(|git| git.parent().map(Path::to_owned));
+    git.into_iter().chain(["/usr/local/bin", "/usr/bin", "/bin"].map(PathBuf::from)).collect()
 }
 
 /// Says that the calling test does not run, or fails it where `SANDTREE_TEST_ALL` is set.
@@ -20,10 +26,11 @@ pub fn leave_out(because: &str) {
     let _ = writeln!(std::io::stderr(), "left out: {test}: {because}");
 }
 
-/// Whether all of `programs` are on `PATH`. If not, the test is left out and must return.
+/// Whether all of `programs` are on a fixture's `PATH`. If not, the test is left out and must return.
 #[track_caller]
 pub fn has_programs(programs: &[&str]) -> bool {
-    let missing: Vec<&str> = programs.iter().copied().filter(|name| find_program(name).is_none()).collect();
+    let is_missing = |name: &&str| !fixture_path().iter().any(|folder| folder.join(name).is_file());
+    let missing: Vec<&str> = programs.iter().copied().filter(is_missing).collect();
     if !missing.is_empty() {
         leave_out(&format!("it needs {}", missing.join(", ")));
     }
