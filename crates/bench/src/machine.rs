@@ -24,7 +24,6 @@ pub fn describe(bench: &Bench) -> Result<Vec<(&'static str, String)>> {
         ("bubblewrap", Ok(command("bwrap"))),
         ("srt", peers::from_npm(bench, "srt")),
         ("codex", peers::from_npm(bench, "codex")),
-        ("Docker", peers::docker_client(bench)),
         ("git", Ok(command("git"))),
         ("rustc", Ok(command("rustc"))),
     ];
@@ -32,5 +31,8 @@ pub fn describe(bench: &Bench) -> Result<Vec<(&'static str, String)>> {
         let version = program.and_then(|program| program.args(["--version"]).run());
         facts.extend(version.map(|version| (name, version.stdout.trim().into())));
     }
+    let engine = peers::docker_client(bench)
+        .and_then(|client| client.args(["version", "--format={{.Server.Version}}, client {{.Client.Version}}"]).run());
+    facts.extend(engine.map(|version| ("Docker", version.stdout.trim().into())));
     Ok(facts)
 }
