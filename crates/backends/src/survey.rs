@@ -57,17 +57,23 @@ impl Survey<'_> {
         }
     }
 
-    /// The real path of `named`, where that exists and may be shown whole.
+    /// The real path of `named`, where that is a folder and may be shown whole.
     fn admit(&mut self, named: &Path) -> Option<PathBuf> {
         let Host { home, home_as_named, state } = self.host;
         let named: PathBuf =
             named.strip_prefix(home_as_named).map_or_else(|_| named.components().collect(), |rest| home.join(rest));
-        let direct =
-            rustix::fs::openat2(CWD, &named, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        let direct = rustix::fs::openat2(
+            CWD,
+            &named,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        );
         let real = match direct {
-            _ if !named.is_absolute() => return None,
+            // A link in the project is not the user's choice: it may have come with a clone or a merge.
+            _ if !named.is_absolute() || named.starts_with(&self.view.project) => return None,
             Ok(_) if !named.iter().any(|name| name == "..") => named.clone(),
-            Ok(_) | Err(Errno::LOOP) => named.canonicalize().ok()?,
+            Ok(_) | Err(Errno::LOOP) => named.canonicalize().ok().filter(|real| real.is_dir())?,
             Err(_) => return None,
         };
         let holds_too_much = [home, home_as_named, &home.join(".local/share"), &home.join(".config")]
@@ -98,7 +104,7 @@ impl Survey<'_> {
     }
 
     fn add_toolchain(&mut self, named: &Path, known: &folders::Toolchain) {
-        let Some(real) = self.admit(named).filter(|real| real.is_dir() && !real.starts_with(&self.view.project)) else {
+        let Some(real) = self.admit(named).filter(|real| !real.starts_with(&self.view.project)) else {
             return;
         };
         // A shared JDK is only run, and is there as a system folder.

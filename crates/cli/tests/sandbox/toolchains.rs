@@ -98,3 +98,19 @@ fn a_run_that_wrote_only_to_caches_is_not_kept() {
     fixture.sandtree(&["run", "--", "sh", "-c", script]).ok().says("no changes");
     assert_eq!(listed(&fixture), [""; 0]);
 }
+
+/// Such a link may have come with a clone or a merge.
+#[test]
+fn a_link_in_the_project_does_not_choose_what_is_exposed() {
+    let fixture = with_home(&[("private/key", "CANARY\n")]);
+    let run = "$SANDTREE run --rm -- cat ~/private/key";
+    fixture.host(&format!("ln -s ~/private link; CARGO_HOME=~/private {run}")).ok();
+    fixture.host(&format!("CARGO_HOME=$PWD/link PATH=$PWD/link:$PATH {run}")).fails().prints("");
+}
+
+#[test]
+fn a_file_that_is_named_on_path_is_not_exposed() {
+    let fixture = with_home(&[("file", "CANARY\n"), ("folder/file", "CONTROL\n")]);
+    let script = "PATH=~/file:~/folder:$PATH $SANDTREE run --rm -- cat ~/file ~/folder/file";
+    fixture.host(script).fails().prints("CONTROL\n");
+}
