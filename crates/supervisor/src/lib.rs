@@ -120,8 +120,11 @@ impl Supervisor {
 
     fn reap(&mut self) {
         while self.children.take().is_some() {}
-        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-            if let Some(call) = self.calls.values_mut().find(|call| call.shepherd() == Some(pid)) {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            if status.stopped() {
+                // A command can stop a shepherd, as with `kill -STOP -1`, and that call would then never end.
+                let _ = rustix::process::kill_process(pid, Signal::CONT);
+            } else if let Some(call) = self.calls.values_mut().find(|call| call.shepherd() == Some(pid)) {
                 call.shepherd_ended();
                 self.has_strays |= status.signaled();
             } else if let Some(renames) = &mut self.renames {

@@ -24,7 +24,8 @@ pub fn arguments(shell: &Path, script: &ByteString, id: CallId) -> Vec<ByteStrin
     let file = format!("{FOLDER}/{}", file_name(id));
     // One line, so that the shell counts the script's lines from 1. The braces keep `set -x` from showing our part.
     let wrapper = format!(
-        "{PREFIX}_save() {{ set +eux; [ -n \"${PREFIX}_saved\" ] || command -p env -0 >|{file}; {PREFIX}_saved=1; }}; \
+        "{PREFIX}_save() {{ set +eux; export PWD=\"${{PWD:-$(pwd)}}\"; \
+         [ -n \"${PREFIX}_saved\" ] || command -p env -0 >|{file}; {PREFIX}_saved=1; }}; \
          trap '{{ {PREFIX}_save; }} 2>/dev/null' EXIT; {PREFIX}_script=$1; shift; eval \"${PREFIX}_script\"; \
          {{ {PREFIX}_status=$?; {PREFIX}_save; }} 2>/dev/null; exit ${PREFIX}_status"
     );

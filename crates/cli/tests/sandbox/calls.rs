@@ -138,3 +138,10 @@ fn a_call_has_the_callers_umask_and_no_blocked_or_ignored_signal() {
     let script = "umask 027; $SANDTREE run --rm -- grep -E '^(Umask|SigBlk|SigIgn)' /proc/self/status";
     fixture!().host(script).ok().prints("Umask:\t0027\nSigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n");
 }
+
+#[test]
+fn a_call_that_stops_its_parent_still_ends() {
+    let fixture = with_sandbox(fixture!());
+    let call = Started::sandtree(&fixture, &["exec", "a", "-c", "kill -STOP $PPID; echo done"]);
+    assert_eq!(call.end(), (Some(0), "done\n".into()));
+}

@@ -60,7 +60,7 @@ fn odd_scripts_end_as_in_the_shell_and_the_next_call_works() {
 #[test]
 fn state_is_carried_out_of_a_script_that_fails() {
     let fixture = with_sandbox(fixture!());
-    fixture.exec("a", "export A=1; exit 3").exits(3);
+    fixture.exec("a", "export A=1; unset PWD; exit 3").exits(3);
     fixture.exec("a", "set -e; export B=2 PATH=; false").exits(1);
     fixture.exec("a", SHOW).prints("project,1,2\n");
 }
