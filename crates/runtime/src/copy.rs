@@ -30,7 +30,7 @@ impl Sandbox<'_> {
     pub fn copy_out(&self, source: &Path, destination: &Path, progress: &dyn Progress) -> Result<Vec<RelPath>> {
         let source = self.inside(source);
         let target = archive::place(destination, item_name(&source));
-        if let Some(name) = target.file_name().map(|name| name.as_encoded_bytes()).filter(|name| is_dot_git(name)) {
+        if let Some(name) = target.iter().map(|name| name.as_encoded_bytes()).find(|name| is_dot_git(name)) {
             return Ok(vec![RelPath::root().join(name)]);
         }
         let mut exchange = self.exchange(Program::Pack(source.as_path().into()))?;

@@ -53,6 +53,9 @@ fn a_git_folder_does_not_come_out_by_being_named() {
     let fixture = fixture!().committed();
     fixture.run("a", "git config core.pager planted").ok();
     fixture.sandtree(&["cp", "a:.git", "."]).says("left out");
+    fixture.sandtree(&["cp", "a:.git/config", ".git"]).says("left out");
+    fixture.sandtree(&["cp", "a:.git/config", "../to-read"]).ok();
+    assert!(fixture.read("../to-read").contains("planted"));
     assert!(!fixture.read(".git/config").contains("planted"));
 }
 
