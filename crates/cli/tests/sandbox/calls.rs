@@ -105,9 +105,9 @@ fn a_timeout_kills_the_calls_whole_tree_and_nothing_else() {
 fn a_timeout_holds_against_a_command_that_stops_or_kills_its_parent() {
     let fixture = with_sandbox(fixture!());
     fixture.exec("a", "sleep 901 &").ok();
-    for (signal, status) in [("STOP", 124), ("KILL", 137)] {
+    for (signal, timeout, status) in [("STOP", "2s", 124), ("KILL", "1m", 137)] {
         let script = format!("setsid sleep 902 & kill -{signal} $PPID; sleep 903");
-        fixture.sandtree(&["exec", "a", "--timeout", "2s", "-c", &script]).exits(status);
+        fixture.sandtree(&["exec", "a", "--timeout", timeout, "-c", &script]).exits(status);
         assert_eq!(sleepers(&fixture), ["901"]);
     }
 }

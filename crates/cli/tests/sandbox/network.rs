@@ -18,7 +18,7 @@ fn assert_only_the_host_connects(fixture: &Fixture, script: &str) {
 }
 
 #[test]
-fn loopback_is_the_only_interface_and_there_is_no_route() {
+fn there_is_a_loopback_and_no_route_beyond_it() {
     let script = "tail -n +3 /proc/net/dev | cut -d: -f1 | tr -d ' ' | grep -x lo; tail -n +2 /proc/net/route
         grep -v ' lo$' /proc/net/ipv6_route /proc/net/if_inet6 2>/dev/null; true";
     fixture!().inside(script).ok().prints("lo\n");

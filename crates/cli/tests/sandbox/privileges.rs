@@ -136,7 +136,10 @@ fn what_only_root_may_read_is_unreadable() {
 fn kernel_settings_and_device_nodes_cannot_be_changed() {
     let fixture = fixture!();
     let script = "find /proc /sys -path '/proc/[0-9]*' -prune -o -type f ! -perm -o=w -writable -print 2>/dev/null";
-    // The namespaces' own settings belong to whoever is uid 0 in them, and an ordinary user is not.
+    if is_root() {
+        assert_ne!(fixture.host(script).stdout(), "");
+    }
+    fixture.inside("test -r /proc/sys/kernel/core_pattern").ok();
     fixture.inside(script).prints("");
     // This sets the mode that the node has.
     fixture.inside("echo x >/dev/null && touch own && chmod 666 own").ok();
