@@ -19,6 +19,8 @@ pub struct View {
     pub programs: Vec<HostPath>,
     /// Symlinks to make, each with its target, where the host reaches one of these folders through a link.
     pub links: Vec<(HostPath, HostPath)>,
+    /// Whether a git folder is in the project, so that the workspace has a pin.
+    pub holds_git_folder: bool,
     /// Git folders outside the project. Each shows its pin, and nothing of the host's.
     pub git_folders: Vec<HostPath>,
     /// Read-only: git's objects on the host, each with its place inside.
@@ -49,14 +51,23 @@ pub enum Zone {
     Other(PathBuf),
 }
 
+/// The private zone lies in the tools zone under this name, so that one overlay can serve both.
+pub(crate) const PRIVATE: &str = ".sandtree-private";
+
 impl Zone {
+    pub(crate) fn place(&self) -> RelPath {
+        match self {
+            Self::Workspace => RelPath::root().join("workspace"),
+            Self::Tools => RelPath::root().join("home"),
+            Self::Private => Self::Tools.place().join(PRIVATE),
+            Self::Other(folder) => {
+                RelPath::root().join(format!("at-{}", Digest::of(folder.as_os_str().as_bytes()).short()))
+            }
+        }
+    }
+
     pub fn in_layer(&self, layer: &Path) -> PathBuf {
-        layer.join(match self {
-            Self::Workspace => "workspace".into(),
-            Self::Private => "private".into(),
-            Self::Tools => "tools".into(),
-            Self::Other(folder) => format!("at-{}", Digest::of(folder.as_os_str().as_bytes()).short()),
-        })
+        self.place().under(layer)
     }
 }
 

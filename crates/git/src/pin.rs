@@ -26,19 +26,21 @@ enum Take {
     Link,
     Copy,
     Config,
-    Hooks,
+    /// Copies those of a folder's entries whose names pass.
+    Some(fn(&[u8]) -> bool),
 }
 
 /// How to pin an entry of a git folder. `None` leaves it out: locks, logs, and whatever is not known.
 fn take(name: &[u8]) -> Option<Take> {
     Some(match name {
         b"HEAD" | b"index" | b"refs" | b"packed-refs" | b"reftable" | b"shallow" => Take::Link,
-        b"commondir" | b"gitdir" | b"info" | b"rebase-merge" | b"rebase-apply" | b"sequencer" => Take::Copy,
+        b"commondir" | b"gitdir" | b"rebase-merge" | b"rebase-apply" | b"sequencer" => Take::Copy,
         b"MERGE_HEAD" | b"MERGE_MSG" | b"MERGE_MODE" | b"CHERRY_PICK_HEAD" | b"REVERT_HEAD" | b"REBASE_HEAD" => {
             Take::Copy
         }
         b"config" | b"config.worktree" => Take::Config,
-        b"hooks" => Take::Hooks,
+        b"hooks" => Take::Some(|name| !name.ends_with(b".sample")),
+        b"info" => Take::Some(|name| name != b"refs"),
         _ if name.starts_with(b"sharedindex.") => Take::Link,
         _ => return None,
     })
@@ -102,7 +104,7 @@ fn pin_folder(folder: &Path, pinned: &Path, repository: &Repository, user: &User
             Some(Take::Config) => {
                 fs::write(&to, Config::read(&[from], user, Some(&repository.git_dir))?.without_credentials())
             }
-            Some(Take::Hooks) => copy_hooks(&from, &to),
+            Some(Take::Some(is_wanted)) => copy_some(&from, &to, is_wanted),
             None => Ok(()),
         }
         .doing(action)?;
@@ -138,14 +140,14 @@ fn link_children(from: &Path, to: &Path) -> io::Result<()> {
     })
 }
 
-fn copy_hooks(from: &Path, to: &Path) -> io::Result<()> {
+fn copy_some(from: &Path, to: &Path, is_wanted: fn(&[u8]) -> bool) -> io::Result<()> {
     if from.is_symlink() {
         return copy_tree(from, to);
     }
     fs::create_dir(to)?;
     for entry in optional(fs::read_dir(from))?.into_iter().flatten() {
         let name = entry?.file_name();
-        if !name.as_bytes().ends_with(b".sample") {
+        if is_wanted(name.as_bytes()) {
             copy_tree(&from.join(&name), &to.join(&name))?;
         }
     }

@@ -51,7 +51,10 @@ impl Sandbox<'_> {
         let project = snapshot(&self.origin(), progress)?;
         let (throwaway, lock) =
             self.project.draft(&self.name, &Creation { profile: Some(self.record.policy.profile), command: None })?;
-        throwaway.lay(&review.plan, progress).inspect_err(|_| drop(discard::bury(&throwaway.folder)))?;
+        throwaway
+            .fill()
+            .and_then(|()| throwaway.lay(&review.plan, progress))
+            .inspect_err(|_| drop(discard::bury(&throwaway.folder)))?;
         let channel = keeper::start(&throwaway, lock, Lifetime::Dropped)?;
         let status = (check.attend)(&mut Connection::begin(channel, &check.call)?.ok_or_else(Connection::lost)?)?;
         Ok((status == Status::Exited(0)).then(|| Passed { project, effect: effect(review) }))
@@ -60,7 +63,7 @@ impl Sandbox<'_> {
     /// Writes what `plan` would write to the project into this sandbox's top layer.
     fn lay(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
         let folder = Zone::Workspace.in_layer(&self.top());
-        let layer = std::fs::create_dir(&folder)
+        let layer = std::fs::create_dir_all(&folder)
             .and_then(|()| Tree::open(&folder))
             .doing(|| "make the sandbox for the check")?;
         for (path, _, version) in plan.writes() {

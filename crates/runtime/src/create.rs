@@ -38,33 +38,20 @@ pub struct Creation {
 impl Project {
     /// Creates a sandbox and records its merge bases. It starts on its first call.
     pub fn create(&self, name: &Name, creation: &Creation, progress: &dyn Progress) -> Result<Sandbox<'_>> {
-        let (sandbox, lock) = self.create_locked(name, creation)?.ok_or_else(|| {
-            let hint = format!(
-                "use it with `sandtree exec {name}`, drop it with `sandtree discard {name}`, or choose another name"
-            );
-            Error::new("sandbox_exists", format!("there is already a sandbox named \"{name}\""), hint)
-        })?;
+        let (draft, lock) = self.draft(name, creation)?;
+        let folder = draft.folder.clone();
+        let published = draft.publish().and_then(|sandbox| sandbox.ok_or_else(|| name_is_taken(name)));
+        let sandbox = published.inspect_err(|_| drop(remove_tree(&folder)))?;
         let settled = starts::mark(&sandbox.folder, None).and_then(|mark| sandbox.settle(progress).map(|()| mark));
         let mark = settled.inspect_err(|_| drop(remove_tree(&sandbox.folder)))?;
-        drop(lock);
-        keeper::detach(&sandbox.folder, &[], || starts::sync(Path::new("."), &[mark]))?;
+        keeper::detach(lock, &[], |lock| {
+            drop(lock);
+            starts::sync(Path::new("."), &[mark]);
+        })?;
         Ok(sandbox)
     }
 
-    /// Gives the sandbox with the lock that its keeper needs, or `None` where the name is taken.
-    pub(crate) fn create_locked(&self, name: &Name, creation: &Creation) -> Result<Option<(Sandbox<'_>, Lock)>> {
-        let (mut sandbox, lock) = self.draft(name, creation)?;
-        let folder = self.sandboxes_folder().join(name.as_str());
-        let renamed = rustix::fs::renameat_with(CWD, &sandbox.folder, CWD, &folder, RenameFlags::NOREPLACE);
-        match renamed.inspect_err(|_| drop(remove_tree(&sandbox.folder))) {
-            Err(Errno::EXIST) => return Ok(None),
-            renamed => renamed.doing(|| format!("create \"{name}\""))?,
-        }
-        sandbox.folder = folder;
-        Ok(Some((sandbox, lock)))
-    }
-
-    /// A sandbox that no list shows.
+    /// A sandbox that no list shows and whose folder is still empty, with the lock that its keeper needs.
     pub(crate) fn draft(&self, name: &Name, creation: &Creation) -> Result<(Sandbox<'_>, Lock)> {
         let record = self.resolve(name, creation)?;
         self.make_state()?;
@@ -72,9 +59,7 @@ impl Project {
         let lock = fs::create_dir(&folder)
             .and_then(|()| Lock::wait(&folder))
             .doing(|| format!("create a folder in {}", self.state.display()))?;
-        let sandbox = Sandbox { project: self, name: name.clone(), folder, record };
-        sandbox.fill().inspect_err(|_| drop(remove_tree(&sandbox.folder)))?;
-        Ok((sandbox, lock))
+        Ok((Sandbox { project: self, name: name.clone(), folder, record }, lock))
     }
 
     fn resolve(&self, name: &Name, creation: &Creation) -> Result<Record> {
@@ -133,6 +118,7 @@ impl Project {
                     view.git_folders.push(folder.clone());
                 }
             }
+            view.holds_git_folder |= repository.git_dir.starts_with(&self.root);
             // What the repository borrows keeps its path, since its list of alternates names it by that.
             let mut folders = objects::folders(repository).into_iter();
             view.objects.extend(folders.next().map(|own| (own.into(), alternates(repository)[0].as_path().into())));
@@ -153,16 +139,32 @@ impl Project {
     }
 }
 
+fn name_is_taken(name: &Name) -> Error {
+    let hint =
+        format!("use it with `sandtree exec {name}`, drop it with `sandtree discard {name}`, or choose another name");
+    Error::new("sandbox_exists", format!("there is already a sandbox named \"{name}\""), hint)
+}
+
 /// Where a repository's objects are inside: the host's own folder, and ours that outlives its pruning.
 fn alternates(repository: &Repository) -> [PathBuf; 2] {
     [OBJECTS, KEPT_OBJECTS].map(|folder| Path::new(folder).join(store_name(repository)))
 }
 
 impl Sandbox<'_> {
-    fn fill(&self) -> Result<()> {
+    /// Fills a draft and gives it its name. `None` where that is taken.
+    pub(crate) fn publish(self) -> Result<Option<Self>> {
+        self.fill()?;
+        let folder = self.project.sandboxes_folder().join(self.name.as_str());
+        match rustix::fs::renameat_with(CWD, &self.folder, CWD, &folder, RenameFlags::NOREPLACE) {
+            Err(Errno::EXIST) => Ok(None),
+            renamed => renamed.doing(|| format!("create \"{}\"", self.name)).map(|()| Some(Self { folder, ..self })),
+        }
+    }
+
+    /// Pins git and writes the record.
+    pub(crate) fn fill(&self) -> Result<()> {
         let Project { root, user, .. } = self.project;
         let action = || format!("create \"{}\"", self.name);
-        fs::create_dir(self.top()).doing(action)?;
         for repository in &self.record.repositories {
             fs::create_dir_all(self.project.kept_objects().join(store_name(repository))).doing(action)?;
             pin::pin(repository, root, &user.git, &|folder| self.pinned(folder), &alternates(repository))?;

@@ -27,6 +27,10 @@ fn starts_with(folder: &Path, prefix: &str) -> bool {
     folder.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
 }
 
+pub fn is_draft(folder: &Path) -> bool {
+    starts_with(folder, DRAFT)
+}
+
 pub fn is_gone(folder: &Path) -> bool {
     starts_with(folder, GONE)
 }
@@ -93,7 +97,7 @@ impl Project {
     pub(crate) fn sweep(&self, progress: &dyn Progress) {
         for folder in fs::read_dir(self.sandboxes_folder()).into_iter().flatten().flatten().map(|entry| entry.path()) {
             let age = || folder.metadata().ok()?.modified().ok()?.elapsed().ok();
-            let is_litter = is_gone(&folder) || (starts_with(&folder, DRAFT) && age() > Some(DRAFT_AGE));
+            let is_litter = is_gone(&folder) || (is_draft(&folder) && age() > Some(DRAFT_AGE));
             if is_litter && let Ok(Some(Some(_lock))) = optional(Lock::attempt(&folder)) {
                 let _ = self.remove_buried(&folder, progress);
             }

@@ -45,12 +45,11 @@ impl Project {
             if let Some(sandbox) = name.map(|name| Sandbox::load(self, name)).transpose()?.flatten() {
                 return Ok(Run { connection: sandbox.call(call)?, sandbox, lifetime, is_new: false });
             }
-            let Some((sandbox, lock)) = self.create_locked(&name.cloned().unwrap_or_else(Name::generate), creation)?
-            else {
-                continue;
-            };
-            let begun = keeper::start(&sandbox, lock, lifetime)
-                .and_then(|channel| Connection::begin(channel, call)?.ok_or_else(Connection::lost));
+            let (draft, lock) = self.draft(&name.cloned().unwrap_or_else(Name::generate), creation)?;
+            // The keeper starts while git is pinned. If it gets no call, it removes the draft.
+            let channel = keeper::start(&draft, lock, lifetime)?;
+            let Some(sandbox) = draft.publish()? else { continue };
+            let begun = Connection::begin(channel, call).and_then(|begun| begun.ok_or_else(Connection::lost));
             return match begun {
                 Ok(connection) => Ok(Run { sandbox, connection, lifetime, is_new: true }),
                 Err(error) => {

@@ -44,14 +44,14 @@ pub fn mark(folder: &Path, init: Option<Pid>) -> Result<String> {
     Ok(name)
 }
 
-/// A name for the folder that only this start uses.
+/// How the names start of the folders that only this start uses.
 pub fn work_name() -> String {
     format!("{WORK}{}", random_hex(8))
 }
 
 /// Waits until no process of an earlier start is left, and removes what those starts needed. Gives their marks.
 pub fn clear_earlier(folder: &Path) -> Result<Vec<String>> {
-    let (mut marks, work): (Vec<_>, Vec<_>) = names(folder)?.into_iter().partition(|name| name.starts_with(MARK));
+    let (mut marks, others): (Vec<_>, Vec<_>) = names(folder)?.into_iter().partition(|name| name.starts_with(MARK));
     if !marks.is_empty() {
         let boot = this_boot()?;
         marks.retain(|mark| mark.starts_with(&boot));
@@ -63,9 +63,18 @@ pub fn clear_earlier(folder: &Path) -> Result<Vec<String>> {
             }
         }
     }
-    // The keeper that used it may be removing it too.
-    work.iter().filter(|name| name.starts_with(WORK)).for_each(|name| drop(remove_tree(&folder.join(name))));
+    remove_all(folder, &others, WORK);
     Ok(marks)
+}
+
+/// Removes the folders of the start whose [`work_name`] this is.
+pub fn remove_work(folder: &Path, work_name: &str) {
+    remove_all(folder, &names(folder).unwrap_or_default(), work_name);
+}
+
+/// A failure is passed over: the keeper of the last start and that of the next can both be at it.
+fn remove_all(folder: &Path, names: &[String], prefix: &str) {
+    names.iter().filter(|name| name.starts_with(prefix)).for_each(|name| drop(remove_tree(&folder.join(name))));
 }
 
 /// Puts the sandbox on the disk, and then removes `marks`.

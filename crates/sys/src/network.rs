@@ -1,12 +1,76 @@
-//! Brings up the loopback interface of a new network namespace.
+//! A new network namespace, with its loopback up. Of all namespaces it takes longest, so it is made on the side.
 
+use std::ffi::{c_int, c_void};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::sync::atomic::{AtomicI32, Ordering};
 
+use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-pub fn raise_loopback() -> io::Result<()> {
-    let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+const SIOCGSKNS: libc::Ioctl = 0x894c;
+
+/// What the helper shares with us while it runs.
+#[repr(C, align(16))]
+struct Shared {
+    stack: [MaybeUninit<u8>; 32 * 1024],
+    /// A socket in the new namespace, or a negated errno.
+    socket: AtomicI32,
+}
+
+/// A namespace that a helper is making. If this is dropped, its memory is leaked, since the helper may be using it.
+pub struct PendingNetwork {
+    helper: Pid,
+    shared: ManuallyDrop<Box<MaybeUninit<Shared>>>,
+}
+
+impl PendingNetwork {
+    pub fn begin() -> io::Result<Self> {
+        let mut shared = ManuallyDrop::new(Box::<Shared>::new_uninit());
+        // The result lies just above the stack, which grows down from it.
+        let top = shared.as_mut_ptr().cast::<u8>().wrapping_add(std::mem::offset_of!(Shared, socket)).cast::<c_void>();
+        // SAFETY: `top` is the aligned place of `socket` in an allocation that we own.
+        unsafe { top.cast::<AtomicI32>().write(AtomicI32::new(-libc::ECHILD)) };
+        // SAFETY: the allocation is freed only after the helper has been reaped. The helper shares our memory and
+        // descriptors, and makes only raw system calls, which touch no lock and no thread-local.
+        let helper = unsafe { libc::clone(make, top, libc::CLONE_VM | libc::CLONE_FILES | libc::SIGCHLD, top) };
+        Ok(Self { helper: Pid::from_raw(crate::check(helper)?).ok_or(Errno::CHILD)?, shared })
+    }
+
+    /// Moves this process into the namespace.
+    pub fn enter(self) -> io::Result<()> {
+        rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.helper), WaitOptions::empty()))?;
+        // SAFETY: `begin` initialised `socket`, and the stack may hold anything.
+        let socket = unsafe { ManuallyDrop::into_inner(self.shared).assume_init() }.socket.load(Ordering::Acquire);
+        if socket < 0 {
+            return Err(io::Error::from_raw_os_error(-socket));
+        }
+        // SAFETY: the helper made this descriptor in our table, and gave up its ownership.
+        let socket = unsafe { OwnedFd::from_raw_fd(socket) };
+        raise_loopback(&socket)?;
+        // SAFETY: this request takes no argument.
+        let namespace = crate::check(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSKNS) })?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        let namespace = unsafe { OwnedFd::from_raw_fd(namespace) };
+        Ok(rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
+    }
+}
+
+extern "C" fn make(result: *mut c_void) -> c_int {
+    // SAFETY: only unsharing the descriptor table can invalidate what Rust owns, and this flag does not.
+    let made = unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
+        .and_then(|()| socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None));
+    let value = made.map_or_else(|errno| -errno.raw_os_error(), IntoRawFd::into_raw_fd);
+    // SAFETY: `begin` passes the address of an `AtomicI32` that outlives this process.
+    unsafe { &*result.cast::<AtomicI32>() }.store(value, Ordering::Release);
+    0
+}
+
+/// In the namespace that `socket` belongs to.
+fn raise_loopback(socket: &OwnedFd) -> io::Result<()> {
     // SAFETY: `ifreq` is plain integers and a union of them, for which all zeroes is a valid value.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);

@@ -38,12 +38,6 @@ pub fn fork(namespaces: Namespaces, keep: &[RawFd], child: impl FnOnce() -> i32)
     exit_now(status)
 }
 
-/// Moves this process into a new network namespace.
-pub fn leave_network() -> io::Result<()> {
-    // SAFETY: only unsharing the descriptor table can invalidate what Rust owns, and this flag does not.
-    Ok(unsafe { rustix::thread::unshare_unsafe(Namespaces::NEWNET) }?)
-}
-
 /// Ends this process without flushing buffers or running destructors, which belong to the process it was copied from.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: `_exit` takes no pointer and does not return.

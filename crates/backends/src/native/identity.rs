@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, WaitOptions};
-use sandtree_files::{Kind, RelPath, Status, Tree};
+use sandtree_files::{HostPath, Kind, RelPath, Status, Tree, durable};
 use sandtree_sys::mount::{Reach, restrict};
 use sandtree_sys::process::{Namespaces, fork};
 
@@ -55,6 +55,10 @@ pub(super) fn disown_system_folders(plan: &mut Plan) -> io::Result<HashMap<PathB
             Some(Ok(mount)) => drop(disowned.insert(target.clone(), mount)),
             _ => find_secrets(host, plan, &mut covers)?,
         }
+    }
+    for (path, is_folder) in secrets_in_proc(&plan.places.kernel_notes)? {
+        let kind = if is_folder { Kind::Folder } else { Kind::File };
+        covers.push(Mount { target: path.to_path_buf(), source: Source::Cover(kind) });
     }
     plan.mounts.extend(covers);
     plan.sort();
@@ -103,22 +107,34 @@ fn is_public(status: &Status) -> bool {
     status.mode & needed == needed
 }
 
-/// What only root may read in `/proc`, below its top level.
-const DEEPER_IN_PROC: &[&str] = &[
-    "tty/driver",
-    "sys/kernel/cad_pid",
-    "sys/kernel/usermodehelper",
-    "sys/vm/mmap_rnd_bits",
-    "sys/vm/mmap_rnd_compat_bits",
-    "sys/vm/stat_refresh",
-];
-
-/// What must be covered in root's `/proc`, which is mounted at `folder` in `root`.
-pub(super) fn secrets_in_proc(root: &Tree, folder: &RelPath) -> io::Result<Vec<(RelPath, Kind)>> {
-    let entries = root.list(folder)?.into_iter().filter(|(name, status)| !is_public(status) || name == "keys");
-    let mut secrets: Vec<_> = entries.map(|(name, status)| (folder.join(name.as_bytes()), status.kind)).collect();
-    for path in DEEPER_IN_PROC.iter().map(|path| folder.join(path)) {
-        secrets.extend(root.status(&path)?.map(|status| (path, status.kind)));
+/// What only root may read in `/proc`. Looking takes as long as a whole start, so the answer is kept in `notes` until the
+/// machine restarts or the number of kernel modules changes.
+fn secrets_in_proc(notes: &Path) -> io::Result<Vec<(HostPath, bool)>> {
+    let modules = rustix::fs::stat("/sys/module").map_or(0, |stat| stat.st_nlink);
+    let kernel = format!("{} {modules}", fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim());
+    if let Ok(Some((noted, secrets))) = durable::load::<(String, _)>(notes)
+        && noted == kernel
+    {
+        return Ok(secrets);
     }
+    let mut secrets = Vec::new();
+    let mut pending = vec![PathBuf::from("/proc")];
+    let volume = Status::of(Tree::open(Path::new("/proc"))?)?.volume;
+    while let Some(folder) = pending.pop() {
+        for (name, status) in Tree::open(&folder)?.list(&RelPath::root())? {
+            let path = folder.join(&name);
+            // Processes and the network are the sandbox's own inside.
+            let is_own = path == Path::new("/proc/sys/net")
+                || (folder == Path::new("/proc") && name.as_bytes()[0].is_ascii_digit());
+            if is_own || status.volume != volume {
+            } else if path == Path::new("/proc/keys") || (!is_public(&status) && status.mode & 0o440 != 0) {
+                secrets.push((path.into(), status.is_folder()));
+            } else if status.is_folder() {
+                pending.push(path);
+            }
+        }
+    }
+    // Without the note, the next start looks again.
+    let _ = durable::save_unsynced(notes, &(kernel, &secrets));
     Ok(secrets)
 }

@@ -15,9 +15,11 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use sandtree_error::{Context, Result};
 use sandtree_protocol::{Channel, Event, SETUP};
 use sandtree_sys::memory::Title;
-use sandtree_sys::process::{Namespaces, fork, leave_network};
+use sandtree_sys::network::PendingNetwork;
+use sandtree_sys::process::{Namespaces, fork};
 use sandtree_sys::seccomp::Listener;
 
+use super::root::Builder;
 use super::{Plan, diagnose, identity};
 
 const NAMESPACES: Namespaces = Namespaces::NEWUSER
@@ -41,7 +43,7 @@ pub struct Launched {
 /// Returns while the sandbox is still being set up. If that fails, the channel says so under [`SETUP`].
 ///
 /// `title` proves that the user's variables have been wiped from the memory that the supervisor inherits.
-pub fn launch(mut plan: Plan, title: &Title) -> Result<(Launched, Channel)> {
+pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(Launched, Channel)> {
     // Modes in the layers and the root are all given exactly.
     rustix::process::umask(Mode::empty());
     let disowned = match plan.is_root {
@@ -67,19 +69,22 @@ pub fn launch(mut plan: Plan, title: &Title) -> Result<(Launched, Channel)> {
     let pid = fork(NAMESPACES, &keep, supervise).map_err(|cause| diagnose::namespaces(&cause))?;
     let mut launched = Launched { pid, setup, workspace: Vec::new() };
     identity::map_ids(pid, plan.is_root).map_err(|cause| diagnose::namespaces(&cause))?;
+    // Where one of these fails, pid 1 has ended and has said why.
+    let _ = launched.setup.write_all(b"i");
     plan.prepare().doing(|| "make the sandbox's layers")?;
-    // Where this fails, pid 1 has ended and has said why.
-    let _ = launched.setup.write_all(b"g");
+    await_pin();
+    let _ = launched.setup.write_all(b"l");
     Ok((launched, Channel::new(stream)))
 }
 
 fn set_up(plan: &Plan, disowned: HashMap<PathBuf, OwnedFd>, mut keeper: UnixStream) -> Result<Option<Listener>> {
-    // The network namespace is the slowest to make, so it is made here while the keeper makes the layers.
-    leave_network()
-        .and_then(|()| sandtree_sys::network::raise_loopback())
-        .map_err(|cause| diagnose::namespaces(&cause))?;
+    let network = PendingNetwork::begin().map_err(|cause| diagnose::namespaces(&cause))?;
+    // The keeper says when our ids are mapped, and then when the layers are ready.
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
-    let rooted = plan.enter_root(disowned)?;
+    let builder = Builder::lay_out(plan, disowned)?;
+    keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
+    let rooted = builder.enter()?;
+    network.enter().map_err(|cause| diagnose::namespaces(&cause))?;
     hand_over(keeper, &rooted.workspace).doing(|| "hand the workspace to the keeper")?;
     // Seccomp comes last: the filter forbids calls that the earlier steps need.
     rooted.drop_capabilities()?.restrict_paths(plan)?.filter_syscalls()

@@ -8,8 +8,10 @@ mod diagnose;
 mod identity;
 mod launch;
 mod plan;
+mod prepare;
 mod root;
 mod seccomp;
+mod skeleton;
 mod spine;
 
 pub use diagnose::overlay as overlay_unavailable;

@@ -20,16 +20,18 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
     ("stderr", "/proc/self/fd/2"),
 ];
 
-/// One sandbox's folders on the host.
+/// One sandbox's folders on the host. A relative path is from the caller's working folder, which may be renamed.
 pub struct Places {
     /// The layer that takes the writes.
     pub top: PathBuf,
     /// The read-only layer with git's pinned metadata.
     pub pin: PathBuf,
-    /// For what one start needs and the next does not. It does not exist yet.
+    /// How the names start of the folders that one start needs and the next does not.
     pub work: PathBuf,
     /// An empty folder to mount on. Only the sandbox's own mount namespace sees that.
     pub scratch: PathBuf,
+    /// A file for what is found out about the kernel once in each boot.
+    pub kernel_notes: PathBuf,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,8 +42,8 @@ pub(super) struct Overlay {
     pub hidden: Vec<RelPath>,
     /// Shown with these contents.
     pub replaced: Vec<(RelPath, Vec<u8>)>,
-    /// The zone's folder in the top layer, and the place in it. The way there is the sandbox's to shape.
-    pub upper: (PathBuf, RelPath),
+    /// Its place in the top layer. The way there is the sandbox's to shape.
+    pub upper: RelPath,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +104,8 @@ pub struct Plan {
     pub(super) mounts: Vec<Mount>,
     pub(super) links: Vec<(PathBuf, PathBuf)>,
     pub(super) home_files: Vec<(PathBuf, Vec<u8>)>,
-    pub(super) tools: Option<Overlay>,
+    /// The overlay of the private zone. With home as its lower layer it is that of the tools zone, which holds both.
+    pub(super) shared: Overlay,
     /// The copies to make before the start, because an overlay cannot have mounts below its lower folder.
     pub(super) splits: Vec<Split>,
     pub(super) is_root: bool,
@@ -110,8 +113,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// `user` is the name for the sandbox's uid, where `/etc/passwd` has none.
-    pub fn new(view: &View, places: Places, user: &str) -> Result<Self> {
+    /// `user` is the name for the sandbox's uid, where `/etc/passwd` has none. `await_pin` returns once the pin is whole.
+    pub fn new(view: &View, places: Places, user: &str, await_pin: &dyn Fn()) -> Result<Self> {
         let mut plan = Self {
             places,
             project: view.project.to_path_buf(),
@@ -119,7 +122,7 @@ impl Plan {
             mounts: Vec::new(),
             links: view.links.iter().map(|(link, target)| (link.to_path_buf(), target.to_path_buf())).collect(),
             home_files: view.home_files.iter().map(|(file, bytes)| (file.under(&view.home), bytes.to_vec())).collect(),
-            tools: None,
+            shared: Overlay { upper: Zone::Private.place(), ..Overlay::default() },
             splits: Vec::new(),
             is_root: rustix::process::geteuid().is_root(),
             host_mounts: spine::host_mounts()?,
@@ -127,6 +130,9 @@ impl Plan {
         plan.add_system(view, user).doing(|| "look at the system's folders")?;
         plan.add_private();
         plan.add_toolchains(view)?;
+        if !spine::below(&plan.host_mounts, &view.project).is_empty() {
+            await_pin();
+        }
         plan.add_workspace(view)?;
         plan.sort();
         plan.cover_hidden(view);
@@ -196,8 +202,7 @@ impl Plan {
 
     fn add_toolchains(&mut self, view: &View) -> Result<()> {
         let can_share = spine::below(&self.host_mounts, &self.home).is_empty();
-        let upper = (Zone::Tools.in_layer(&self.places.top), RelPath::root());
-        let mut shared = Overlay { lowers: vec![self.home.clone()], upper, ..Overlay::default() };
+        let mut shared = Overlay { lowers: vec![self.home.clone()], upper: Zone::Tools.place(), ..Overlay::default() };
         for toolchain in view.toolchains.iter().filter(|toolchain| toolchain.folder.is_dir()) {
             let mut overlay = masked(toolchain, view);
             let folder = toolchain.folder.to_path_buf();
@@ -210,25 +215,27 @@ impl Plan {
                     self.add(folder, Source::Tools(place));
                 }
                 place => {
-                    let own_zone = || (Zone::Other(folder.clone()).in_layer(&self.places.top), RelPath::root());
-                    overlay.upper = place.map_or_else(own_zone, |place| (shared.upper.0.clone(), place));
+                    let own_zone = || Zone::Other(folder.clone()).place();
+                    overlay.upper = place.map_or_else(own_zone, |place| shared.upper.join(place.as_bytes()));
                     self.add_overlay(&folder, overlay)?;
                 }
             }
         }
-        self.tools = self.mounts.iter().any(|mount| matches!(mount.source, Source::Tools(_))).then_some(shared);
+        if self.mounts.iter().any(|mount| matches!(mount.source, Source::Tools(_))) {
+            self.shared = shared;
+        }
         Ok(())
     }
 
     fn add_workspace(&mut self, view: &View) -> Result<()> {
-        let pinned = |zone: Zone, places: &Places| Overlay {
-            lowers: Some(zone.in_layer(&places.pin)).into_iter().filter(|pin| pin.exists()).collect(),
-            upper: (zone.in_layer(&places.top), RelPath::root()),
+        let pinned = |zone: Zone, has_pin: bool, places: &Places| Overlay {
+            lowers: Vec::from_iter(has_pin.then(|| zone.in_layer(&places.pin))),
+            upper: zone.place(),
             ..Overlay::default()
         };
-        self.add_overlay(&view.project, pinned(Zone::Workspace, &self.places))?;
+        self.add_overlay(&view.project, pinned(Zone::Workspace, view.holds_git_folder, &self.places))?;
         for folder in &view.git_folders {
-            self.add(&**folder, Source::Overlay(pinned(Zone::Other(folder.to_path_buf()), &self.places)));
+            self.add(&**folder, Source::Overlay(pinned(Zone::Other(folder.to_path_buf()), true, &self.places)));
         }
         Ok(())
     }
@@ -240,8 +247,8 @@ impl Plan {
         let lowest = if below.is_empty() {
             folder.to_owned()
         } else {
-            let copy = self.places.work.join(format!("spine-{}", self.splits.len()));
-            let split = Split::new(folder, copy.clone(), &below, &overlay)
+            let copy = self.places.work.with_added_extension(format!("spine{}", self.splits.len()));
+            let split = Split::new(folder, copy.clone(), &below, (&self.places.top, &overlay))
                 .doing(|| format!("look at the mounts in {}", folder.display()))?;
             parts = split.mounted.iter().map(|place| (place.under(folder), overlay.part(place))).collect();
             self.splits.push(split);
@@ -272,7 +279,7 @@ impl Overlay {
             lowers: self.lowers.iter().map(|lower| place.under(lower)).filter(|lower| lower.exists()).collect(),
             hidden: self.hidden.iter().filter_map(inner).collect(),
             replaced: Vec::new(),
-            upper: (self.upper.0.clone(), self.upper.1.join(place.as_bytes())),
+            upper: self.upper.join(place.as_bytes()),
         }
     }
 }

@@ -56,7 +56,12 @@ pub(super) struct Split {
 }
 
 impl Split {
-    pub(super) fn new(folder: &Path, copy: PathBuf, mounts: &[RelPath], above: &Overlay) -> io::Result<Self> {
+    pub(super) fn new(
+        folder: &Path,
+        copy: PathBuf,
+        mounts: &[RelPath],
+        (top, above): (&Path, &Overlay),
+    ) -> io::Result<Self> {
         let mut split =
             Self { folder: folder.into(), copy, spine: vec![RelPath::root()], copied: Vec::new(), mounted: Vec::new() };
         let host = Tree::open(folder)?;
@@ -66,7 +71,7 @@ impl Split {
             next += 1;
             for (name, status) in host.list(&parent)? {
                 let path = parent.join(name.as_bytes());
-                if !is_visible(&path, above)? {
+                if !is_visible(&path, top, above)? {
                 } else if !status.is_folder() {
                     // No stand-in is made for what cannot be read, since it could be merged over the real file.
                     split.copied.extend(can_copy(&host, &path, status.kind).then_some(path));
@@ -98,9 +103,9 @@ impl Split {
 }
 
 /// Whether the layers above let the host's `path` show.
-fn is_visible(path: &RelPath, above: &Overlay) -> io::Result<bool> {
-    let (zone, place) = &above.upper;
-    let layers = above.lowers.iter().map(|lower| (lower, path.clone())).chain([(zone, place.join(path.as_bytes()))]);
+fn is_visible(path: &RelPath, top: &Path, above: &Overlay) -> io::Result<bool> {
+    let lowers = above.lowers.iter().map(|lower| (lower.as_path(), path.clone()));
+    let layers = lowers.chain([(top, above.upper.join(path.as_bytes()))]);
     for (layer, path) in layers {
         if let Some(layer) = optional(Tree::open(layer))?
             && !overlay::shows_through(&layer, &path)?

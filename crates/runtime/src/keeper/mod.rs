@@ -10,11 +10,12 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
 use rustix::process::{Pid, Signal, WaitOptions};
 use sandtree_backends::native::{self, Launched, Places, Plan};
 use sandtree_error::{Context, Result};
-use sandtree_files::{Lock, Quiet, Stamp, optional, remove_tree};
+use sandtree_files::{Lock, Quiet, Stamp, optional};
 use sandtree_layers::Watch;
 use sandtree_protocol::{Channel, Event};
 use sandtree_sys::memory::Title;
@@ -36,24 +37,26 @@ pub enum Lifetime {
     Dropped,
 }
 
-/// Runs `work` in `folder`, in a process that holds nothing of the caller's but `keep`: no terminal, no pipe, no process group.
-pub fn detach(folder: &Path, keep: &[RawFd], work: impl FnOnce()) -> Result<Pid> {
-    let leave = || {
+/// Runs `work` in the locked `folder`, in a process that holds nothing of the caller's but `keep`: no terminal, no pipe, no process group.
+pub fn detach(folder: Lock, keep: &[RawFd], work: impl FnOnce(Lock)) -> Result<Pid> {
+    let keep = [keep, &[folder.as_fd().as_raw_fd()]].concat();
+    let leave = |folder: &Lock| {
         rustix::process::setsid()?;
         let null = fs::File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
         rustix::stdio::dup2_stderr(&null)?;
-        std::env::set_current_dir(folder)
+        rustix::process::fchdir(folder).map_err(std::io::Error::from)
     };
-    fork(Namespaces::empty(), keep, || i32::from(leave().map(|()| work()).is_err())).doing(|| "start a process")
+    fork(Namespaces::empty(), &keep, || i32::from(leave(&folder).map(|()| work(folder)).is_err()))
+        .doing(|| "start a process")
 }
 
 /// Starts the keeper, and gives a channel to it that works at once.
 pub fn start(sandbox: &Sandbox, lock: Lock, lifetime: Lifetime) -> Result<Channel> {
     let (ours, theirs) = UnixStream::pair().doing(|| "connect to the sandbox's keeper")?;
-    let keep = [theirs.as_raw_fd(), lock.as_fd().as_raw_fd(), sandbox.project.tree.as_fd().as_raw_fd()];
-    detach(&sandbox.folder, &keep, || live(sandbox, lock, lifetime, Channel::new(theirs)))?;
+    let keep = [theirs.as_raw_fd(), sandbox.project.tree.as_fd().as_raw_fd()];
+    detach(lock, &keep, |lock| live(sandbox, lock, lifetime, Channel::new(theirs)))?;
     Ok(Channel::new(ours))
 }
 
@@ -69,7 +72,13 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
     let mut traces = Traces { work: starts::work_name(), marks: Vec::new() };
     let mut lock = Some(lock);
     let mut helper = None;
-    match open(named, &mut traces) {
+    // A draft is still being filled by the first client, which speaks or hangs up once it has done.
+    let await_pin = || {
+        if discard::is_draft(&named.folder) {
+            let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&first, PollFlags::IN)], None));
+        }
+    };
+    match open(&sandbox, &mut traces, &await_pin).inspect_err(|_| await_pin()) {
         Ok(parts) => {
             let mut relay = Relay::new(&sandbox, parts, first);
             relay.serve(|| helper = settle_aside(&sandbox));
@@ -86,14 +95,14 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
         }
     }
     let folder = std::env::current_dir().unwrap_or_default();
-    if lifetime == Lifetime::Dropped || discard::is_gone(&folder) {
+    if lifetime == Lifetime::Dropped || discard::is_gone(&folder) || discard::is_draft(&folder) {
         helper.into_iter().for_each(|helper| reap(helper, Some(Signal::KILL)));
         // What is left after a failure here is swept up by a later command.
         let _ = discard::bury(&folder).and_then(|buried| sandbox.project.remove_buried(&buried, &Quiet));
         return;
     }
     drop(lock);
-    let _ = remove_tree(&Path::new(".").join(&traces.work));
+    starts::remove_work(&sandbox.folder, &traces.work);
     helper.into_iter().for_each(|helper| reap(helper, None));
     // A failure shows when the bases are next needed, where there is someone to tell.
     let _ = sandbox.settle(&Quiet);
@@ -116,20 +125,21 @@ struct Parts {
     watch: Watch,
 }
 
-fn open(sandbox: &Sandbox, traces: &mut Traces) -> Result<Parts> {
+fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<Parts> {
     let title = Title::wipe().doing(|| "wipe the keeper's environment")?;
     traces.marks = starts::clear_earlier(Path::new("."))?;
-    let is_restart = sandbox.is_settled();
+    let is_restart = sandbox.top().exists();
     let places = Places {
         top: sandbox.top(),
         pin: sandbox.pin(),
         work: sandbox.folder.join(&traces.work),
         scratch: sandbox.project.mount_point(),
+        kernel_notes: sandbox.project.user.host.state.join("kernel.json"),
     };
     let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
-    let plan = Plan::new(&sandbox.record.view, places, user.unwrap_or("user"))?;
+    let plan = Plan::new(&sandbox.record.view, places, user.unwrap_or("user"), await_pin)?;
     let before_mount = Stamp::now().doing(|| "read the clock")?;
-    let (launched, supervisor) = native::launch(plan, &title)?;
+    let (launched, supervisor) = native::launch(plan, &title, await_pin)?;
     // All from here on runs while pid 1 is setting itself up.
     title.set("sandtree keeper");
     rustix::process::umask(Mode::RWXG | Mode::RWXO);

@@ -1,0 +1,41 @@
+//! The folders on the host that a plan's overlays need. The keeper makes them while pid 1 sets itself up.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sandtree_files::Tree;
+
+use super::plan::{Overlay, Plan, Source};
+use super::spine::Split;
+
+impl Plan {
+    /// In the order in which they are mounted, which also numbers their work folders.
+    fn overlays(&self) -> impl Iterator<Item = &Overlay> {
+        let mounted = self.mounts.iter().filter_map(|mount| match &mount.source {
+            Source::Overlay(overlay) => Some(overlay),
+            _ => None,
+        });
+        [&self.shared].into_iter().chain(mounted)
+    }
+
+    pub(super) fn work_folder(&self, number: usize) -> PathBuf {
+        self.places.work.with_added_extension(number.to_string())
+    }
+
+    pub(super) fn prepare(&self) -> io::Result<()> {
+        std::fs::create_dir_all(&self.places.top)?;
+        let top = Tree::open(&self.places.top)?;
+        for (number, overlay) in self.overlays().enumerate() {
+            std::fs::create_dir(self.work_folder(number))?;
+            // An upper folder gives its mode to the folder inside, so it starts with the host's.
+            let hosts = overlay.lowers.last().into_iter().flat_map(|lowest| lowest.ancestors()).map(Some);
+            let places = [overlay.upper.clone()].into_iter().chain(overlay.upper.ancestors().rev());
+            let folders: Vec<_> = places.zip(hosts.chain(std::iter::repeat(None))).collect();
+            for (place, host) in folders.iter().rev() {
+                let mode = host.and_then(|host: &Path| rustix::fs::stat(host).ok()).map_or(0o755, |stat| stat.st_mode);
+                top.create_folders(place, mode & 0o777)?;
+            }
+        }
+        self.splits.iter().try_for_each(Split::make_copy)
+    }
+}
