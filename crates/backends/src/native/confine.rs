@@ -24,32 +24,9 @@ pub(super) struct Unprivileged(());
 pub(super) struct Restricted(());
 
 impl Rooted {
-    pub(super) fn drop_capabilities(self) -> Result<Unprivileged> {
-        let drop_all = || {
-            // Without these, uid 0 would be given capabilities by every `exec`.
-            thread::set_capabilities_secure_bits(
-                Bits::NO_ROOT | Bits::NO_ROOT_LOCKED | Bits::NO_CAP_AMBIENT_RAISE | Bits::NO_CAP_AMBIENT_RAISE_LOCKED,
-            )?;
-            for number in 0..u64::BITS {
-                match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
-                    Err(Errno::INVAL) => break,
-                    result => result?,
-                }
-            }
-            let none = CapabilitySet::empty();
-            thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-            thread::set_no_new_privs(true)?;
-            // The commands have our uid, and must not read or steer this process.
-            rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
-        };
-        drop_all().doing(|| "drop the sandbox's capabilities")?;
-        Ok(Unprivileged(()))
-    }
-}
-
-impl Unprivileged {
     /// A second fence behind the read-only mounts. All that this kernel's Landlock offers is required.
+    ///
+    /// It comes while we still have capabilities, since an earlier command may have shut a folder on the way to a rule.
     pub(super) fn restrict_paths(self, plan: &Plan) -> Result<Restricted> {
         let unavailable = |cause: &dyn std::fmt::Display| {
             let hint = "use Linux 5.19 or later, with landlock in the kernel's lsm= list";
@@ -86,6 +63,31 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
 }
 
 impl Restricted {
+    pub(super) fn drop_capabilities(self) -> Result<Unprivileged> {
+        let drop_all = || {
+            // Without these, uid 0 would be given capabilities by every `exec`.
+            thread::set_capabilities_secure_bits(
+                Bits::NO_ROOT | Bits::NO_ROOT_LOCKED | Bits::NO_CAP_AMBIENT_RAISE | Bits::NO_CAP_AMBIENT_RAISE_LOCKED,
+            )?;
+            for number in 0..u64::BITS {
+                match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
+                    Err(Errno::INVAL) => break,
+                    result => result?,
+                }
+            }
+            let none = CapabilitySet::empty();
+            thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+            thread::set_no_new_privs(true)?;
+            // The commands have our uid, and must not read or steer this process.
+            rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        };
+        drop_all().doing(|| "drop the sandbox's capabilities")?;
+        Ok(Unprivileged(()))
+    }
+}
+
+impl Unprivileged {
     /// Gives the listener for renames. Below another such listener there can be none, and folders of the project then
     /// cannot be renamed; nothing is less confined for that.
     pub(super) fn filter_syscalls(self) -> Result<Option<Listener>> {

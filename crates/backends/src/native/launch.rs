@@ -87,7 +87,7 @@ fn set_up(plan: &Plan, disowned: HashMap<PathBuf, OwnedFd>, mut keeper: UnixStre
     network.enter().map_err(|cause| diagnose::namespaces(&cause))?;
     hand_over(keeper, &rooted.workspace).doing(|| "hand the workspace to the keeper")?;
     // Seccomp comes last: the filter forbids calls that the earlier steps need.
-    rooted.drop_capabilities()?.restrict_paths(plan)?.filter_syscalls()
+    rooted.restrict_paths(plan)?.drop_capabilities()?.filter_syscalls()
 }
 
 fn hand_over(keeper: UnixStream, workspace: &[OwnedFd]) -> io::Result<()> {
