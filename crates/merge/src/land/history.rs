@@ -8,8 +8,8 @@ use sandtree_error::{Context, Result};
 use sandtree_files::{Tree, durable, optional, remove_tree};
 use sandtree_layers::{Change, ChangeSet, Packs, Version};
 
-use super::DISPLACED;
 use super::record::{Cause, Moved, Record};
+use super::{DISPLACED, RECORD};
 
 /// How many merges and undos are kept.
 const KEPT: usize = 20;
@@ -60,7 +60,11 @@ impl History {
                             .and_then(|_| durable::sync_folder(&self.entry(number))),
                     )?;
                 }
-                Cause::Merge(_) if record.written.is_empty() && record.moved.is_empty() => return remove_tree(journal),
+                Cause::Merge(_) if record.written.is_empty() && record.moved.is_empty() => {
+                    // Without its record, whatever a crash leaves of the journal is only litter.
+                    fs::remove_file(journal.join(RECORD))?;
+                    return remove_tree(journal);
+                }
                 Cause::Merge(_) => {}
             }
             for index in record.moved.iter().filter_map(|moved| moved.index.as_ref()) {

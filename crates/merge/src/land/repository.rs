@@ -68,7 +68,12 @@ pub(super) fn finish(destination: &Destination, record: &Record) -> Result<Vec<S
         for (number, update) in moved.updates.iter().enumerate() {
             let now = refs::tip(&moved.repository.git_dir, &update.name);
             if now == update.old {
-                Prepared::new(&moved.repository, std::slice::from_ref(update), &reason(record))?.commit()?;
+                let prepared = Prepared::new(&moved.repository, std::slice::from_ref(update), &reason(record));
+                match prepared.and_then(Prepared::commit) {
+                    // The git that a killed merge had told to move it may have been at work still.
+                    Err(_) if refs::tip(&moved.repository.git_dir, &update.name) == update.new => {}
+                    result => result?,
+                }
             } else if now != update.new {
                 can_move_index &= !moved.had_checked_out(&update.name);
                 let spare = RefName::of_branch(format!("sandtree-recovered/{}-{number}", record.id).as_bytes());

@@ -15,6 +15,9 @@ use sandtree_layers::Entry;
 use super::record::{Record, Written};
 use super::stage::{Slots, inherit_owner};
 
+/// The mode of a new folder until it is given its own.
+const UNFINISHED: u32 = 0o700;
+
 enum Step<'a> {
     /// Each side is a file, a link or absent.
     Swap {
@@ -98,7 +101,7 @@ fn take(tree: &Tree, path: &RelPath, step: &Step) -> io::Result<bool> {
         Step::RemoveFolder { is_needed, .. } => remove_folder(tree, path)
             .or_else(|error| if is_a_race(&error) && !is_needed { Ok(()) } else { Err(error) })?,
         Step::MakeFolder => {
-            tree.create_folder(path, 0o700)?;
+            tree.create_folder(path, UNFINISHED)?;
             inherit_owner(tree, path, path);
         }
         Step::SetMode { from, to } => return set_mode(tree, path, *from, *to),
@@ -163,9 +166,7 @@ pub(super) fn take_back(tree: &Tree, record: &Record) -> Result<Vec<RelPath>> {
     for (path, step) in steps(record).into_iter().rev() {
         let undone = match &step {
             Step::Swap { after, slots, .. } => swap_back(tree, path, after, slots),
-            Step::RemoveFolder { mode, .. } => {
-                tree.create_folder(path, 0o700).and_then(|()| set_mode(tree, path, None, *mode))
-            }
+            Step::RemoveFolder { mode, .. } => restore_folder(tree, path, *mode),
             Step::MakeFolder => remove_folder(tree, path).map(|()| true),
             Step::SetMode { from: Some(from), to } => set_mode(tree, path, Some(*to), *from).map(|_| true),
             Step::SetMode { from: None, .. } => Ok(true),
@@ -179,6 +180,16 @@ pub(super) fn take_back(tree: &Tree, record: &Record) -> Result<Vec<RelPath>> {
     }
     sync(tree, record)?;
     Ok(edited)
+}
+
+fn restore_folder(tree: &Tree, path: &RelPath, mode: u32) -> io::Result<bool> {
+    match tree.create_folder(path, UNFINISHED) {
+        Ok(()) => inherit_owner(tree, path, path),
+        // It was never removed, or a recovery that was cut short has made it.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        Err(error) => return Err(error),
+    }
+    set_mode(tree, path, Some(UNFINISHED), mode)
 }
 
 /// Gives `false` where `path` holds a newer edit.
