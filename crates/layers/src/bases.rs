@@ -39,6 +39,11 @@ impl<'a> Bases<'a> {
         if let Some(stored) = self.ledger.paths.get(path) {
             return self.packs.version(stored).map(Some);
         }
+        let was_gone =
+            |folder: RelPath| self.ledger.paths.get(&folder).is_some_and(|merged| merged.entry == Entry::Absent);
+        if path.ancestors().any(was_gone) {
+            return Ok(Some(Entry::Absent.into()));
+        }
         let now = self.status(path)?;
         if self.listing.is_none() {
             if self.is_untouched(path, now.as_ref())? {

@@ -150,7 +150,8 @@ impl Scan<'_> {
 
     /// The sandbox has nothing at `path`.
     fn gone(&mut self, path: &RelPath) -> Result<()> {
-        let Some(status) = self.project_status(path)? else { return Ok(()) };
+        // Where both sides deleted it, a merge must note that, or the next would delete what the user has restored.
+        let Some(status) = self.project_status(path)? else { return self.compare(path, None) };
         if self.is_ignored(path, status.is_folder())? {
             self.set.ignored += self.count_files(&self.bases.origin.tree, path, &status);
             self.visited.insert(path.clone());
