@@ -13,7 +13,7 @@ use sandtree_files::{Progress, RelPath, Tree, escape, random_hex, remove_tree};
 use sandtree_layers::{Entry, Version};
 use sandtree_merge::patch::{self, Audience, Style};
 use sandtree_merge::{Outcome, Plan};
-use sandtree_runtime::{Project, Report, counted};
+use sandtree_runtime::{Project, Report, Sandbox, counted};
 use sandtree_sys::signals::Signals;
 
 use crate::arguments::Diff;
@@ -35,7 +35,7 @@ pub fn diff(project: &Project, diff: &Diff, progress: &dyn Progress) -> Result<u
         Some(tool) => run_tool(tool, plan)?,
         None if diff.name_status => Screen::show(|screen| name_status(screen, report))?,
         None if diff.stat => Screen::show(|screen| stat(screen, plan))?,
-        None => Screen::show(|screen| write_patch(screen, plan))?,
+        None => Screen::show(|screen| write_patch(screen, &sandbox, plan))?,
     }
     summary::cautions(report);
     summary::ignored(report);
@@ -113,14 +113,15 @@ fn start_pager() -> Option<Child> {
     (!pager.is_empty() && pager != "cat").then(start)?
 }
 
-fn write_patch(screen: &mut Screen, plan: &Plan) -> Result<()> {
+fn write_patch(screen: &mut Screen, sandbox: &Sandbox, plan: &Plan) -> Result<()> {
+    let format = sandbox.object_format()?;
     for (path, old, new) in shown(plan) {
         let audience = screen.audience;
         let mut sink = |style, line: &[u8]| match audience {
             Audience::Program => screen.line(line),
             Audience::Person => screen.line(screen.paint(style, &escape::text(line)).as_bytes()),
         };
-        if patch::write(path, old, new, audience, &mut sink)? {
+        if patch::write(path, (old, new), audience, format, &mut sink)? {
             say(format_args!(
                 "note: {path} has control characters, so its patch is in binary form; on a terminal it shows as text"
             ));

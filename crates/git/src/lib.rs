@@ -17,5 +17,5 @@ mod repository;
 pub use config::{Config, User};
 pub use ignore::Ignores;
 pub use index::Index;
-pub use oid::Oid;
+pub use oid::{ObjectFormat, Oid};
 pub use repository::{Repository, top_level};

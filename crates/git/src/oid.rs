@@ -9,15 +9,29 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String", into = "String")]
 pub struct Oid(pub(crate) gix_hash::ObjectId);
 
+/// The hash by which a repository names its objects.
+#[derive(Clone, Copy, Debug)]
+pub struct ObjectFormat(gix_hash::Kind);
+
+impl ObjectFormat {
+    /// What git uses outside a repository.
+    pub const SHA1: Self = Self(gix_hash::Kind::Sha1);
+
+    pub fn of(config: &crate::Config) -> Self {
+        Self(config.object_format())
+    }
+
+    /// The name of a blob as patches carry it, all zeros where there is none.
+    pub fn name_in_patch(self, bytes: Option<&[u8]>) -> io::Result<String> {
+        let name = bytes.map(|bytes| Oid::of_blob(self.0, bytes.len() as u64, bytes)).transpose()?;
+        Ok(name.map_or(self.0.null(), |name| name.0).to_string())
+    }
+}
+
 impl Oid {
     /// A full name in hexadecimal. The all-zero name, by which git says "none", is `None` too.
     pub fn parse(hex: &[u8]) -> Option<Self> {
         gix_hash::ObjectId::from_hex(hex).ok().filter(|id| !id.is_null()).map(Self)
-    }
-
-    /// The SHA-1 name of a blob, as patches carry it.
-    pub fn sha1_of_blob(bytes: &[u8]) -> io::Result<Self> {
-        Self::of_blob(gix_hash::Kind::Sha1, bytes.len() as u64, bytes)
     }
 
     /// Whether this is the name of the blob that `contents` gives.
@@ -68,7 +82,7 @@ mod tests {
     #[test]
     fn the_empty_blob_has_the_name_that_git_gives_it() {
         let oid = Oid::parse(b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391").unwrap();
-        assert_eq!(Oid::sha1_of_blob(b"").unwrap(), oid);
+        assert_eq!(ObjectFormat::SHA1.name_in_patch(Some(b"")).unwrap(), oid.to_string());
         assert!(!oid.names_blob(1, &b"x"[..]).unwrap());
     }
 }

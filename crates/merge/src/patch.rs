@@ -8,7 +8,7 @@ use std::fmt::Write;
 use imara_diff::Hunk;
 use sandtree_error::{Context, Result};
 use sandtree_files::{RelPath, escape};
-use sandtree_git::Oid;
+use sandtree_git::ObjectFormat;
 use sandtree_layers::{Entry, MAX_TEXT, Version};
 
 use crate::text;
@@ -67,12 +67,18 @@ pub fn count_lines(path: &RelPath, old: &Version, new: &Version) -> Result<Optio
 }
 
 /// Gives whether text had to go as binary, where nobody can read it.
-pub fn write(path: &RelPath, old: &Version, new: &Version, audience: Audience, sink: Sink) -> Result<bool> {
+pub fn write(
+    path: &RelPath,
+    (old, new): (&Version, &Version),
+    audience: Audience,
+    format: ObjectFormat,
+    sink: Sink,
+) -> Result<bool> {
     let limit = if audience == Audience::Person { MAX_TEXT } else { MAX_IN_PATCH };
     let digest = |version: &Version| if let Entry::File { digest, .. } = version.entry { Some(digest) } else { None };
     let is_same = digest(old).is_some() && digest(old) == digest(new);
     let limit = if is_same { 0 } else { limit };
-    let mut file = FilePatch { path, audience, is_same, sink };
+    let mut file = FilePatch { path, audience, format, is_same, sink };
     match (blob(path, old, limit)?, blob(path, new, limit)?) {
         (None, None) => Ok(false),
         // Git has no patch between a file and a link, only one to remove and one to add.
@@ -86,6 +92,7 @@ pub fn write(path: &RelPath, old: &Version, new: &Version, audience: Audience, s
 struct FilePatch<'a> {
     path: &'a RelPath,
     audience: Audience,
+    format: ObjectFormat,
     /// The contents are, so they have not been read.
     is_same: bool,
     sink: Sink<'a>,
@@ -136,10 +143,7 @@ impl FilePatch<'_> {
     }
 
     fn binary(&mut self, old: &Option<Blob>, new: &Option<Blob>) -> Result<()> {
-        let name = |side: &Option<Blob>| match side {
-            Some(_) => Oid::sha1_of_blob(contents(side).unwrap_or_default()).map(|oid| oid.to_string()),
-            None => Ok("0".repeat(40)),
-        };
+        let name = |side: &Option<Blob>| self.format.name_in_patch(contents(side).filter(|_| side.is_some()));
         let names = name(old)
             .and_then(|old| Ok(format!("index {old}..{}", name(new)?)))
             .doing(|| format!("hash {}", self.path))?;
@@ -157,7 +161,11 @@ impl FilePatch<'_> {
 
 fn could_steer_a_terminal(line: &[u8]) -> bool {
     let line = line.strip_suffix(b"\r").unwrap_or(line);
-    line.utf8_chunks().any(|chunk| chunk.valid().contains(|c: char| c.is_control() && !matches!(c, '\t' | '\x0c')))
+    line.utf8_chunks().any(|chunk| {
+        chunk.valid().contains(|c: char| c.is_control() && !matches!(c, '\t' | '\x0c'))
+            // An 8-bit terminal starts a sequence at each of these. Other such bytes are text in older encodings.
+            || chunk.invalid().iter().any(|byte| matches!(byte, 0x90 | 0x98 | 0x9b | 0x9d..=0x9f))
+    })
 }
 
 fn unified(before: &[u8], after: &[u8]) -> Vec<(Style, Vec<u8>)> {

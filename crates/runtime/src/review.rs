@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use sandtree_backends::Zone;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath};
-use sandtree_git::Oid;
+use sandtree_git::{Config, ObjectFormat, Oid};
 use sandtree_layers::overlay::{self, GitActivity};
 use sandtree_layers::{Bases, ChangeSet, Ignored, Ledger, Packs};
 use sandtree_merge::commits::Landing;
@@ -56,6 +56,12 @@ impl Sandbox<'_> {
         report.add_landings(&landings);
         self.report_other_git_folders(&changes, &mut report)?;
         Ok(Review { plan, report, landings })
+    }
+
+    /// How `git apply` in the project expects a binary patch to name its files.
+    pub fn object_format(&self) -> Result<ObjectFormat> {
+        let Some(repository) = self.record.repositories.first() else { return Ok(ObjectFormat::SHA1) };
+        Ok(ObjectFormat::of(&Config::in_effect(&self.project.user.git, repository)?))
     }
 
     fn changes(
