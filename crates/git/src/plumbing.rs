@@ -12,7 +12,7 @@ use std::process::Command;
 
 use bstr::ByteSlice;
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{ByteString, Digest, escape, link_or_copy, optional, remove_tree};
+use sandtree_files::{ByteString, Digest, Lock, escape, link_or_copy, optional, remove_tree};
 
 use crate::{Config, Oid, Repository};
 
@@ -37,6 +37,8 @@ pub type Entries = BTreeMap<ByteString, Option<Staged>>;
 pub struct Scratch {
     folder: PathBuf,
     format: gix_hash::Kind,
+    /// Tells it from one that a killed command has left.
+    _in_use: Lock,
 }
 
 /// A git that reads nothing of the user's, and looks for no repository by itself.
@@ -44,6 +46,8 @@ pub(crate) fn git(git_dir: &Path) -> Command {
     let mut command = Command::new("git");
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir("/");
     command.env("GIT_DIR", git_dir).env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_CONFIG_GLOBAL", "/dev/null");
+    // Git refuses to start without the worktree that `core.worktree` names, and a pin of a submodule has none.
+    command.env("GIT_WORK_TREE", ".");
     command.env("GIT_NO_REPLACE_OBJECTS", "1").env("GIT_NO_LAZY_FETCH", "1").env("LC_ALL", "C");
     command.args(["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "protocol.allow=never"]);
     command
@@ -87,7 +91,9 @@ pub fn range(tips: impl IntoIterator<Item = Oid>, known: &BTreeSet<Oid>) -> Vec<
 impl Scratch {
     /// Makes `folder`, which borrows from `repository` and from `kept`, where its pruned objects live on.
     pub fn new(folder: PathBuf, repository: &Repository, config: &Config, kept: &Path) -> Result<Self> {
-        let scratch = Self { folder, format: config.object_format() };
+        let lock =
+            fs::create_dir_all(&folder).and_then(|()| Lock::wait(&folder)).doing(|| "make a scratch repository")?;
+        let scratch = Self { folder, format: config.object_format(), _in_use: lock };
         let make = || {
             let folder = &scratch.folder;
             ["refs", "objects/info", "objects/pack"]

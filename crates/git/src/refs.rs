@@ -101,6 +101,17 @@ impl Refs {
         Self { tips, current: branch.or(Some(RefName::head())) }
     }
 
+    /// Gives each stash but the newest a name, since only a reflog holds those. `git` runs git and gives its output.
+    pub fn with_stashes(mut self, git: impl FnOnce(&[&str]) -> Result<Vec<u8>>) -> Result<Self> {
+        if let Some(&newest) = self.tips.get(&RefName("refs/stash".into())) {
+            let stashes = git(&["rev-list", "--walk-reflogs", "refs/stash", "--"])?;
+            let older = stashes.split_str("\n").filter_map(Oid::parse).filter(|stash| *stash != newest);
+            self.tips
+                .extend(older.map(|stash| (RefName(format!("refs/stash/{}", stash.short()).as_str().into()), stash)));
+        }
+        Ok(self)
+    }
+
     /// The refs in `git_dir`, which is `repository`'s or a pin of it; `kept` holds the objects that it has pruned.
     pub fn read(git_dir: &Path, repository: &Repository, kept: &Path) -> Result<Self> {
         let ask = |arguments: &[&str]| {
@@ -111,20 +122,24 @@ impl Refs {
             let output = command.args(arguments).stdin(Stdio::null()).output().map_err(cannot_start)?;
             if matches!(output.status.code(), Some(0 | 1)) { Ok(output.stdout) } else { Err(failed(&output.stderr)) }
         };
-        Ok(Self::parse(&ask(LIST)?, &ask(CURRENT)?))
+        Self::parse(&ask(LIST)?, &ask(CURRENT)?).with_stashes(ask)
     }
 
-    /// Whether making `name` would collide with a ref, or change what a short name of another means.
+    /// Whether making `name` would collide with a ref, or its short name already means something else to git.
     pub fn is_in_the_way(&self, name: &RefName) -> bool {
         let is_below =
             |inner: &[u8], outer: &[u8]| inner.strip_prefix(outer).is_some_and(|rest| rest.starts_with(b"/"));
-        let meanings =
-            ["", "refs/", "refs/tags/", "refs/remotes/"].map(|prefix| [prefix.as_bytes(), name.short()].concat());
+        let short = name.short();
+        let meanings = [("", ""), ("refs/", ""), ("refs/tags/", ""), ("refs/remotes/", ""), ("refs/remotes/", "/HEAD")]
+            .map(|(before, after)| [before.as_bytes(), short, after.as_bytes()].concat());
+        let is_reserved = matches!(short, b"HEAD" | b"@" | [b'-', ..]) || short.ends_with(b"_HEAD");
+        let could_name_an_object = short.len() >= 7 && short.iter().all(u8::is_ascii_hexdigit);
         self.tips.keys().map(RefName::as_bytes).any(|other| {
             is_below(other, name.as_bytes())
                 || is_below(name.as_bytes(), other)
                 || meanings.iter().any(|meaning| meaning == other)
-        }) || name.short() == b"HEAD"
+        }) || is_reserved
+            || could_name_an_object
     }
 }
 

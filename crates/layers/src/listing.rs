@@ -133,6 +133,18 @@ impl Listing {
         Ok(None)
     }
 
+    /// Whether the file at `path` is known to have held `blob`.
+    pub fn had_blob(&self, path: &RelPath, blob: Oid) -> Result<bool> {
+        Ok(match self.find(path)? {
+            Some(Seen::File { kept: Kept::InGit(had), .. }) => had == blob,
+            Some(Seen::File { kept: Kept::Here { offset, .. }, size, .. }) => {
+                let bytes = self.map.get(offset as usize..).and_then(|rest| rest.get(..size as usize));
+                bytes.is_some_and(|bytes| blob.names_blob(size, bytes).unwrap_or(false))
+            }
+            _ => false,
+        })
+    }
+
     /// One path in the project that cannot be changed inside because of its owner or group, if there is any.
     pub fn foreign_path(&self) -> Result<Option<RelPath>> {
         self.decode::<Foreign>(0)

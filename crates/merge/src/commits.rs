@@ -8,12 +8,12 @@ use std::path::Path;
 
 use sandtree_error::Result;
 use sandtree_files::{ByteString, RelPath};
-use sandtree_git::plumbing::{Entries, Scratch};
+use sandtree_git::plumbing::{Scratch, Staged};
 use sandtree_git::refs::{RefName, Refs, Update, held_elsewhere};
 use sandtree_git::{Oid, Repository};
-use sandtree_layers::{Landed, Ledger, RefKey};
+use sandtree_layers::{Landed, Ledger, Listing, RefKey};
 
-use crate::staged::{self, NewIndex};
+use crate::staged::{self, IsSuperseded, NewIndex};
 
 const PARKING: &str = "sandtree";
 const SYMLINK_MODE: u32 = 0o120000;
@@ -47,6 +47,8 @@ pub struct Sides<'a> {
     pub pinned: &'a Refs,
     pub sandbox: &'a Refs,
     pub ledger: &'a Ledger,
+    /// What the project held when the sandbox was created, once that is recorded.
+    pub listing: Option<&'a Listing>,
 }
 
 /// Says why the merge does not admit a change to this path, which is a symlink or not.
@@ -126,7 +128,17 @@ impl Landing {
             if !head.map_or(Ok(false), |head| self.scratch.is_ancestor(tip, *head))? {
                 return Ok(Some(format!("{name} is checked out, but the sandbox's files are another branch's")));
             }
-            if let Err(reason) = self.move_index((stood, Some(tip)), &self.scratch.load_index(sides.pin)?.0)? {
+            let (pinned, worktree) = (self.scratch.load_index(sides.pin)?.0, self.repository.worktree.clone());
+            // The sandbox had it staged too, and in its file. A version that only the index held is in no commit.
+            let is_superseded =
+                |path: &ByteString, staged: Option<Staged>| match (staged, sides.listing, RelPath::new(&**path)) {
+                    _ if pinned.get(path).copied().flatten() != staged => Ok(false),
+                    (Some(staged), Some(listing), Some(path)) => {
+                        listing.had_blob(&worktree.join(path.as_bytes()), staged.oid)
+                    }
+                    _ => Ok(staged.is_none()),
+                };
+            if let Err(reason) = self.move_index((stood, Some(tip)), &is_superseded)? {
                 return Ok(Some(reason));
             }
         }
@@ -142,7 +154,7 @@ impl Landing {
             None if *name == RefName::head() => "HEAD is detached in the sandbox".into(),
             _ if name.branch().is_none() && *name != RefName::head() => "only branches come back as they are".into(),
             _ if now != stood => format!("{name} has moved in the project"),
-            None if self.project.is_in_the_way(name) => format!("the name {name} would collide with another ref"),
+            None if self.project.is_in_the_way(name) => format!("the name {name} could be taken for another"),
             Some(stood) if !self.scratch.is_ancestor(stood, tip)? => {
                 format!("the sandbox rewrote the history of {name}")
             }
@@ -153,8 +165,12 @@ impl Landing {
         }))
     }
 
-    fn move_index(&mut self, step: (Option<Oid>, Option<Oid>), pinned: &Entries) -> Result<Result<(), String>> {
-        Ok(staged::follow(&self.scratch, &self.repository, step, pinned)?.map(|index| self.index = Some(index)))
+    fn move_index(
+        &mut self,
+        step: (Option<Oid>, Option<Oid>),
+        is_superseded: IsSuperseded,
+    ) -> Result<Result<(), String>> {
+        Ok(staged::follow(&self.scratch, &self.repository, step, is_superseded)?.map(|index| self.index = Some(index)))
     }
 
     fn park(&mut self, sides: &Sides, name: &RefName, tip: Oid, reason: String) -> Result<()> {
@@ -220,7 +236,7 @@ impl Landing {
         if held_elsewhere(&self.repository).contains(name) || (is_checked_out && !moved_index) {
             return Ok(Some(format!("{name} has been checked out since")));
         }
-        if is_checked_out && let Err(reason) = self.move_index((*new, *old), &Entries::new())? {
+        if is_checked_out && let Err(reason) = self.move_index((*new, *old), &|_, _| Ok(false))? {
             return Ok(Some(reason));
         }
         self.updates.push(Update { name: name.clone(), old: *new, new: *old });

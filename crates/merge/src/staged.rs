@@ -18,12 +18,15 @@ pub struct NewIndex {
     pub blobs: Vec<Oid>,
 }
 
-/// The index once HEAD has gone from `old` to `new`, or why there can be none. `pinned` is what the sandbox saw staged.
+/// Whether the commits were made from this staged version of a path, and so may take its place.
+pub type IsSuperseded<'a> = &'a dyn Fn(&ByteString, Option<Staged>) -> Result<bool>;
+
+/// The index once HEAD has gone from `old` to `new`, or why there can be none.
 pub fn follow(
     scratch: &Scratch,
     repository: &Repository,
     (old, new): (Option<Oid>, Option<Oid>),
-    pinned: &Entries,
+    is_superseded: IsSuperseded,
 ) -> Result<Result<NewIndex, String>> {
     let (staged, replaces) = scratch.load_index(&repository.git_dir)?;
     let is_in_progress =
@@ -40,8 +43,7 @@ pub fn follow(
                     blobs.push(merged.oid);
                     edit.new = Some(merged);
                 }
-                // The sandbox had this staged too, and has committed what it made of it.
-                None if !pinned.is_empty() && pinned.get(&edit.path).copied().flatten() == now => {}
+                None if is_superseded(&edit.path, now)? => {}
                 None => return Ok(Err(format!("the changes staged in {} conflict with the commits", edit.path))),
             }
         }

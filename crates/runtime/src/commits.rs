@@ -13,7 +13,7 @@ use sandtree_files::{ByteString, RelPath, random_hex};
 use sandtree_git::plumbing::{Scratch, range};
 use sandtree_git::refs::{CURRENT, LIST, Refs};
 use sandtree_git::{Config, Ignores, Oid, Repository};
-use sandtree_layers::{Ignored, Ledger};
+use sandtree_layers::{Ignored, Ledger, Listing};
 use sandtree_merge::commits::{Landing, Sides};
 use sandtree_merge::{Admission, Outcome, Plan, Resolution};
 use sandtree_policy::protected::Caution;
@@ -101,7 +101,15 @@ impl Sandbox<'_> {
                 let pinned = project.refs(&pin, repository)?;
                 let sandbox = self.fetch(repository, &pinned, &scratch)?;
                 let mut landing = project.landing(repository, scratch)?;
-                let sides = Sides { name: self.name.as_str(), pin: &pin, pinned: &pinned, sandbox: &sandbox, ledger };
+                let listing = Listing::open(&self.capture().file)?;
+                let sides = Sides {
+                    name: self.name.as_str(),
+                    pin: &pin,
+                    pinned: &pinned,
+                    sandbox: &sandbox,
+                    ledger,
+                    listing: listing.as_ref(),
+                };
                 landing.plan(&sides, &mut |path, is_link| admitted.objection(path, is_link, &mut ignores))?;
                 Result::Ok(landing)
             };
@@ -121,7 +129,10 @@ impl Sandbox<'_> {
         let (mut list, mut current) = (Vec::new(), Vec::new());
         self.git(repository, LIST, b"", &mut list, LISTING)?;
         self.git(repository, CURRENT, b"", &mut current, LISTING)?;
-        let refs = Refs::parse(&list, &current);
+        let refs = Refs::parse(&list, &current).with_stashes(|arguments| {
+            let mut stashes = Vec::new();
+            self.git(repository, arguments, b"", &mut stashes, LISTING).map(|()| stashes)
+        })?;
         let known: BTreeSet<Oid> = pinned.tips.values().copied().collect();
         let wanted: BTreeSet<Oid> = refs.tips.values().filter(|tip| !known.contains(tip)).copied().collect();
         if !wanted.is_empty() {
@@ -156,8 +167,13 @@ impl Sandbox<'_> {
             ..Call::new(Program::Argv(words), Leftovers::End)
         };
         call.variables.extend(
-            [("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_NO_REPLACE_OBJECTS", "1"), ("LC_ALL", "C")]
-                .map(|(name, value)| (name.into(), value.into())),
+            [
+                ("GIT_CONFIG_GLOBAL", "/dev/null"),
+                ("GIT_NO_REPLACE_OBJECTS", "1"),
+                ("GIT_WORK_TREE", "/"),
+                ("LC_ALL", "C"),
+            ]
+            .map(|(name, value)| (name.into(), value.into())),
         );
         call.variables.insert("GIT_DIR".into(), (&*repository.git_dir).into());
         let mut exchange = Exchange::from(self.call(&call)?);
