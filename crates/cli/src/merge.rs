@@ -2,6 +2,7 @@
 
 use sandtree_error::Result;
 use sandtree_files::Progress;
+use sandtree_merge::Resolution;
 use sandtree_protocol::{Call, Leftovers, Program};
 use sandtree_runtime::{Check, Connection, Force, MergeOptions, Merged, Project, Verdict};
 use serde::Serialize;
@@ -44,7 +45,7 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
         output::json(&WithRemoval { merged: &merged, removed })?;
     } else {
         let dropped = if removed { " and dropped" } else { "" };
-        tell(&merged, &format!("merged{dropped} \"{name}\""), "merge");
+        tell(&merged, &format!("merged{dropped} \"{name}\""), "merge", options.resolution);
         if merged.result == Verdict::Merged && !merge.rm && merged.report.not_selected == 0 {
             let undo = if merged.report.has_unmerged_work { "\n      sandtree undo --project" } else { "" };
             say(format_args!("next: sandtree discard {name}{undo}"));
@@ -62,12 +63,12 @@ pub fn undo(project: &Project, undo: &Undo, progress: &dyn Progress) -> Result<u
     if undo.format.json {
         output::json(merged)?;
     } else {
-        tell(merged, &format!("undid the merge of \"{}\"", merged.report.sandbox), "undo");
+        tell(merged, &format!("undid the merge of \"{}\"", merged.report.sandbox), "undo", undo.settling.resolution());
     }
     Ok(exit_status(merged.result))
 }
 
-fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str) {
+fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str, resolution: Option<Resolution>) {
     match result {
         Verdict::CheckFailed => {
             return say(
@@ -86,6 +87,11 @@ fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str) {
                 .iter()
                 .filter(|conflict| !conflict.resolved)
                 .for_each(|conflict| say(format_args!("  {}: {}", conflict.path, conflict.reason)));
+            if resolution == Some(Resolution::Theirs) {
+                return say(format_args!(
+                    "hint: --theirs removes no file that stays; move those away, or {verb} with --ours"
+                ));
+            }
             return say(format_args!(
                 "hint: {verb} with --markers to get both versions, --ours to keep the project's, or --theirs to take the other"
             ));

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use sandtree_error::{Context, Result};
 use sandtree_files::{ByteString, Digest, Kind, Lock, Progress, RelPath, Status};
 use sandtree_git::{Config, Ignores, Index, Repository};
-use sandtree_policy::protected::is_dot_git;
+use sandtree_policy::protected::{Caution, caution, is_dot_git};
 
 use crate::listing::{Kept, Seen, Writer};
 use crate::{Listing, MAX_DEPTH, MAX_TEXT, Origin};
@@ -89,6 +89,9 @@ impl Walk<'_> {
             let path = path.join(name.as_bytes());
             let is_old = was_here && created.follows(status);
             self.note_owner(&path, status);
+            if status.kind == Kind::Symlink && matches!(caution(path.as_bytes(), true), Some(Caution::Protected(_))) {
+                self.writer.findings.protected_links.push(path.clone());
+            }
             self.progress.advance("recording merge bases");
             if status.is_folder() {
                 self.folder(path, status, is_old || is_intact)?;
@@ -170,8 +173,8 @@ impl Walk<'_> {
             std::sync::LazyLock::new(|| (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()));
         // Root's sandbox maps every group, but has no more right to another user's files than anyone.
         let is_foreign = status.owner.0 != USER.0 || (USER.0 != 0 && status.owner.1 != USER.1);
-        if is_foreign && self.writer.foreign.is_none() {
-            self.writer.foreign = Some(path.clone());
+        if is_foreign && self.writer.findings.foreign.is_none() {
+            self.writer.findings.foreign = Some(path.clone());
         }
     }
 }

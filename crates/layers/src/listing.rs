@@ -45,14 +45,19 @@ pub(crate) enum Kept {
     InGit(Oid),
 }
 
-/// A path that the sandbox's user namespace cannot write to, because another user or group owns it.
-type Foreign = Option<RelPath>;
+/// What the walk came across that no lookup by path would find.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Findings {
+    /// A path that the sandbox's user namespace cannot write to, because another user or group owns it.
+    pub foreign: Option<RelPath>,
+    pub protected_links: Vec<RelPath>,
+}
 
 pub struct Listing {
     pub(crate) file: Rc<File>,
     map: Mapped,
     path: PathBuf,
-    /// Where the offsets start. The first is that of the [`Foreign`] record.
+    /// Where the offsets start. The first is that of the [`Findings`] record.
     table: usize,
     count: usize,
 }
@@ -61,12 +66,12 @@ pub(crate) struct Writer {
     out: BufWriter<File>,
     written: u64,
     records: Vec<(RelPath, Seen)>,
-    pub foreign: Foreign,
+    pub findings: Findings,
 }
 
 impl Writer {
     pub fn new(file: File) -> Self {
-        Self { out: BufWriter::new(file), written: 0, records: Vec::new(), foreign: None }
+        Self { out: BufWriter::new(file), written: 0, records: Vec::new(), findings: Findings::default() }
     }
 
     pub fn bytes_kept(&self) -> u64 {
@@ -90,7 +95,7 @@ impl Writer {
         records.sort_by(|a, b| a.0.cmp(&b.0));
         records.dedup_by(|a, b| a.0 == b.0);
         let mut table =
-            self.append(&postcard::to_stdvec(&self.foreign).map_err(io::Error::other)?)?.to_le_bytes().to_vec();
+            self.append(&postcard::to_stdvec(&self.findings).map_err(io::Error::other)?)?.to_le_bytes().to_vec();
         for record in &records {
             table.extend(self.append(&postcard::to_stdvec(record).map_err(io::Error::other)?)?.to_le_bytes());
         }
@@ -147,7 +152,12 @@ impl Listing {
 
     /// One path in the project that cannot be changed inside because of its owner or group, if there is any.
     pub fn foreign_path(&self) -> Result<Option<RelPath>> {
-        self.decode::<Foreign>(0)
+        Ok(self.decode::<Findings>(0)?.foreign)
+    }
+
+    /// The symlinks that have a protected name, or stand in for a folder above one.
+    pub fn protected_links(&self) -> Result<Vec<RelPath>> {
+        Ok(self.decode::<Findings>(0)?.protected_links)
     }
 
     /// Every folder, with whether its entries were listed.

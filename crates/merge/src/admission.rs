@@ -35,7 +35,7 @@ impl Admission {
         Self { selected, protection, ..Self::default() }
     }
 
-    /// Protects what git's config names in `project`, and what protected links there point to.
+    /// Protects what git's config names in `project`.
     pub fn study_project(&mut self, project: &Path, repositories: &[Repository], user: &User) -> Result<()> {
         for repository in repositories {
             let config = Config::in_effect(user, repository)?;
@@ -51,15 +51,24 @@ impl Admission {
             }
             config.included().iter().for_each(|file| self.protect(project, file, "git's config"));
         }
-        for (reason, names) in PROTECTED {
-            let is_linked = |path: &PathBuf| path.ancestors().take_while(|path| *path != project).any(Path::is_symlink);
-            names
-                .iter()
-                .map(|name| project.join(name))
-                .filter(is_linked)
-                .for_each(|path| self.protect(project, &path, reason));
-        }
         Ok(())
+    }
+
+    /// Protects what protected names lead to: those at the top of `project`, and those that go through one of `links`.
+    pub fn study_links(&mut self, project: &Path, links: &[RelPath]) {
+        for link in links {
+            if let Some(Caution::Protected(reason)) = caution(link.as_bytes(), false) {
+                self.protect(project, &link.under(project), reason);
+            }
+        }
+        let holders: BTreeSet<RelPath> = links.iter().flat_map(RelPath::ancestors).chain([RelPath::root()]).collect();
+        for folder in holders.iter().map(|holder| holder.under(project)) {
+            let is_linked = |path: &PathBuf| path.ancestors().take_while(|path| *path != folder).any(Path::is_symlink);
+            for (reason, names) in PROTECTED {
+                let linked = names.iter().map(|name| folder.join(name)).filter(is_linked);
+                linked.for_each(|path| self.protect(project, &path, reason));
+            }
+        }
     }
 
     /// Protects `path` and all that it leads through, also where a link on the way dangles.

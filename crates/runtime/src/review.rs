@@ -45,6 +45,8 @@ impl Sandbox<'_> {
         let selected = selection.paths.iter().map(|path| self.select(path, &changes)).collect::<Result<_>>()?;
         let mut admission = Admission::new(selected, selection.protection);
         admission.study_project(&project.root, &self.record.repositories, &project.user.git)?;
+        let listing = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?;
+        admission.study_links(&project.root, &listing.protected_links()?);
         admission.study_changes(&changes, &project.tree);
         let plan = Plan::new(&changes, &project.tree, &admission, resolution, progress)?;
         let mut report = Report::new(self.name.as_str(), &plan, &changes);
@@ -132,7 +134,12 @@ impl Sandbox<'_> {
         };
         for folder in changes.git_folders.iter().filter(|folder| !is_pinned(folder)) {
             let activity = overlay::git_activity(&layer, folder).doing(|| format!("read {folder} in the sandbox"))?;
-            if activity.refs {
+            if folder.name() != ".git" {
+                report.leave_work(
+                    folder.clone(),
+                    "some file systems read this name as .git, so it stays in the sandbox".into(),
+                );
+            } else if activity.refs {
                 report.leave_work(folder.clone(), "a repository that is not the project's or a submodule; its commits, hooks and config stay in the sandbox".into());
             } else if activity.settings {
                 report.leave(folder.clone(), crate::commits::SETTINGS_STAY);

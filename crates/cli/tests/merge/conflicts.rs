@@ -63,6 +63,17 @@ fn a_conflict_is_settled_as_asked_and_other_lines_still_merge() {
 }
 
 #[test]
+fn theirs_removes_no_file_that_the_sandbox_never_had() {
+    with_and_without_git("mkdir d; touch d/f", |project| {
+        project.work("rm -r d; touch d");
+        project.edit("touch d/newer");
+        project.merge_writes_nothing(&["--theirs"]).says("move those away");
+        project.edit("mv d/newer .");
+        project.merge(&[]).ok();
+    });
+}
+
+#[test]
 fn the_same_change_on_both_sides_is_no_conflict() {
     with_and_without_git("seq 9 > f; touch old", |project| {
         let script = "sed -i s/5/same/ f; rm old; mkdir d; echo same > d/new";

@@ -1,6 +1,6 @@
 //! What a merge brings, what it deletes, and what it leaves alone.
 
-use sandtree_testkit::{has_programs, is_root, leave_out, snapshot};
+use sandtree_testkit::{Run, has_programs, is_root, leave_out, snapshot};
 
 use crate::project::{Steps, plain, repository, with_and_without_git};
 
@@ -186,6 +186,21 @@ fn a_state_folder_on_another_file_system_merges_and_undoes() {
     project.undo(&[]).ok();
     assert_eq!(project.tree(), before);
     sandtree_files::remove_tree(&project.state).unwrap();
+}
+
+#[test]
+fn a_merge_reaches_into_a_mount_below_the_project() {
+    if !has_programs(&["unshare", "mount"]) {
+        return;
+    }
+    let project = plain("mkdir sub; echo old > f");
+    let script = "set -e; mount -t tmpfs tmpfs sub; echo old | tee sub/f sub/gone >&2
+        show() { find . -mindepth 1 | sort | xargs; cat f sub/f; }
+        $SANDTREE run --name box -- sh -c 'echo box | tee f sub/f sub/new >&2; rm sub/gone'
+        $SANDTREE merge --check 'grep -q box sub/f && test ! -e sub/gone'; show; $SANDTREE undo --project; show";
+    let mut command = project.command("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", script]).env("SANDTREE", &project.binary);
+    command.outcome().ok().prints("./f ./sub ./sub/f ./sub/new\nbox\nbox\n./f ./sub ./sub/f ./sub/gone\nold\nold\n");
 }
 
 #[test]

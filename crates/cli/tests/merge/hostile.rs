@@ -129,6 +129,16 @@ fn git_metadata_never_comes_back_at_any_depth_or_under_any_name() {
 }
 
 #[test]
+fn a_name_that_could_be_read_as_dot_git_stays_and_counts_as_work() {
+    for script in ["echo box > git~1", "mkdir .Git; echo box > .Git/notes"] {
+        let project = repository("");
+        project.work(script);
+        project.merge(&["--rm"]).exits(3).says("read this name as .git").says("the sandbox is kept");
+        project.edit("ls -A").prints(".git\n");
+    }
+}
+
+#[test]
 fn a_repository_cannot_be_assembled_over_several_merges() {
     beside_a_canary("", |project| {
         project.work("mkdir -p d/objects d/refs; touch d/config");

@@ -54,6 +54,19 @@ fn what_a_protected_link_points_to_is_protected() {
 }
 
 #[test]
+fn what_a_protected_link_deeper_in_the_project_points_to_is_protected() {
+    let start =
+        "mkdir -p a/b .husky; ln -s ../../env a/b/.envrc; ln -s ../editor a/.vscode; ln -s ../lint .husky/pre-push";
+    with_and_without_git(start, |project| {
+        for script in ["touch env", "mkdir editor; touch editor/tasks.json", "touch lint"] {
+            is_held_back(project, script);
+        }
+        project.work("touch editor/notes");
+        project.merge(&[]).ok();
+    });
+}
+
+#[test]
 fn hooks_and_config_that_git_takes_from_the_tree_are_protected() {
     let project = repository("mkdir scripts; touch scripts/lint shared.cfg");
     project.edit("mkdir -p .git/hooks; ln -s ../../scripts/lint .git/hooks/pre-push");
