@@ -8,8 +8,8 @@ use std::path::Path;
 use rustix::fs::{AtFlags, unlinkat};
 use rustix::io::Errno;
 
-use crate::tree::open_folder;
-use crate::{Progress, Quiet, Status, Tree, list_folder, optional, random_hex, set_mode};
+use crate::tree::{names_in, open_folder, open_for_listing};
+use crate::{Progress, Quiet, Status, Tree, optional, random_hex, set_mode};
 
 /// Folders deeper than this are moved to the top and removed from there, which bounds stack and descriptors.
 const DEPTH: usize = 32;
@@ -43,6 +43,11 @@ fn remove(
         Err(Errno::ISDIR) => {}
         result => return Ok(result?),
     }
+    let remove_if_empty = || unlinkat(parent, name, AtFlags::REMOVEDIR);
+    match remove_if_empty() {
+        Err(Errno::NOTEMPTY | Errno::EXIST) => {}
+        result => return Ok(result?),
+    }
     let folder = open_folder(parent, name)?;
     if Status::of(&folder)?.mode & 0o700 != 0o700 {
         set_mode(folder.as_fd(), 0o700)?;
@@ -51,12 +56,12 @@ fn remove(
         return Ok(rustix::fs::renameat(parent, name, top, random_hex(32))?);
     }
     loop {
-        let entries = list_folder(folder.as_fd())?;
-        for (child, _) in &entries {
+        let names = names_in(&open_for_listing(folder.as_fd())?)?;
+        for child in &names {
             optional(remove(folder.as_fd(), child, top.or(Some(folder.as_fd())), depth + 1, progress))?;
         }
-        match unlinkat(parent, name, AtFlags::REMOVEDIR) {
-            Err(Errno::NOTEMPTY) if !entries.is_empty() => {}
+        match remove_if_empty() {
+            Err(Errno::NOTEMPTY | Errno::EXIST) if !names.is_empty() => {}
             result => return Ok(result?),
         }
     }

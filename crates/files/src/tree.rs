@@ -7,6 +7,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -156,21 +157,27 @@ pub fn set_mode(handle: BorrowedFd, mode: u32) -> io::Result<()> {
 /// The entries of the folder that `handle` refers to, sorted by name.
 pub fn list_folder(handle: BorrowedFd) -> io::Result<Vec<(OsString, Status)>> {
     let folder = open_for_listing(handle)?;
-    let mut buffer = Vec::<u8>::with_capacity(16 * 1024);
-    let mut reader = RawDir::new(&folder, buffer.spare_capacity_mut());
     let mut entries = Vec::new();
-    while let Some(entry) = reader.next() {
-        let entry = entry?;
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        if name != "." && name != ".." {
-            entries.extend(Status::at(&folder, name)?.map(|status| (name.to_owned(), status)));
-        }
+    for name in names_in(&folder)? {
+        entries.extend(Status::at(&folder, &name)?.map(|status| (name, status)));
     }
     entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     Ok(entries)
 }
 
-fn open_for_listing(handle: BorrowedFd) -> io::Result<OwnedFd> {
+pub(crate) fn names_in(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
+    let mut buffer = [MaybeUninit::uninit(); 8 * 1024];
+    let mut reader = RawDir::new(folder, &mut buffer);
+    let mut names = Vec::new();
+    while let Some(entry) = reader.next() {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        names.extend((name != "." && name != "..").then(|| name.to_owned()));
+    }
+    Ok(names)
+}
+
+pub(crate) fn open_for_listing(handle: BorrowedFd) -> io::Result<OwnedFd> {
     Ok(rustix::fs::openat(handle, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
 }
 

@@ -38,6 +38,14 @@ pub fn fork(namespaces: Namespaces, keep: &[RawFd], child: impl FnOnce() -> i32)
     exit_now(status)
 }
 
+/// Lets this process run only when a core has nothing else to do.
+pub fn yield_to_all() -> io::Result<()> {
+    // SAFETY: `sched_param` is plain integers, for which all zeroes is a valid value.
+    let parameters: libc::sched_param = unsafe { std::mem::zeroed() };
+    // SAFETY: the kernel reads one `sched_param`, which lives across the call.
+    crate::check(unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_IDLE, &parameters) }).map(drop)
+}
+
 /// Ends this process without flushing buffers or running destructors, which belong to the process it was copied from.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: `_exit` takes no pointer and does not return.

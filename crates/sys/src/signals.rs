@@ -33,8 +33,11 @@ pub fn stop_as_from_terminal() -> io::Result<()> {
 
 /// Gives `signal` its default action. An ignored signal would stay ignored across `exec`.
 pub fn restore_default(signal: libc::c_int) {
-    // SAFETY: SIG_DFL installs no code. Numbers that cannot be changed give an error, and need no change.
-    unsafe { libc::signal(signal, libc::SIG_DFL) };
+    // The kernel's `sigaction`, all zeroes. The C library would refuse the two signals that it keeps for itself.
+    let (default, no_old_action) = ([0u64; 4], std::ptr::null_mut::<u64>());
+    // SAFETY: the default action installs no code, and the kernel reads at most 32 bytes. Numbers that cannot be
+    // changed give an error, and need no change.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, no_old_action, size_of::<Mask>()) };
 }
 
 /// Whether this process was told to ignore `signal`, as `nohup` does for SIGHUP.

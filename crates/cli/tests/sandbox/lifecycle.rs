@@ -199,3 +199,10 @@ fn the_name_may_be_left_out_only_where_one_sandbox_fits() {
     fixture.sandtree(&["discard", "--force"]).refuses("name_needed");
     fixture.sandtree(&["stop"]).ok().says("stopped \"a\"");
 }
+
+#[test]
+fn a_sandbox_that_has_shut_its_own_home_starts_again() {
+    let fixture = fixture!().with_files(&[("../home/.cargo/tool", "tool\n")]);
+    fixture.run("a", "chmod 0 ~").ok();
+    fixture.run("a", "chmod 700 ~ && cat ~/.cargo/tool").ok().prints("tool\n");
+}

@@ -5,6 +5,7 @@
 mod carried;
 mod relay;
 
+use std::cell::Cell;
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -71,7 +72,7 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
     let sandbox = Sandbox { folder: PathBuf::from("."), ..named.clone() };
     let mut traces = Traces { work: starts::work_name(), marks: Vec::new() };
     let mut lock = Some(lock);
-    let mut helper = None;
+    let helper = Cell::new(None);
     // A draft is still being filled by the first client, which speaks or hangs up once it has done.
     let await_pin = || {
         if discard::is_draft(&named.folder) {
@@ -81,7 +82,10 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
     match open(&sandbox, &mut traces, &await_pin).inspect_err(|_| await_pin()) {
         Ok(parts) => {
             let mut relay = Relay::new(&sandbox, parts, first);
-            relay.serve(|| helper = settle_aside(&sandbox));
+            relay.serve(
+                || helper.set(settle_aside(&sandbox)),
+                || helper.set(helper.get().filter(|&helper| is_running(helper))),
+            );
             let leaving = relay.shut_down();
             if lifetime == Lifetime::Kept {
                 lock = None;
@@ -96,25 +100,31 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
     }
     let folder = std::env::current_dir().unwrap_or_default();
     if lifetime == Lifetime::Dropped || discard::is_gone(&folder) || discard::is_draft(&folder) {
-        helper.into_iter().for_each(|helper| reap(helper, Some(Signal::KILL)));
+        helper.get().into_iter().for_each(|helper| reap(helper, Some(Signal::KILL)));
         // What is left after a failure here is swept up by a later command.
-        let _ = discard::bury(&folder).and_then(|buried| sandbox.project.remove_buried(&buried, &Quiet));
+        if let Ok(buried) = discard::bury(&folder) {
+            // Nobody waits for this, and the user's next command should not have to share a core with it.
+            let _ = sandtree_sys::process::yield_to_all();
+            let _ = sandbox.project.remove_buried(&buried, &Quiet);
+        }
         return;
     }
     drop(lock);
     starts::remove_work(&sandbox.folder, &traces.work);
-    helper.into_iter().for_each(|helper| reap(helper, None));
+    helper.get().into_iter().for_each(|helper| reap(helper, None));
     // A failure shows when the bases are next needed, where there is someone to tell.
     let _ = sandbox.settle(&Quiet);
     starts::sync(&sandbox.folder, &traces.marks);
 }
 
+/// Reaps `child` if it has ended.
+fn is_running(child: Pid) -> bool {
+    matches!(rustix::process::waitpid(Some(child), WaitOptions::NOHANG), Ok(None))
+}
+
 fn reap(child: Pid, signal: Option<Signal>) {
-    // Once this gives an error the child has been reaped, and its pid may be another's.
-    if let Ok(None) = rustix::process::waitpid(Some(child), WaitOptions::NOHANG) {
-        signal.into_iter().for_each(|signal| _ = rustix::process::kill_process(child, signal));
-        let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
-    }
+    signal.into_iter().for_each(|signal| _ = rustix::process::kill_process(child, signal));
+    let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
 }
 
 /// A started sandbox.

@@ -94,12 +94,13 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Returns when the sandbox is to stop. `settle` is called once, when the first command has run for a moment.
-    pub fn serve(&mut self, mut settle: impl FnMut()) {
-        let Ok(signals) = Signals::new(&[Signal::TERM, Signal::INT, Signal::HUP]) else { return };
+    /// Returns when the sandbox is to stop. `settle` is called once, when the first command has run for a moment,
+    /// and `reap` when a child of the keeper has ended.
+    pub fn serve(&mut self, settle: impl Fn(), reap: impl Fn()) {
+        let Ok(signals) = Signals::new(&[Signal::TERM, Signal::INT, Signal::HUP, Signal::CHILD]) else { return };
         while !self.is_idle() && self.failure.is_none() {
             self.departed.clear();
-            if self.turn(&signals).is_err() {
+            if self.turn(&signals, &reap).is_err() {
                 self.failure.get_or_insert_with(Connection::lost);
             }
             if self.settle_at.take_if(|at| *at <= Instant::now()).is_some() && !self.is_idle() {
@@ -112,7 +113,7 @@ impl<'a> Relay<'a> {
         !self.stays && self.calls.is_empty() && self.silent.is_empty()
     }
 
-    fn turn(&mut self, signals: &Signals) -> io::Result<()> {
+    fn turn(&mut self, signals: &Signals, reap: &dyn Fn()) -> io::Result<()> {
         let mut waiting = Waiting::default();
         waiting.add(self.parts.supervisor.as_fd(), self.parts.supervisor.interest(), Source::Supervisor);
         waiting.add(self.parts.listener.as_fd(), PollFlags::IN, Source::Listener);
@@ -128,7 +129,11 @@ impl<'a> Relay<'a> {
                 Source::Listener if self.is_closed => {}
                 Source::Listener => self.accept(),
                 Source::Client(id) => self.hear_client(id),
-                Source::Signals => signals.take().into_iter().for_each(|_| self.stop()),
+                Source::Signals => match signals.take() {
+                    Some(Signal::CHILD) => reap(),
+                    Some(_) => self.stop(),
+                    None => {}
+                },
             }
         }
         self.keep_time()?;
