@@ -6,6 +6,7 @@
 compile_error!("sandtree runs on Linux, on x86-64 and AArch64");
 
 pub mod disk;
+pub mod folder_events;
 pub mod landlock;
 pub mod memory;
 pub mod mount;

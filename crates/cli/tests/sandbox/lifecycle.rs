@@ -206,3 +206,18 @@ fn a_sandbox_that_has_shut_its_own_home_starts_again() {
     fixture.run("a", "chmod 0 ~").ok();
     fixture.run("a", "chmod 700 ~ && cat ~/.cargo/tool").ok().prints("tool\n");
 }
+
+/// With this many folders, the keeper has the kernel tell it of changes.
+#[test]
+fn a_live_sandbox_of_a_large_project_sees_the_hosts_later_edits() {
+    let fixture = fixture!();
+    (0..100).for_each(|number| fixture.write(format!("d{number}/file"), "old\n"));
+    fixture.sandtree(&["create", "a"]).ok();
+    for edit in
+        ["true", "sed -i s/old/one/ d7/file", "mv d7 d7.old; mkdir d7; echo two >d7/file", "sed -i s/two/3/ d7/file"]
+    {
+        fixture.host(edit).ok();
+        eventually("the edit shows", || fixture.exec("a", "cat d7/file").ok().stdout() == fixture.read("d7/file"));
+    }
+    fixture.sandtree(&["stop"]).ok();
+}

@@ -106,6 +106,15 @@ impl<'a> Relay<'a> {
             if self.settle_at.take_if(|at| *at <= Instant::now()).is_some() && !self.is_idle() {
                 settle();
             }
+            if self.stays && self.calls.is_empty() && self.stop_at.is_none() && self.parts.watch.is_cold() {
+                self.follow_project();
+            }
+        }
+    }
+
+    fn follow_project(&mut self) {
+        if self.parts.watch.has_changed() {
+            self.parts.launched.refresh();
         }
     }
 
@@ -192,8 +201,8 @@ impl<'a> Relay<'a> {
     }
 
     fn start(&mut self, id: CallId, mut call: Call) {
-        if std::mem::replace(&mut self.has_had_call, true) && call.carried && self.parts.watch.has_changed() {
-            self.parts.launched.refresh();
+        if std::mem::replace(&mut self.has_had_call, true) && call.carried {
+            self.follow_project();
         }
         self.stays |= call.leftovers == Leftovers::Keep;
         let is_carried_cwd = call.carried && call.cwd.is_none();

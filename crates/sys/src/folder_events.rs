@@ -1,0 +1,32 @@
+//! Learns that an entry of some folder was added, removed or renamed, through fanotify.
+//!
+//! inotify would do as well, but its limits are shared with the user's editors, which many sandboxes would starve.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+pub struct FolderEvents(OwnedFd);
+
+impl FolderEvents {
+    pub fn new() -> io::Result<Self> {
+        let flags = libc::FAN_CLASS_NOTIF | libc::FAN_CLOEXEC | libc::FAN_NONBLOCK | libc::FAN_REPORT_DIR_FID;
+        // SAFETY: the call takes only integers.
+        let fd = crate::check(unsafe { libc::fanotify_init(flags, 0) })?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    pub fn watch(&self, folder: BorrowedFd) -> io::Result<()> {
+        let events = libc::FAN_CREATE | libc::FAN_DELETE | libc::FAN_MOVE | libc::FAN_ONDIR;
+        let (group, folder) = (self.0.as_raw_fd(), folder.as_raw_fd());
+        // SAFETY: the path is a terminated string.
+        crate::check(unsafe { libc::fanotify_mark(group, libc::FAN_MARK_ADD, events, folder, c".".as_ptr()) }).map(drop)
+    }
+
+    /// Whether anything has happened since this was last asked.
+    pub fn take_any(&self) -> bool {
+        let mut buffer = [0u8; 4096];
+        // The queue holds fewer events than this many reads take, and a busy folder must not keep us here.
+        (0..1024).take_while(|_| rustix::io::read(&self.0, &mut buffer).is_ok()).count() > 0
+    }
+}
