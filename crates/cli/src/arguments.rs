@@ -26,7 +26,9 @@ pub struct Arguments {
     pub command: Command,
 }
 
+// Only the arguments of the command that was named are built, which saves time at every start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run one command in a new sandbox, or in a named one
     Run(Run),

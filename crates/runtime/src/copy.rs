@@ -42,7 +42,7 @@ impl Sandbox<'_> {
             !is_in_git(path)
         };
         let unpacked = archive::unpack(&mut BufReader::with_capacity(1 << 16, &mut exchange), &target, admit);
-        conclude(exchange)?;
+        conclude(exchange, &format!("copy {} out of the sandbox", source.display()))?;
         unpacked.doing(|| format!("copy to {}", target.display()))?;
         Ok(left_out)
     }
@@ -54,17 +54,23 @@ impl Sandbox<'_> {
         let mut exchange =
             self.exchange(Program::Unpack { destination: self.inside(destination).as_path().into(), name })?;
         let packed = archive::pack(source, &mut BufWriter::with_capacity(1 << 16, &mut exchange), progress);
+        let inner_action = format!("copy to {} in the sandbox", destination.display());
         match packed {
             // The other side has stopped reading, and says why.
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => conclude(exchange),
-            packed => packed.doing(action).and_then(|()| conclude(exchange)),
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => conclude(exchange, &inner_action),
+            packed => packed.doing(action).and_then(|()| conclude(exchange, &inner_action)),
         }
     }
 }
 
-fn conclude(exchange: Exchange) -> Result<()> {
-    match exchange.finish()?.0 {
-        Status::Exited(0) => Ok(()),
+/// `action` completes "cannot ...".
+fn conclude(exchange: Exchange, action: &str) -> Result<()> {
+    match exchange.finish()? {
+        (Status::Exited(0), _) => Ok(()),
+        (Status::Exited(errno), cause) => {
+            let by_errno = Error::io(action, &std::io::Error::from_raw_os_error(errno.into()));
+            Err(Error { message: format!("cannot {action}: {cause}"), ..by_errno })
+        }
         _ => Err(Error::new("copy_interrupted", "the copy was killed in the sandbox", "copy again")),
     }
 }

@@ -3,23 +3,25 @@
 //! The call's result is sent when its command ends, with all that the command wrote. What its leftover processes
 //! write after that is read and dropped: they neither block nor show up in another call.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use rustix::event::PollFlags;
 use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-use sandtree_error::{Context, Result};
-use sandtree_files::ByteString;
-use sandtree_protocol::{
-    CHUNK, Call, CallId, Channel, Event, GRACE, Leftovers, Program, Request, Status, Stream, WINDOW,
-};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{ByteString, HostPath};
+use sandtree_protocol::{CHUNK, Call, CallId, Event, GRACE, Leftovers, Program, Request, Status, Stream, WINDOW};
+use sandtree_sys::shepherd::{Report, Shepherd};
 
 use crate::processes::signal_descendants;
-use crate::shepherd::{self, Report};
-use crate::{script, stdio};
+use crate::{command, copy, script, stdio};
 
 const KILLED: Status = Status::Signalled(Signal::KILL.as_raw() as u8);
+
+const STARTING: &str = "start a process in the sandbox";
 
 /// More than a pty holds on its way from the command to us.
 const PTY_BUFFER: usize = 128 * 1024;
@@ -31,12 +33,48 @@ pub enum Ready {
     Reports,
 }
 
+/// The process below which all of a call's are.
+enum Leader {
+    Shepherd(Shepherd),
+    /// It does the work itself.
+    Copy(Pid),
+}
+
+impl Leader {
+    /// Gives it with the program's name.
+    fn start(id: CallId, call: &Call, streams: &stdio::Inner, reports: BorrowedFd) -> io::Result<(Self, ByteString)> {
+        let copying = |pid| (Self::Copy(pid), "cp".into());
+        let command = match &call.program {
+            Program::Argv(arguments) => command::of_argv(call, arguments)?,
+            Program::Script(source) => command::of_script(call, source, id)?,
+            Program::Shell => command::of_shell(call)?,
+            Program::Pack(source) => return copy::start_packing(source, streams).map(copying),
+            Program::Unpack { destination, name } => {
+                return copy::start_unpacking(destination, name.as_ref(), streams).map(copying);
+            }
+        };
+        let name = command.arguments.first().map(|name| name.as_bytes().into()).unwrap_or_default();
+        Ok((Self::Shepherd(Shepherd::start(command, streams.descriptors(), reports)?), name))
+    }
+}
+
+fn from_wait_status(status: i32) -> Status {
+    match libc::WIFSIGNALED(status) {
+        true => Status::Signalled(libc::WTERMSIG(status) as u8),
+        false => Status::Exited(libc::WEXITSTATUS(status) as u8),
+    }
+}
+
 pub struct Running {
     id: CallId,
     is_script: bool,
     leftovers: Leftovers,
-    shepherd: Option<Pid>,
-    reports: Option<Channel>,
+    /// The program's name and its folder, for errors.
+    name: ByteString,
+    cwd: HostPath,
+    /// Until it has been reaped.
+    leader: Option<Leader>,
+    reports: Option<OwnedFd>,
     command: Option<Pid>,
     /// Signals that came before the command had started.
     early_signals: Vec<Signal>,
@@ -56,12 +94,15 @@ pub struct Running {
 impl Running {
     pub fn start(id: CallId, call: &Call) -> Result<Self> {
         let (outer, inner) = stdio::open(call.terminal).doing(|| "make the command's streams")?;
-        let (shepherd, reports) = shepherd::start(id, call, &inner).doing(|| "start a process in the sandbox")?;
+        let (reports, reporting) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).doing(|| STARTING)?;
+        let (leader, name) = Leader::start(id, call, &inner, reporting.as_fd()).doing(|| STARTING)?;
         Ok(Self {
             id,
             is_script: matches!(call.program, Program::Script(_)),
             leftovers: call.leftovers,
-            shepherd: Some(shepherd),
+            name,
+            cwd: call.cwd.clone().unwrap_or_default(),
+            leader: Some(leader),
             reports: Some(reports),
             command: None,
             early_signals: Vec::new(),
@@ -79,7 +120,10 @@ impl Running {
     }
 
     pub fn shepherd(&self) -> Option<Pid> {
-        self.shepherd
+        self.leader.as_ref().map(|leader| match leader {
+            Leader::Shepherd(shepherd) => shepherd.pid(),
+            Leader::Copy(pid) => *pid,
+        })
     }
 
     pub fn is_ending(&self) -> bool {
@@ -87,7 +131,7 @@ impl Running {
     }
 
     pub fn is_over(&self) -> bool {
-        self.is_answered && self.shepherd.is_none()
+        self.is_answered && self.leader.is_none()
     }
 
     pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
@@ -129,8 +173,10 @@ impl Running {
         }
     }
 
-    pub fn shepherd_ended(&mut self) {
-        self.shepherd = None;
+    pub fn shepherd_ended(&mut self, wait_status: i32) {
+        if let Some(Leader::Copy(_)) = self.leader.take() {
+            self.status = Some(from_wait_status(wait_status));
+        }
         self.read_reports();
     }
 
@@ -142,7 +188,7 @@ impl Running {
         if let Some(command) = self.command {
             self.early_signals.drain(..).for_each(|signal| _ = kill_process_group(command, signal));
         }
-        match self.shepherd {
+        match self.shepherd() {
             Some(shepherd) if self.kill_at.is_some_and(|at| at <= Instant::now()) => {
                 // The shepherd reaps them and then ends by itself, unless it was stopped or is doing the work.
                 let signal = if signal_descendants(shepherd, &[], Signal::KILL) { Signal::CONT } else { Signal::KILL };
@@ -199,20 +245,32 @@ impl Running {
     }
 
     fn read_reports(&mut self) {
-        let Some(mut reports) = self.reports.take() else { return };
-        let is_open = reports.fill();
-        while let Ok(Some(report)) = reports.take() {
-            match report {
-                Report::Started(pid) => self.command = Pid::from_raw(pid),
-                Report::Failed(error) => self.answer(Event::Failed(error)),
-                Report::Suspended => {
-                    self.drain_output();
-                    self.events.push(Event::Suspended);
-                }
-                Report::Ended { status, left_processes } => self.command_ended(status, left_processes),
+        let mut bytes = [0; Report::SIZE];
+        while let Some(reports) = &self.reports {
+            match rustix::io::read(reports, &mut bytes) {
+                Ok(Report::SIZE) => self.hear(Report::decode(bytes)),
+                Err(Errno::AGAIN | Errno::INTR) => return,
+                _ => self.reports = None,
             }
         }
-        self.reports = is_open.then_some(reports);
+    }
+
+    fn hear(&mut self, report: Report) {
+        let cause = io::Error::from_raw_os_error;
+        let error = match report {
+            Report::Started(pid) => return self.command = Pid::from_raw(pid),
+            Report::Ended { status, left_processes } => {
+                return self.command_ended(from_wait_status(status), left_processes);
+            }
+            Report::Suspended => {
+                self.drain_output();
+                return self.events.push(Event::Suspended);
+            }
+            Report::CannotStart(errno) => Error::io(STARTING, &cause(errno)),
+            Report::CannotEnter(errno) => command::cannot_enter(&self.cwd, &cause(errno)),
+            Report::CannotExecute(errno) => command::cannot_execute(&self.name, &cause(errno)),
+        };
+        self.answer(Event::Failed(error));
     }
 
     fn command_ended(&mut self, status: Status, left_processes: bool) {
@@ -220,7 +278,7 @@ impl Running {
         self.command = None;
         if !left_processes || (self.leftovers == Leftovers::Keep && self.kill_at.is_none()) {
             self.answer(Event::Ended(status));
-        } else if let (Some(shepherd), None) = (self.shepherd, self.kill_at) {
+        } else if let (Some(shepherd), None) = (self.shepherd(), self.kill_at) {
             signal_descendants(shepherd, &[], Signal::TERM);
             signal_descendants(shepherd, &[], Signal::CONT);
             self.kill_at = Some(Instant::now() + GRACE);

@@ -1,4 +1,4 @@
-//! Finds and starts a call's program, as a shell would.
+//! Finds a call's program as a shell would, and says why it could not be started.
 
 use std::ffi::CString;
 use std::io;
@@ -7,37 +7,32 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 use rustix::io::Errno;
-use rustix::process::Pid;
-use sandtree_error::{Error, Result};
-use sandtree_files::ByteString;
+use sandtree_error::Error;
+use sandtree_files::{ByteString, HostPath};
 use sandtree_protocol::{Call, CallId};
+use sandtree_sys::shepherd::Command;
 
 use crate::script;
 
 const FALLBACK_SHELL: &str = "/bin/sh";
 
-pub fn start_argv(call: &Call, arguments: &[ByteString]) -> Result<Pid> {
-    let name = arguments.first().cloned().unwrap_or_default();
-    let path = find(call, &name).ok_or_else(|| failure(&name, &Errno::NOENT.into()))?;
-    let started = spawn(call, &path, arguments).or_else(|error| match Errno::from_io_error(&error) {
-        // A script with no `#!` line.
-        Some(Errno::NOEXEC) => {
-            spawn(call, Path::new(FALLBACK_SHELL), &[&["sh".into(), path.as_path().into()], &arguments[1..]].concat())
-        }
-        _ => Err(error),
-    });
-    started.map_err(|error| failure(&name, &error))
+pub fn of_argv(call: &Call, arguments: &[ByteString]) -> io::Result<Command> {
+    // An empty path fails as a missing program does, and only after the folder has been checked.
+    build(call, &arguments.first().and_then(|name| find(call, name)).unwrap_or_default(), arguments)
 }
 
-pub fn start_script(call: &Call, source: &ByteString, id: CallId) -> Result<Pid> {
+pub fn of_script(call: &Call, source: &ByteString, id: CallId) -> io::Result<Command> {
     let shell = script_shell(call);
-    spawn(call, &shell, &script::arguments(&shell, source, id))
-        .map_err(|error| failure(&shell.as_path().into(), &error))
+    build(call, &shell, &script::arguments(&shell, source, id))
 }
 
-pub fn start_shell(call: &Call) -> Result<Pid> {
+pub fn of_shell(call: &Call) -> io::Result<Command> {
     let preferred = call.variables.get(&"SHELL".into()).filter(|shell| is_program(shell.as_path()));
-    start_argv(call, &[preferred.cloned().unwrap_or_else(|| script_shell(call).as_path().into())])
+    of_argv(call, &[preferred.cloned().unwrap_or_else(|| script_shell(call).as_path().into())])
+}
+
+fn cwd(call: &Call) -> &Path {
+    call.cwd.as_deref().unwrap_or(Path::new("/"))
 }
 
 /// Models write for bash, so it is taken where there is one, even after a script has emptied `PATH`.
@@ -56,21 +51,27 @@ fn find(call: &Call, name: &ByteString) -> Option<PathBuf> {
         return Some(name.as_path().into());
     }
     let path = call.variables.get(&"PATH".into()).filter(|_| !name.is_empty())?;
-    let candidates = || std::env::split_paths(path.as_os_str()).map(|folder| folder.join(name.as_path()));
+    let candidates =
+        || std::env::split_paths(path.as_os_str()).map(|folder| cwd(call).join(folder).join(name.as_path()));
     candidates().find(|candidate| is_program(candidate)).or_else(|| candidates().find(|candidate| candidate.is_file()))
 }
 
-fn spawn(call: &Call, path: &Path, arguments: &[ByteString]) -> io::Result<Pid> {
+fn build(call: &Call, path: &Path, arguments: &[ByteString]) -> io::Result<Command> {
     let arguments = arguments.iter().map(|argument| CString::new(&**argument)).collect::<Result<Vec<_>, _>>()?;
-    let cwd = call.cwd.as_ref().map(|cwd| [b"PWD=", cwd.as_os_str().as_bytes()].concat());
+    let cwd = cwd(call).as_os_str().as_bytes();
     let variables = call.variables.iter().filter(|(name, _)| name.0 != b"PWD");
-    let assignments = variables.map(|(name, value)| [name, &b"="[..], value].concat()).chain(cwd);
+    let assignments = variables.map(|(name, value)| [name, &b"="[..], value].concat()).chain([[b"PWD=", cwd].concat()]);
     let environment = assignments.map(CString::new).collect::<Result<Vec<_>, _>>()?;
-    let terminal = call.terminal.map(|_| libc::STDOUT_FILENO);
-    sandtree_sys::program::spawn(&CString::new(path.as_os_str().as_bytes())?, &arguments, &environment, terminal)
+    let (path, cwd) = (CString::new(path.as_os_str().as_bytes())?, CString::new(cwd)?);
+    Ok(Command { path, arguments, environment, cwd, umask: call.umask, has_terminal: call.terminal.is_some() })
 }
 
-fn failure(name: &ByteString, cause: &io::Error) -> Error {
+pub fn cannot_enter(cwd: &HostPath, cause: &io::Error) -> Error {
+    let message = format!("cannot enter {cwd} in the sandbox, so the command was not run: {cause}");
+    Error::new("cwd_missing", message, "name a folder that exists in the sandbox with --cwd")
+}
+
+pub fn cannot_execute(name: &ByteString, cause: &io::Error) -> Error {
     match Errno::from_io_error(cause) {
         Some(Errno::NOENT) => Error::new(
             "command_not_found",

@@ -5,10 +5,10 @@
 
 mod call;
 mod command;
+mod copy;
 mod processes;
 mod rename;
 mod script;
-mod shepherd;
 mod stdio;
 
 use std::collections::BTreeMap;
@@ -125,7 +125,7 @@ impl Supervisor {
                 // A command can stop a shepherd, as with `kill -STOP -1`, and that call would then never end.
                 let _ = rustix::process::kill_process(pid, Signal::CONT);
             } else if let Some(call) = self.calls.values_mut().find(|call| call.shepherd() == Some(pid)) {
-                call.shepherd_ended();
+                call.shepherd_ended(status.as_raw());
                 self.has_strays |= status.signaled();
             } else if let Some(renames) = &mut self.renames {
                 renames.worker_ended(pid);

@@ -1,7 +1,7 @@
 //! A command's standard streams: pipes and a pty of the sandbox's own, never a descriptor of the host.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
@@ -66,8 +66,8 @@ pub fn resize(pty: &OwnedFd, size: Size) -> io::Result<()> {
 }
 
 impl Inner {
-    pub fn descriptors(&self) -> [RawFd; 3] {
-        self.0.each_ref().map(AsRawFd::as_raw_fd)
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
+        self.0.each_ref().map(AsFd::as_fd)
     }
 
     /// Makes these the standard streams of this process.

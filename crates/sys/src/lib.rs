@@ -12,8 +12,8 @@ pub mod memory;
 pub mod mount;
 pub mod network;
 pub mod process;
-pub mod program;
 pub mod seccomp;
+pub mod shepherd;
 pub mod signals;
 
 use std::io;
