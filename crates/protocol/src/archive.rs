@@ -1,15 +1,17 @@
 //! One file or folder as a stream, for `cp` in either direction.
 //!
 //! The reader trusts nothing: it writes only below the name that its caller chose, follows no link, makes no special
-//! file and sets no setuid bit. A file appears under its name only once it is whole.
+//! file and sets no setuid bit. A file appears under its name only once it is whole. It takes the mode of a file
+//! that it replaces, and never the place of a special one.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, renameat, unlinkat};
-use sandtree_files::{ByteString, Kind, Progress, RelPath, Tree, random_hex};
+use sandtree_files::{ByteString, Kind, Progress, RelPath, Status, Tree, random_hex};
 use serde::{Deserialize, Serialize};
 
 const MAX_HEADER: usize = 1 << 20;
@@ -73,6 +75,10 @@ pub fn place(destination: &Path, name: Option<&OsStr>) -> PathBuf {
 /// Reads one item to `destination`, whose folder exists. Paths that `admit` refuses are passed over.
 pub fn unpack(input: &mut impl Read, destination: &Path, mut admit: impl FnMut(&RelPath) -> bool) -> io::Result<()> {
     let mut header = read_header(input)?;
+    // A link such as /dev/stdout can lead to a pipe, which has no path to resolve it to.
+    if destination.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        return Err(special(destination.display()));
+    }
     let (tree, top) = split(&destination.canonicalize().or_else(|_| std::path::absolute(destination))?)?;
     let mut new_folders = Vec::new();
     loop {
@@ -87,11 +93,15 @@ pub fn unpack(input: &mut impl Read, destination: &Path, mut admit: impl FnMut(&
                     new_folders.push((path, mode & 0o777));
                 }
             }
-            Header::File { path, mode, size } => put(&tree, &top.join(path.as_bytes()), |draft| {
-                copy_exactly(&mut *input, &mut tree.create_file(draft, mode & 0o777)?, size)
+            Header::File { path, mode, size } => put(&tree, &top.join(path.as_bytes()), |draft, old| {
+                let old = old.filter(|old| old.kind == Kind::File);
+                let mut file = tree.create_file(draft, old.map_or(mode, |old| old.mode) & 0o777)?;
+                // As far as the user may: the mode means something else under another owner or group.
+                let _ = old.map(|old| fchown(&file, Some(old.owner.0), Some(old.owner.1)));
+                copy_exactly(&mut *input, &mut file, size)
             })?,
             Header::Symlink { path, target } => {
-                put(&tree, &top.join(path.as_bytes()), |draft| tree.create_link(draft, &target))?;
+                put(&tree, &top.join(path.as_bytes()), |draft, _| tree.create_link(draft, &target))?;
             }
         }
         header = read_header(input)?;
@@ -99,9 +109,18 @@ pub fn unpack(input: &mut impl Read, destination: &Path, mut admit: impl FnMut(&
     new_folders.iter().rev().try_for_each(|(path, mode)| tree.set_mode(path, *mode))
 }
 
-fn put(tree: &Tree, path: &RelPath, make: impl FnOnce(&RelPath) -> io::Result<()>) -> io::Result<()> {
+fn special(path: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("{path} is a FIFO, socket or device, and is not replaced"))
+}
+
+/// `make` is given the draft's path, and what is at `path` now.
+fn put(tree: &Tree, path: &RelPath, make: impl FnOnce(&RelPath, Option<Status>) -> io::Result<()>) -> io::Result<()> {
+    let old = tree.status(path)?;
+    if old.is_some_and(|old| old.kind == Kind::Special) {
+        return Err(special(path));
+    }
     let draft = path.parent().join(format!(".sandtree-{}", random_hex(16)));
-    make(&draft)
+    make(&draft, old)
         .and_then(|()| tree.at(path, |folder, name| Ok(renameat(folder, draft.name(), folder, name)?)))
         .inspect_err(|_| drop(tree.at(&draft, |folder, name| Ok(unlinkat(folder, name, AtFlags::empty())?))))
 }

@@ -69,3 +69,27 @@ fn a_copy_that_cannot_be_made_says_why() {
         fixture.sandtree(&["cp", from, to]).exits(125).says("absent").says("hint: ");
     }
 }
+
+#[test]
+fn a_special_file_is_not_replaced() {
+    let fixture = with_sandbox(fixture!());
+    fixture.host("mkdir d ../d; seq 500000 >d/pipe; mkfifo ../d/pipe; ln -s d/pipe ../link").ok();
+    fixture.exec("a", "mkfifo /tmp/pipe").ok();
+    for [from, to] in [["a:d/pipe", "../d/pipe"], ["a:d/pipe", "../link"], ["a:d", ".."], ["d/pipe", "a:/tmp"]] {
+        fixture.sandtree(&["cp", from, to]).exits(125).says("is not replaced");
+    }
+    fixture.host("test -p ../link && ls -A ../d").ok().prints("pipe\n");
+    fixture.exec("a", "test -p /tmp/pipe").ok();
+}
+
+#[test]
+fn a_file_that_is_replaced_keeps_its_mode() {
+    let fixture = with_sandbox(fixture!());
+    fixture
+        .host("echo new >from; echo old | tee private ../private; chmod 755 from; chmod 600 private ../private")
+        .ok();
+    fixture.sandtree(&["cp", "from", "a:private"]).ok();
+    fixture.sandtree(&["cp", "a:from", "../private"]).ok();
+    fixture.exec("a", "stat -c %a private; cat private").prints("600\nnew\n");
+    fixture.host("stat -c %a ../private; cat ../private").prints("600\nnew\n");
+}
