@@ -5,6 +5,8 @@
 //! and whenever it cannot help, the call goes on all the same and gets the kernel's answer.
 //!
 //! A rebuilt folder is a new one, so a process that was working in it, or had it open, is left in a deleted folder.
+//! Nothing is therefore rebuilt for a call that is going to fail anyway. Where that is for a target that is not empty,
+//! the caller gets EXDEV in place of ENOTEMPTY, since an overlay looks at the source first.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, OsStr};
@@ -13,7 +15,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
+use rustix::fs::{self, Access, AtFlags, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use rustix::process::Pid;
 use sandtree_files::{Status, list_folder, random_hex, set_mode};
@@ -84,17 +86,66 @@ fn stuck_folders(call: &Notification) -> io::Result<Vec<Place>> {
         return Ok(Vec::new());
     }
     let to = Place::resolve(thread, to)?;
-    if Status::of(&from.folder)?.volume.0 != Status::of(&to.folder)?.volume.0 {
+    if Status::of(&from.folder)?.volume.0 != Status::of(&to.folder)?.volume.0 || !could_succeed(&from, &to, flags)? {
         return Ok(Vec::new());
     }
     Ok([Some(from), is_exchange.then_some(to)].into_iter().flatten().filter(Place::is_stuck).collect())
 }
 
+/// Whether the rename would work on a plain file system.
+fn could_succeed(from: &Place, to: &Place, flags: u32) -> io::Result<bool> {
+    let source = from.status()?;
+    let target = Status::at(&to.folder, OsStr::from_bytes(to.name.as_bytes()))?;
+    let fits = match (flags, target) {
+        (0 | libc::RENAME_NOREPLACE, None) => true,
+        (_, Some(target)) if is_same(&source, &target) || target.volume.0 != source.volume.0 => false,
+        // A target that cannot be listed may well be empty.
+        (0, Some(target)) => {
+            let entries = || list_folder(open(to.folder.as_fd(), &to.name)?.as_fd());
+            target.is_folder() && !entries().is_ok_and(|entries| !entries.is_empty())
+        }
+        (libc::RENAME_EXCHANGE, Some(_)) => to.can_move_into(&from.folder)?,
+        _ => false,
+    };
+    Ok(fits && from.can_move_into(&to.folder)?)
+}
+
+fn is_same(one: &Status, other: &Status) -> bool {
+    (one.inode, one.volume) == (other.inode, other.volume)
+}
+
+fn is_writable(folder: &OwnedFd, name: &CStr) -> bool {
+    fs::accessat(folder, name, Access::WRITE_OK, AtFlags::EACCESS).is_ok()
+}
+
 impl Place {
+    fn can_move_into(&self, folder: &OwnedFd) -> io::Result<bool> {
+        let (moved, mut here) = (self.status()?, Status::of(folder)?);
+        // A folder that changes parents has its `..` rewritten.
+        let needs_writing = moved.is_folder() && !is_same(&here, &Status::of(&self.folder)?);
+        if !is_writable(folder, c".") || (needs_writing && !is_writable(&self.folder, &self.name)) {
+            return Ok(false);
+        }
+        let mut handle = folder.try_clone()?;
+        while !is_same(&here, &moved) {
+            let Ok(above) = open(handle.as_fd(), c"..") else { return Ok(true) };
+            let status = Status::of(&above)?;
+            if is_same(&status, &here) {
+                return Ok(true);
+            }
+            (handle, here) = (above, status);
+        }
+        Ok(false)
+    }
+
     fn resolve(thread: Pid, (start, address): (i32, u64)) -> io::Result<Self> {
         let bytes = sandtree_sys::memory::read_path(thread, address)?;
         let path = Path::new(OsStr::from_bytes(&bytes));
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        // `Path` reads `a/.` as `a`, which the kernel refuses to rename.
+        if bytes.rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b".") {
+            return Err(Errno::BUSY.into());
+        }
         let start = match start {
             _ if path.is_absolute() => "/".to_owned(),
             libc::AT_FDCWD => format!("/proc/{thread}/cwd"),
@@ -138,15 +189,19 @@ fn rebuild(place: &Place) -> io::Result<()> {
     let (parent, aside) = (place.folder.as_fd(), spare_name());
     // The slow part comes first and moves nothing, so a failure or a kill during it leaves the folder as it was.
     copy_up(parent, &place.name)?;
-    match transplant((parent, &place.name), (parent, &aside)) {
-        Ok(()) => rename_unwatched((parent, &aside), (parent, &place.name), 0),
-        Err(error) => transplant((parent, &aside), (parent, &place.name)).and(Err(error)),
-    }
+    transplant((parent, &place.name), (parent, &aside))?;
+    rename_unwatched((parent, &aside), (parent, &place.name), 0)
 }
 
-/// Setting a file's time, even to what it is, brings the file into the top layer.
+/// Setting the time of a file or folder, even to what it is, brings it into the top layer.
 fn copy_up(parent: BorrowedFd, name: &CStr) -> io::Result<()> {
     let folder = open(parent, name)?;
+    let status = Status::of(&folder)?;
+    // A mount point cannot be moved to the new folder.
+    if status.volume.0 != Status::of(parent)?.volume.0 {
+        return Err(Errno::BUSY.into());
+    }
+    set_time(parent, name, &status)?;
     for (name, status) in list_folder(folder.as_fd())? {
         let name = CString::new(name.as_bytes())?;
         if status.is_folder() { copy_up(folder.as_fd(), &name)? } else { set_time(folder.as_fd(), &name, &status)? }
@@ -154,26 +209,39 @@ fn copy_up(parent: BorrowedFd, name: &CStr) -> io::Result<()> {
     Ok(())
 }
 
-/// Moves what the folder `from` holds into `to`, which takes its mode and time, and removes `from`.
+/// Moves what the folder `from` holds into the new folder `to`, which takes its mode and time, and removes `from`.
+/// After a failure all is back in `from`, and there is no `to`.
 fn transplant(from: (BorrowedFd, &CStr), to: (BorrowedFd, &CStr)) -> io::Result<()> {
     let source = open(from.0, from.1)?;
     let status = Status::of(&source)?;
-    match fs::mkdirat(to.0, to.1, Mode::RWXU) {
-        Ok(()) | Err(Errno::EXIST) => {}
-        Err(error) => return Err(error.into()),
-    }
-    let target = open(to.0, to.1)?;
-    set_mode(source.as_fd(), status.mode | 0o700)?;
-    set_mode(target.as_fd(), status.mode | 0o700)?;
-    for (name, child) in list_folder(source.as_fd())? {
+    fs::mkdirat(to.0, to.1, Mode::RWXU)?;
+    let moved = open(to.0, to.1).and_then(|target| {
+        let (source, target) = (source.as_fd(), target.as_fd());
+        let fill = || {
+            set_mode(source, status.mode | 0o700)?;
+            move_entries(source, target)?;
+            set_mode(target, status.mode)?;
+            set_time(to.0, to.1, &status)?;
+            Ok(fs::unlinkat(from.0, from.1, AtFlags::REMOVEDIR)?)
+        };
+        fill().inspect_err(|_| drop(set_mode(target, 0o700).and_then(|()| move_entries(target, source))))
+    });
+    // Each step is tried whatever became of the one before, and none can remove a file.
+    moved.inspect_err(|_| {
+        let _ = fs::unlinkat(to.0, to.1, AtFlags::REMOVEDIR);
+        let _ = set_mode(source.as_fd(), status.mode);
+        let _ = set_time(from.0, from.1, &status);
+    })
+}
+
+fn move_entries(source: BorrowedFd, target: BorrowedFd) -> io::Result<()> {
+    for (name, child) in list_folder(source)? {
         let name = CString::new(name.as_bytes())?;
-        let (from, to) = ((source.as_fd(), &*name), (target.as_fd(), &*name));
+        let (from, to) = ((source, &*name), (target, &*name));
         rename_unwatched(from, to, libc::RENAME_NOREPLACE)
             .or_else(|error| if child.is_folder() { transplant(from, to) } else { Err(error) })?;
     }
-    set_mode(target.as_fd(), status.mode)?;
-    set_time(to.0, to.1, &status)?;
-    Ok(fs::unlinkat(from.0, from.1, AtFlags::REMOVEDIR)?)
+    Ok(())
 }
 
 fn set_time(folder: BorrowedFd, name: &CStr, like: &Status) -> io::Result<()> {

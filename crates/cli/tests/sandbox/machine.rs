@@ -1,6 +1,6 @@
 //! A sandbox behaves like a normal machine, and its workspace like a normal disk.
 
-use sandtree_testkit::{fixture, has_programs};
+use sandtree_testkit::{fixture, has_programs, is_root};
 
 use crate::host::{can_mount, with_mounts};
 
@@ -91,11 +91,37 @@ fn a_folder_that_predates_the_sandbox_is_renamed_as_on_the_host() {
     let make = "mkdir -p a/in/empty b/full c e; echo 1 >a/in/file; ln -s file a/in/link; chmod 750 a; chmod 555 a/in
         touch b/full/x; find . -exec touch -h -d 2001-01-01 {} +";
     fixture.host(make).ok();
-    let script = "for pair in 'a b' 'a a/in/x' 'b b/full/x' 'a c' 'c/ b/c/' \"$PWD/b ./d\" 'e e' 'absent x'; do
+    let script = "for pair in 'a a/in/x' 'b b/full/x' 'a c' 'c/ b/c/' \"$PWD/b ./d\" 'e e' 'absent x'; do
             perl -e 'print rename($ARGV[0], $ARGV[1]) ? \"ok\\n\" : \"$!\\n\"' $pair; done
         find . -printf '%p %y %m\\n' | sort; find d/c/in -printf '%TY\\n'; cat d/c/in/link";
     let inside = fixture.run("a", script).ok().stdout();
     assert_eq!(inside, fixture.host(script).ok().stdout());
+}
+
+#[test]
+fn a_rename_that_must_fail_leaves_the_folder_alone() {
+    if !has_programs(&["perl"]) {
+        return;
+    }
+    let fixture = fixture!().with_files(&[("a/in/file", ""), ("full/x", ""), ("file", "")]);
+    let script = "mkdir locked; chmod 555 locked; top=$PWD; cd a
+        for pair in 'a full' 'a file' 'a a/in/x' 'a locked/x' 'a/. x' 'a absent/x' 'a a'; do
+            (cd $top; perl -e 'print rename($ARGV[0], $ARGV[1]) ? 1 : 0' $pair); test -e in/file || echo $pair
+        done";
+    fixture.inside(script).ok().prints("0000001");
+}
+
+#[test]
+fn a_folder_that_cannot_be_rebuilt_leaves_no_change() {
+    if !is_root() || !has_programs(&["perl"]) {
+        return;
+    }
+    for foreign in ["a", "a/z"] {
+        let fixture = fixture!().with_files(&[("a/file", "")]);
+        fixture.host(&format!("mkdir a/z; chown 4242:4242 {foreign}; chmod 777 {foreign}")).ok();
+        fixture.run("a", "perl -e 'rename(\"a\", \"b\") and die'; ls -A . a").ok().prints(".:\na\n\na:\nfile\nz\n");
+        fixture.sandtree(&["diff", "--name-status"]).ok().prints("");
+    }
 }
 
 #[test]
