@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use sandtree_merge::{Protection, Resolution};
 use sandtree_runtime::{Creation, Ignored, Name, Profile, Selection};
@@ -193,7 +194,7 @@ pub struct Merge {
     #[command(flatten)]
     pub chosen: Chosen,
     /// Merge only if SCRIPT passes on the merged result, in a throw-away sandbox
-    #[arg(long, value_name = "SCRIPT")]
+    #[arg(long, value_name = "SCRIPT", value_parser = OsStringValueParser::new().try_map(some_script))]
     pub check: Option<OsString>,
     /// Drop the sandbox afterwards, unless it still has unmerged work
     #[arg(long)]
@@ -308,4 +309,9 @@ impl Settling {
             [(self.markers, Resolution::Markers), (self.ours, Resolution::Ours), (self.theirs, Resolution::Theirs)];
         flags.into_iter().find_map(|(is_given, resolution)| is_given.then_some(resolution))
     }
+}
+
+/// An empty check, as from a variable that is not set, would pass whatever is merged.
+fn some_script(script: OsString) -> Result<OsString, &'static str> {
+    if script.as_encoded_bytes().trim_ascii().is_empty() { Err("the script is empty") } else { Ok(script) }
 }

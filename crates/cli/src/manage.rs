@@ -64,6 +64,7 @@ pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) ->
 
 pub fn list(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {
     let sandboxes = project.list(progress)?;
+    summary::notes(sandboxes.is_empty().then(|| project.moved_hint()).flatten().as_slice());
     if format.json || sandboxes.is_empty() {
         return report(format, json!(sandboxes), "sandtree: this project has no sandbox");
     }

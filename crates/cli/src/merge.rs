@@ -36,17 +36,27 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
     let mut merged = sandbox.merge(&options, check, progress)?;
     let mut removed = false;
     if merge.rm && matches!(merged.result, Verdict::Merged | Verdict::HeldBack | Verdict::Marked) {
-        match project.discard(name, Force::No, progress) {
+        let dropped = match merged.report.moved_to_ignored.first() {
+            Some(moved) => Err(format!("only it has {}; `sandtree merge {name} --ignored` brings that", moved.to)),
+            None => project.discard(name, Force::No, progress).map_err(|error| error.message),
+        };
+        match dropped {
             Ok(()) => removed = true,
-            Err(error) => merged.notes.push(format!("the sandbox is kept: {}", error.message)),
+            Err(reason) => merged.notes.push(format!("the sandbox is kept: {reason}")),
         }
     }
     if merge.format.json {
         output::json(&WithRemoval { merged: &merged, removed })?;
     } else {
-        let dropped = if removed { " and dropped" } else { "" };
-        tell(&merged, &format!("merged{dropped} \"{name}\""), "merge", options.resolution);
-        if merged.result == Verdict::Merged && !merge.rm && merged.report.not_selected == 0 {
+        let done = match (merged.report.landed(), removed) {
+            (Some(landed), true) => format!("merged and dropped \"{name}\": {landed}"),
+            (Some(landed), false) => format!("merged \"{name}\": {landed}"),
+            (None, true) => format!("nothing was merged; dropped \"{name}\""),
+            (None, false) => format!("nothing was merged from \"{name}\""),
+        };
+        tell(&merged, &done, "merge", options.resolution);
+        let is_all_here = merged.report.not_selected == 0 && merged.report.moved_to_ignored.is_empty();
+        if merged.result == Verdict::Merged && !merge.rm && is_all_here {
             let undo = if merged.report.has_unmerged_work { "\n      sandtree undo --project" } else { "" };
             say(format_args!("next: sandtree discard {name}{undo}"));
         }
@@ -63,7 +73,8 @@ pub fn undo(project: &Project, undo: &Undo, progress: &dyn Progress) -> Result<u
     if undo.format.json {
         output::json(merged)?;
     } else {
-        tell(merged, &format!("undid the merge of \"{}\"", merged.report.sandbox), "undo", undo.settling.resolution());
+        let done = format!("undid the merge of \"{}\": {}", merged.report.sandbox, merged.report.headline());
+        tell(merged, &done, "undo", undo.settling.resolution());
     }
     Ok(exit_status(merged.result))
 }
@@ -96,12 +107,11 @@ fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str, resol
                 "hint: {verb} with --markers to get both versions, --ours to keep the project's, or --theirs to take the other"
             ));
         }
-        Verdict::Merged | Verdict::HeldBack | Verdict::Marked => {
-            say(format_args!("sandtree: {done}: {}", report.headline()))
-        }
+        Verdict::Merged | Verdict::HeldBack | Verdict::Marked => say(format_args!("sandtree: {done}")),
     }
     summary::changes(report);
     summary::cautions(report);
+    summary::ignored(report);
     summary::notes(notes);
     if *result == Verdict::Marked {
         say("note: settle the conflicts by hand; where a file cannot have markers, the project's version stays");

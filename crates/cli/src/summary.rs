@@ -38,15 +38,26 @@ pub fn changes(report: &Report) {
 }
 
 fn branch(branch: &Commits) {
-    let Commits { repository, lands_on, reason, commits, .. } = branch;
+    let Commits { repository, lands_on, reason, commits, unshown, .. } = branch;
     let place = if repository.is_root() { String::new() } else { format!(" in {repository}") };
     let count = counted(commits.len(), "commit");
     match reason {
         Some(reason) => say(format_args!("{count} on {lands_on}{place}, not on {}: {reason}", branch.branch)),
-        None if commits.is_empty() => say(format_args!("branch {lands_on}{place}, with no new commit")),
+        None if commits.is_empty() => {
+            say(format_args!("branch {lands_on}{place} is set to a commit that the project already has"))
+        }
         None => say(format_args!("{count} on {lands_on}{place}:")),
     }
     some(commits.iter().map(|commit| format!("{:.10} {}", commit.id, String::from_utf8_lossy(&commit.subject))), SHOWN);
+    if branch.leaves_files_uncommitted {
+        say(format_args!("note: {lands_on} is not checked out{place}, so its files merge as uncommitted changes"));
+    }
+    let title = format!("caution: {lands_on}{place} gets changes that the diff does not show; `git log -p` has them:");
+    section(&title, reasoned(unshown), usize::MAX);
+}
+
+fn reasoned(items: &[Reasoned]) -> impl Iterator<Item = (&RelPath, &str)> {
+    items.iter().map(|item| (&item.path, item.reason.as_str()))
 }
 
 fn section<'a>(title: &str, paths: impl Iterator<Item = (&'a RelPath, &'a str)>, limit: usize) {
@@ -59,10 +70,16 @@ fn section<'a>(title: &str, paths: impl Iterator<Item = (&'a RelPath, &'a str)>,
 
 /// All that a list of changes or a patch does not say. What could be overlooked at a cost is listed in full.
 pub fn cautions(report: &Report) {
-    fn reasoned(items: &[Reasoned]) -> impl Iterator<Item = (&RelPath, &str)> {
-        items.iter().map(|item| (&item.path, item.reason.as_str()))
-    }
     report.branches.iter().for_each(branch);
+    section(
+        "caution: if you took back an edit of yours in one of these, the sandbox's version may bring it back:",
+        report.may_restore.iter().map(|path| (path, "written in the project after the sandbox copied it")),
+        usize::MAX,
+    );
+    if !report.moved_to_ignored.is_empty() {
+        say("caution: moved to ignored paths, so without --ignored only the deletion merges:");
+        some(report.moved_to_ignored.iter().map(|moved| format!("{} -> {}", moved.path, moved.to)), usize::MAX);
+    }
     let notable = report.listed_changes().filter_map(|change| Some((&change.path, change.notable?)));
     section("worth a look:", notable, usize::MAX);
     section("conflicts:", report.conflicts.iter().map(|conflict| (&conflict.path, conflict.reason)), usize::MAX);

@@ -38,6 +38,8 @@ pub struct ChangeSet {
     pub changes: Vec<Change>,
     /// How many files were left out because the project's git rules ignore them.
     pub ignored: usize,
+    /// Each deleted file whose contents are in one of those, with that one's path.
+    pub moved_to_ignored: Vec<(RelPath, RelPath)>,
     /// Each `.git`, at any depth, that the sandbox wrote to. Nothing in one is ever a change.
     pub git_folders: Vec<RelPath>,
     /// Sockets, FIFOs and devices, which never come back.
@@ -56,7 +58,14 @@ impl ChangeSet {
         let origin = bases.origin;
         let ignores =
             (ignored == Ignored::LeftOut).then(|| Ignores::new(&origin.tree, origin.repositories, origin.user));
-        let mut scan = Scan { layer: Rc::new(layer), bases, ignores, visited: BTreeSet::new(), set: Self::default() };
+        let mut scan = Scan {
+            layer: Rc::new(layer),
+            bases,
+            ignores,
+            visited: BTreeSet::new(),
+            ignored_files: Vec::new(),
+            set: Self::default(),
+        };
         scan.folder(&RelPath::root(), false)?;
         // A file that only the top layer had leaves no mark when it is removed, though a merge has delivered it since.
         let ledger = scan.bases.ledger;
@@ -77,6 +86,7 @@ impl ChangeSet {
             }
         }
         scan.set.changes.sort_by(|a, b| a.path.cmp(&b.path));
+        scan.find_moves_to_ignored();
         Ok(scan.set)
     }
 }
@@ -86,6 +96,8 @@ struct Scan<'a> {
     bases: Bases<'a>,
     ignores: Option<Ignores<'a>>,
     visited: BTreeSet<RelPath>,
+    /// The sandbox's, each with its size.
+    ignored_files: Vec<(RelPath, u64)>,
     set: ChangeSet,
 }
 
@@ -118,7 +130,9 @@ impl Scan<'_> {
 
     fn present(&mut self, path: RelPath, status: &Status, is_covering: bool) -> Result<()> {
         if self.is_ignored(&path, status.is_folder())? {
-            self.set.ignored += self.count_files(&self.layer, &path, status);
+            let files = self.files_at(&self.layer, &path, status);
+            self.set.ignored += files.len();
+            self.ignored_files.extend(files);
             // What the project had here may be of the other kind, which the same rule need not ignore.
             let was_folder = self.project_status(&path)?.map(|status| status.is_folder());
             self.visited.insert(path.clone());
@@ -153,7 +167,7 @@ impl Scan<'_> {
         // Where both sides deleted it, a merge must note that, or the next would delete what the user has restored.
         let Some(status) = self.project_status(path)? else { return self.compare(path, None) };
         if self.is_ignored(path, status.is_folder())? {
-            self.set.ignored += self.count_files(&self.bases.origin.tree, path, &status);
+            self.set.ignored += self.files_at(&self.bases.origin.tree, path, &status).len();
             self.visited.insert(path.clone());
         } else if path.components().count() <= MAX_DEPTH {
             self.compare(path, None)?;
@@ -199,12 +213,30 @@ impl Scan<'_> {
         self.ignores.as_mut().map_or(Ok(false), |ignores| ignores.is_ignored(path, is_folder))
     }
 
-    fn count_files(&self, tree: &Tree, path: &RelPath, status: &Status) -> usize {
+    fn files_at(&self, tree: &Tree, path: &RelPath, status: &Status) -> Vec<(RelPath, u64)> {
         self.bases.progress.advance("counting ignored files");
         if !status.is_folder() || path.components().count() > MAX_DEPTH {
-            return 1;
+            return vec![(path.clone(), status.size)];
         }
         let entries = tree.list(path).unwrap_or_default();
-        entries.iter().map(|(name, status)| self.count_files(tree, &path.join(name.as_bytes()), status)).sum()
+        entries.iter().flat_map(|(name, status)| self.files_at(tree, &path.join(name.as_bytes()), status)).collect()
+    }
+
+    /// Only files of a deleted file's size are read. Empty ones are all alike, and hold nothing to lose.
+    fn find_moves_to_ignored(&mut self) {
+        let mut deleted = BTreeMap::<u64, Vec<_>>::new();
+        for change in self.set.changes.iter().filter(|change| change.new.entry == Entry::Absent) {
+            if let Some(Entry::File { size: size @ 1.., digest, .. }) = change.base.as_ref().map(|base| &base.entry) {
+                deleted.entry(*size).or_default().push((&change.path, *digest));
+            }
+        }
+        for (to, size) in &self.ignored_files {
+            if let Some(candidates) = deleted.get_mut(size)
+                && let Ok(Entry::File { digest, .. }) = Entry::read(&self.layer, to)
+                && let Some(found) = candidates.iter().position(|(_, deleted)| *deleted == digest)
+            {
+                self.set.moved_to_ignored.push((candidates.remove(found).0.clone(), to.clone()));
+            }
+        }
     }
 }

@@ -84,6 +84,9 @@ pub struct Landed {
     pub moved_to: Option<Oid>,
     /// The tip whose commits are in the project, on that ref or on another.
     pub tip: Option<Oid>,
+    /// The last tip that was parked for a reason that no flag lifts. The ref then moves no more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declined: Option<Oid>,
 }
 
 #[derive(Debug, Default)]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{ByteString, Digest, RelPath, durable, optional};
+use sandtree_files::{ByteString, Digest, RelPath, Tree, durable, optional};
 use sandtree_git::Oid;
 use sandtree_sys::memory::Mapped;
 use serde::{Deserialize, Serialize};
@@ -148,6 +148,19 @@ impl Listing {
             }
             _ => false,
         })
+    }
+
+    /// Whether `tree` has at least half of a sample of the listed files, each at its path and with its size.
+    pub fn resembles(&self, tree: &Tree) -> bool {
+        const SAMPLE: usize = 256;
+        let is_there = |slot| match self.decode(slot) {
+            Ok((path, Seen::File { size, .. })) => {
+                Some(matches!(tree.status(&path), Ok(Some(now)) if now.size == size))
+            }
+            _ => None,
+        };
+        let sample: Vec<bool> = (1..=self.count).step_by(1 + self.count / SAMPLE).filter_map(is_there).collect();
+        2 * sample.iter().filter(|&&is_there| is_there).count() >= sample.len()
     }
 
     /// One path in the project that cannot be changed inside because of its owner or group, if there is any.

@@ -114,7 +114,10 @@ pub fn git_activity(layer: &Tree, git_dir: &RelPath) -> io::Result<GitActivity> 
         if !is_index(&path) && (!status.is_folder() || holds_files(layer, &path, &is_index)?) {
             let is_among = |names: &[&str]| names.iter().any(|known| OsStr::new(known) == name);
             activity.refs |= is_among(&["HEAD", "refs", "packed-refs", "reftable"]);
-            activity.settings |= is_among(&["hooks", "config", "config.worktree", "info"]);
+            activity.settings |= is_among(&["hooks", "config", "config.worktree"]);
+            // `git gc` writes info/refs, which is a list for dumb servers and no setting.
+            activity.settings |=
+                name == "info" && (!status.is_folder() || holds_files(layer, &path, &|file| file.name() == "refs")?);
             activity.anything = true;
         }
     }

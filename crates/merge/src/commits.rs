@@ -2,13 +2,16 @@
 //!
 //! A branch moves only by fast-forward from where it stood, and only if the merge admits every change in the new
 //! commits. Otherwise the commits are parked on a branch of their own, where they harm nothing and are not lost.
+//!
+//! Parking is for good, unless all that stood in the way was a flag that the user had not given. A conflict shows only
+//! once, since the merge that settles it moves the file's base, so the ledger has to remember it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use sandtree_error::Result;
 use sandtree_files::{ByteString, RelPath};
-use sandtree_git::plumbing::{Scratch, Staged};
+use sandtree_git::plumbing::{Difference, Scratch, Staged};
 use sandtree_git::refs::{RefName, Refs, Update, held_elsewhere};
 use sandtree_git::{Oid, Repository};
 use sandtree_layers::{Landed, Ledger, Listing, RefKey};
@@ -16,7 +19,7 @@ use sandtree_layers::{Landed, Ledger, Listing, RefKey};
 use crate::staged::{self, IsSuperseded, NewIndex};
 
 const PARKING: &str = "sandtree";
-const SYMLINK_MODE: u32 = 0o120000;
+pub(crate) const SYMLINK_MODE: u32 = 0o120000;
 
 /// What a merge does to one repository.
 pub struct Landing {
@@ -26,6 +29,8 @@ pub struct Landing {
     pub updates: Vec<Update>,
     pub(crate) index: Option<NewIndex>,
     pub arrivals: Vec<Arrival>,
+    /// What the sandbox did to refs that brings no commit and does not come back, in words.
+    pub staying: Vec<String>,
     pub(crate) landed: Vec<(RefKey, Option<Landed>)>,
 }
 
@@ -38,6 +43,25 @@ pub struct Arrival {
     pub commits: Vec<(Oid, ByteString)>,
     /// The branch that takes the commits in its place, and why.
     pub parked: Option<(RefName, String)>,
+    /// Whether the branch is checked out in the sandbox and not in the project, which gets its files all the same.
+    pub leaves_files_uncommitted: bool,
+    /// Each path in the project that the commits change. Empty where they are parked.
+    pub(crate) paths: BTreeMap<RelPath, Committed>,
+}
+
+/// What a branch's new commits come to at one path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Committed {
+    pub at_tip: Option<Staged>,
+    /// Whether it ends as it began, so that only the history has the change.
+    pub is_taken_back: bool,
+}
+
+/// Why a ref does not move.
+pub enum Refusal {
+    /// A later merge with other flags or paths may move it.
+    ForNow(String),
+    ForGood(String),
 }
 
 /// One repository's refs in the three places, and the sandbox's name.
@@ -52,7 +76,7 @@ pub struct Sides<'a> {
 }
 
 /// Says why the merge does not admit a change to this path, which is a symlink or not.
-pub type Objection<'a> = &'a mut dyn FnMut(&RelPath, bool) -> Result<Option<String>>;
+pub type Objection<'a> = &'a mut dyn FnMut(&RelPath, bool) -> Result<Option<Refusal>>;
 
 impl Landing {
     /// A landing that does nothing yet. `scratch` holds the sandbox's objects, and `project` is the refs as they are.
@@ -64,6 +88,7 @@ impl Landing {
             updates: Vec::new(),
             index: None,
             arrivals: Vec::new(),
+            staying: Vec::new(),
             landed: Vec::new(),
         }
     }
@@ -91,61 +116,139 @@ impl Landing {
         (self.repository.worktree.clone(), name.clone())
     }
 
+    fn landed_before(&self, sides: &Sides, name: &RefName) -> Landed {
+        sides.ledger.refs.get(&self.key(name)).copied().unwrap_or_default()
+    }
+
     fn stood(&self, sides: &Sides, name: &RefName) -> Option<Oid> {
-        let moved_to = sides.ledger.refs.get(&self.key(name)).and_then(|landed| landed.moved_to);
-        moved_to.or_else(|| sides.pinned.tips.get(name).copied())
+        self.landed_before(sides, name).moved_to.or_else(|| sides.pinned.tips.get(name).copied())
     }
 
     /// Gives why the project's ref of that name cannot go to `tip`.
-    fn try_to_move(&mut self, sides: &Sides, name: &RefName, tip: Oid, objection: Objection) -> Result<Option<String>> {
+    fn try_to_move(
+        &mut self,
+        sides: &Sides,
+        name: &RefName,
+        tip: Oid,
+        objection: Objection,
+    ) -> Result<Option<Refusal>> {
         let (stood, now) = (self.stood(sides, name), self.project.tips.get(name).copied());
-        let moved = (self.key(name), Some(Landed { moved_to: Some(tip), tip: Some(tip) }));
+        let moved = (self.key(name), Some(Landed { moved_to: Some(tip), tip: Some(tip), declined: None }));
         if now == Some(tip) {
             self.landed.push(moved);
             return Ok(None);
         }
         if let Some(reason) = self.obstacle(name, stood, tip)? {
-            return Ok(Some(reason));
+            return Ok(Some(Refusal::ForGood(reason)));
         }
         // What the user had before the sandbox is theirs already; parked commits are not.
         let is_parking = |name: &RefName| name.branch().is_some_and(|branch| branch.starts_with(PARKING.as_bytes()));
         let trusted = sides.pinned.tips.iter().filter(|(name, _)| !is_parking(name)).map(|(_, tip)| *tip);
-        let commits = self.scratch.new_commits(tip, &trusted.chain(stood).collect())?;
-        let mut changes = self.scratch.touched(commits.iter().map(|(oid, _)| *oid))?;
+        let known = trusted.chain(stood).collect();
+        let commits = self.scratch.new_commits(tip, &known)?;
         let is_checked_out = self.project.current.as_ref() == Some(name);
-        if is_checked_out {
-            changes.extend(self.scratch.differences(stood, Some(tip))?);
+        let is_new_branch = stood.is_none() && !is_checked_out;
+        if self.landed_before(sides, name).declined.is_some()
+            || (!is_new_branch && self.holds_declined(sides, tip, known, commits.len())?)
+        {
+            return Ok(Some(Refusal::ForGood("an earlier merge parked the commits that this work comes from".into())));
         }
-        for change in changes {
-            let is_link = [change.old, change.new].iter().flatten().any(|side| side.mode == SYMLINK_MODE);
-            let path = RelPath::new(&*change.path).map(|path| self.repository.worktree.join(path.as_bytes()));
-            if let Some(reason) = path.map_or(Ok(Some("is no plain path".into())), |path| objection(&path, is_link))? {
-                return Ok(Some(format!("a commit changes {}, which {reason}", change.path)));
-            }
+        let touched = self.scratch.touched(commits.iter().map(|(oid, _)| *oid))?;
+        let net = (!is_new_branch).then(|| self.scratch.differences(stood, Some(tip))).transpose()?;
+        let checked_out = net.iter().flatten().filter(|_| is_checked_out);
+        if let Some(refusal) = self.object(touched.iter().chain(checked_out), objection)? {
+            return Ok(Some(refusal));
         }
-        if is_checked_out {
-            let head = sides.sandbox.current.as_ref().and_then(|current| sides.sandbox.tips.get(current));
-            if !head.map_or(Ok(false), |head| self.scratch.is_ancestor(tip, *head))? {
-                return Ok(Some(format!("{name} is checked out, but the sandbox's files are another branch's")));
-            }
-            let (pinned, worktree) = (self.scratch.load_index(sides.pin)?.0, self.repository.worktree.clone());
-            // The sandbox had it staged too, and in its file. A version that only the index held is in no commit.
-            let is_superseded =
-                |path: &ByteString, staged: Option<Staged>| match (staged, sides.listing, RelPath::new(&**path)) {
-                    _ if pinned.get(path).copied().flatten() != staged => Ok(false),
-                    (Some(staged), Some(listing), Some(path)) => {
-                        listing.had_blob(&worktree.join(path.as_bytes()), staged.oid)
-                    }
-                    _ => Ok(staged.is_none()),
-                };
-            if let Err(reason) = self.move_index((stood, Some(tip)), &is_superseded)? {
-                return Ok(Some(reason));
-            }
+        if is_checked_out && let Some(reason) = self.check_out(sides, name, (stood, tip))? {
+            return Ok(Some(Refusal::ForGood(reason)));
         }
+        let paths = self.committed(tip, &touched, net)?;
         self.updates.push(Update { name: name.clone(), old: stood, new: Some(tip) });
-        self.arrivals.push(Arrival { name: name.clone(), tip, commits, parked: None });
+        let leaves_files_uncommitted =
+            !is_checked_out && sides.sandbox.current.as_ref() == Some(name) && !paths.is_empty();
+        self.arrivals.push(Arrival { name: name.clone(), tip, commits, parked: None, leaves_files_uncommitted, paths });
         self.landed.push(moved);
         Ok(None)
+    }
+
+    /// Whether some of the `count` commits from `known` to `tip` were parked for good, under any ref's name.
+    fn holds_declined(&self, sides: &Sides, tip: Oid, mut known: BTreeSet<Oid>, count: usize) -> Result<bool> {
+        let here = sides.ledger.refs.iter().filter(|((worktree, _), _)| *worktree == self.repository.worktree);
+        let declined: Vec<Oid> = here.filter_map(|(_, landed)| landed.declined).collect();
+        if declined.is_empty() {
+            return Ok(false);
+        }
+        known.extend(self.scratch.commits_among(declined)?);
+        Ok(self.scratch.new_commits(tip, &known)?.len() < count)
+    }
+
+    fn in_project(&self, path: &ByteString) -> Option<RelPath> {
+        RelPath::new(&**path).map(|path| self.repository.worktree.join(path.as_bytes()))
+    }
+
+    /// The gravest objection to any of `changes`: a protected path must not cover up a conflict in another.
+    fn object<'a>(
+        &self,
+        changes: impl Iterator<Item = &'a Difference>,
+        objection: Objection,
+    ) -> Result<Option<Refusal>> {
+        let mut first = None;
+        for change in changes {
+            let is_link = [change.old, change.new].iter().flatten().any(|side| side.mode == SYMLINK_MODE);
+            let refusal = match self.in_project(&change.path) {
+                Some(path) => objection(&path, is_link)?,
+                None => Some(Refusal::ForGood("is no plain path".into())),
+            };
+            let in_full = |reason| format!("a commit changes {}, which {reason}", change.path);
+            match refusal {
+                Some(Refusal::ForGood(reason)) => return Ok(Some(Refusal::ForGood(in_full(reason)))),
+                Some(Refusal::ForNow(reason)) if first.is_none() => first = Some(Refusal::ForNow(in_full(reason))),
+                _ => {}
+            }
+        }
+        Ok(first)
+    }
+
+    /// Plans the index for a move of the checked-out branch. Gives why there can be none.
+    fn check_out(&mut self, sides: &Sides, name: &RefName, (stood, tip): (Option<Oid>, Oid)) -> Result<Option<String>> {
+        let head = sides.sandbox.current.as_ref().and_then(|current| sides.sandbox.tips.get(current));
+        if !head.map_or(Ok(false), |head| self.scratch.is_ancestor(tip, *head))? {
+            return Ok(Some(format!("{name} is checked out, but the sandbox's files are another branch's")));
+        }
+        let (pinned, worktree) = (self.scratch.load_index(sides.pin)?.0, self.repository.worktree.clone());
+        // The sandbox had it staged too, and in its file. A version that only the index held is in no commit.
+        let is_superseded =
+            |path: &ByteString, staged: Option<Staged>| match (staged, sides.listing, RelPath::new(&**path)) {
+                _ if pinned.get(path).copied().flatten() != staged => Ok(false),
+                (Some(staged), Some(listing), Some(path)) => {
+                    listing.had_blob(&worktree.join(path.as_bytes()), staged.oid)
+                }
+                _ => Ok(staged.is_none()),
+            };
+        Ok(self.move_index((stood, Some(tip)), &is_superseded)?.err())
+    }
+
+    /// `net` is what differs from where the branch stood. A new branch stood nowhere.
+    fn committed(
+        &self,
+        tip: Oid,
+        touched: &[Difference],
+        net: Option<Vec<Difference>>,
+    ) -> Result<BTreeMap<RelPath, Committed>> {
+        let is_new_branch = net.is_none();
+        let ends = match net {
+            Some(net) => net,
+            None if touched.is_empty() => Vec::new(),
+            None => self.scratch.differences(None, Some(tip))?,
+        };
+        let gone = Committed { at_tip: None, is_taken_back: !is_new_branch };
+        let mut paths: BTreeMap<_, _> = touched.iter().map(|change| (&change.path, gone)).collect();
+        for end in &ends {
+            if !is_new_branch || paths.contains_key(&end.path) {
+                paths.insert(&end.path, Committed { at_tip: end.new, is_taken_back: false });
+            }
+        }
+        Ok(paths.into_iter().filter_map(|(path, committed)| Some((self.in_project(path)?, committed))).collect())
     }
 
     fn obstacle(&self, name: &RefName, stood: Option<Oid>, tip: Oid) -> Result<Option<String>> {
@@ -173,19 +276,41 @@ impl Landing {
         Ok(staged::follow(&self.scratch, &self.repository, step, is_superseded)?.map(|index| self.index = Some(index)))
     }
 
-    fn park(&mut self, sides: &Sides, name: &RefName, tip: Oid, reason: String) -> Result<()> {
-        let before = sides.ledger.refs.get(&self.key(name)).copied().unwrap_or_default();
+    fn park(&mut self, sides: &Sides, name: &RefName, tip: Oid, refusal: Refusal) -> Result<()> {
+        let (before, stood) = (self.landed_before(sides, name), self.stood(sides, name));
+        // What a tag, a stash or a newly detached HEAD holds may yet be put on a branch, and a reset brings nothing.
+        let could_move = name.branch().is_some() || (*name == RefName::head() && stood.is_some());
+        let is_reset = stood.map_or(Ok(false), |stood| self.scratch.is_ancestor(tip, stood))?;
+        if let Some(tag) = name.as_bytes().strip_prefix(b"refs/tags/") {
+            self.staying.push(format!("the tag {} stays in the sandbox", ByteString::from(tag)));
+        } else if is_reset && name.branch().is_some() {
+            self.staying.push(format!("the reset of {name} to an earlier commit stays in the sandbox"));
+        }
+        let (reason, mut after) = match refusal {
+            Refusal::ForGood(reason) if could_move && !is_reset => (reason, Landed { declined: Some(tip), ..before }),
+            Refusal::ForGood(reason) | Refusal::ForNow(reason) => (reason, before),
+        };
         let arriving = self.updates.iter().filter_map(|update| update.new);
         let known: BTreeSet<Oid> =
             self.project.tips.values().chain(sides.pinned.tips.values()).copied().chain(arriving).collect();
         let commits = self.scratch.new_commits(tip, &known)?;
-        if commits.is_empty() || before.tip == Some(tip) {
-            return Ok(());
+        if !commits.is_empty() && before.tip != Some(tip) {
+            let update = self.free_branch(sides.name, name, tip)?;
+            let parked = Some((update.name.clone(), reason));
+            self.arrivals.push(Arrival {
+                name: name.clone(),
+                tip,
+                commits,
+                parked,
+                leaves_files_uncommitted: false,
+                paths: BTreeMap::new(),
+            });
+            self.updates.push(update);
+            after.tip = Some(tip);
         }
-        let update = self.free_branch(sides.name, name, tip)?;
-        self.arrivals.push(Arrival { name: name.clone(), tip, commits, parked: Some((update.name.clone(), reason)) });
-        self.updates.push(update);
-        self.landed.push((self.key(name), Some(Landed { tip: Some(tip), ..before })));
+        if after != before {
+            self.landed.push((self.key(name), Some(after)));
+        }
         Ok(())
     }
 

@@ -11,6 +11,7 @@ pub mod patch;
 mod plan;
 mod staged;
 mod text;
+mod unshown;
 
 pub use admission::{Admission, Protection};
 pub use plan::{Item, Outcome, Plan, Resolution};

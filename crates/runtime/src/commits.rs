@@ -14,7 +14,7 @@ use sandtree_git::plumbing::{Scratch, range};
 use sandtree_git::refs::{CURRENT, LIST, Refs};
 use sandtree_git::{Config, Ignores, Oid, Repository};
 use sandtree_layers::{Ignored, Ledger, Listing};
-use sandtree_merge::commits::{Landing, Sides};
+use sandtree_merge::commits::{Landing, Refusal, Sides};
 use sandtree_merge::{Admission, Outcome, Plan, Resolution};
 use sandtree_policy::protected::Caution;
 use sandtree_protocol::{Call, Leftovers, Program, Status};
@@ -38,18 +38,21 @@ pub struct Admitted<'a> {
 }
 
 impl Admitted<'_> {
-    fn objection(&self, path: &RelPath, is_link: bool, ignores: &mut Ignores) -> Result<Option<String>> {
+    fn objection(&self, path: &RelPath, is_link: bool, ignores: &mut Ignores) -> Result<Option<Refusal>> {
+        use Refusal::{ForGood, ForNow};
         let item = self.plan.items.get(path);
         let is_taken_whole = self.plan.resolution == Some(Resolution::Theirs)
             && item.is_some_and(|item| matches!(item.outcome, Outcome::Merge(_)));
         Ok(Some(match self.admission.caution(path, is_link) {
-            _ if self.admission.is_git_metadata(path) => "is git's own metadata".into(),
-            Some(Caution::Protected(reason)) => format!("is protected ({reason})"),
-            _ if !self.admission.is_selected(path) => "is not among the paths that were named".into(),
-            _ if self.ignored == Ignored::LeftOut && ignores.is_ignored(path, false)? => {
-                "the project ignores (see --ignored)".into()
+            _ if self.admission.is_git_metadata(path) => ForGood("is git's own metadata".into()),
+            _ if item.is_some_and(|item| item.conflict.is_some()) && !is_taken_whole => {
+                ForGood("is in conflict".into())
             }
-            _ if item.is_some_and(|item| item.conflict.is_some()) && !is_taken_whole => "is in conflict".into(),
+            Some(Caution::Protected(reason)) => ForNow(format!("is protected ({reason})")),
+            _ if !self.admission.is_selected(path) => ForNow("is not among the paths that were named".into()),
+            _ if self.ignored == Ignored::LeftOut && ignores.is_ignored(path, false)? => {
+                ForNow("the project ignores (see --ignored)".into())
+            }
             _ => return Ok(None),
         }))
     }
@@ -114,7 +117,10 @@ impl Sandbox<'_> {
                 Result::Ok(landing)
             };
             match plan() {
-                Ok(landing) => landings.push(landing),
+                Ok(landing) => {
+                    landing.staying.iter().for_each(|words| report.leave(shown_as.clone(), words));
+                    landings.push(landing);
+                }
                 // A repository that the sandbox has broken must not keep its files from being reviewed and merged.
                 Err(Error { message, .. }) => report
                     .leave_work(shown_as, format!("its commits cannot be read, and stay in the sandbox: {message}")),

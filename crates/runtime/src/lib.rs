@@ -8,11 +8,13 @@ mod connection;
 mod copy;
 mod create;
 mod discard;
+mod identity;
 mod keeper;
 mod merge;
 mod name;
 mod project;
 mod report;
+mod restored;
 mod review;
 mod run;
 mod sandbox;
@@ -35,5 +37,5 @@ pub use sandtree_policy::Profile;
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).
-    pub use crate::report::{Change, ChangeStatus, Commit, Commits, Conflict, PathKind, Reasoned};
+    pub use crate::report::{Change, ChangeStatus, Commit, Commits, Conflict, Move, PathKind, Reasoned};
 }

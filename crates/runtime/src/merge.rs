@@ -146,12 +146,14 @@ impl Project {
         let mut landings = Vec::new();
         for moved in &past.moved {
             let mut landing = self.landing(&moved.repository, self.scratch(&moved.repository)?)?;
+            let worktree = &moved.repository.worktree;
+            let place = if worktree.is_root() { String::new() } else { format!(" in {worktree}") };
             for update in &moved.updates {
                 let (name, tip) = (&update.name, update.new.map(|tip| tip.short()).unwrap_or_default());
                 merged.notes.push(match (landing.take_back(update, moved.had_checked_out(name))?, update.old) {
-                    (Some(reason), _) => format!("{name} stays where it is: {reason}"),
-                    (None, Some(old)) => format!("{name} is back at {}, from {tip}", old.short()),
-                    (None, None) => format!("{name} is removed; it was at {tip}"),
+                    (Some(reason), _) => format!("{name}{place} stays where it is: {reason}"),
+                    (None, Some(old)) => format!("{name}{place} is back at {}, from {tip}", old.short()),
+                    (None, None) => format!("{name}{place} is removed; it was at {tip}"),
                 });
             }
             landings.push(landing);

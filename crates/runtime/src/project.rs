@@ -139,7 +139,8 @@ impl Project {
 
     pub fn no_such(&self, name: &Name) -> Error {
         let message = format!("{} has no sandbox named \"{name}\"", self.root.display());
-        Error::new("sandbox_not_found", message, format!("`sandtree ls` lists them; `sandtree create {name}` makes it"))
+        let usual = || format!("`sandtree ls` lists them; `sandtree create {name}` makes it");
+        Error::new("sandbox_not_found", message, self.moved_hint().unwrap_or_else(usual))
     }
 
     /// The sandbox of that name; or else the only one, or the only one with unmerged work.
@@ -166,7 +167,7 @@ impl Project {
             [] => Err(Error::new(
                 "sandbox_not_found",
                 format!("{} has no sandbox", self.root.display()),
-                "start one: sandtree run -- COMMAND",
+                self.moved_hint().unwrap_or_else(|| "start one: sandtree run -- COMMAND".into()),
             )),
             _ => {
                 let list = names.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");

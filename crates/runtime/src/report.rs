@@ -5,7 +5,7 @@
 use sandtree_error::Error;
 use sandtree_files::{ByteString, RelPath};
 use sandtree_layers::{ChangeSet, Entry};
-use sandtree_merge::commits::Landing;
+use sandtree_merge::commits::{Arrival, Landing};
 use sandtree_merge::{Item, Outcome, Plan};
 use serde::Serialize;
 
@@ -53,6 +53,12 @@ pub struct Reasoned {
 }
 
 #[derive(Clone, Debug, Serialize)]
+pub struct Move {
+    pub path: RelPath,
+    pub to: RelPath,
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Commit {
     pub id: String,
     pub subject: ByteString,
@@ -70,6 +76,11 @@ pub struct Commits {
     pub reason: Option<String>,
     /// Newest first.
     pub commits: Vec<Commit>,
+    /// Where the commits hold something that the changes do not show. Empty where they are parked.
+    pub unshown: Vec<Reasoned>,
+    /// Whether the project has another branch checked out, and gets these commits' files there.
+    #[serde(skip)]
+    pub leaves_files_uncommitted: bool,
 }
 
 /// What a merge would do, or did.
@@ -85,6 +96,10 @@ pub struct Report {
     /// Folders that the sandbox removed, and that hold files which stay.
     pub kept_folders: Vec<RelPath>,
     pub branches: Vec<Commits>,
+    /// Files whose change may hold an edit that the project made, and has taken back since.
+    pub may_restore: Vec<RelPath>,
+    /// Files that merge as deletions, though the sandbox has their contents at an ignored path.
+    pub moved_to_ignored: Vec<Move>,
     /// How many changed files the project's git rules ignore.
     pub ignored: usize,
     /// How many changes are outside the paths that were named.
@@ -119,6 +134,12 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+fn in_words(counts: impl IntoIterator<Item = (usize, &'static str)>) -> Option<String> {
+    let words: Vec<String> =
+        counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
+    (!words.is_empty()).then(|| words.join(", "))
+}
+
 impl Report {
     pub(crate) fn new(sandbox: &str, plan: &Plan, changes: &ChangeSet) -> Self {
         let mut report = Self { sandbox: sandbox.into(), ignored: changes.ignored, ..Self::default() };
@@ -137,6 +158,9 @@ impl Report {
                 Outcome::Merge(_) | Outcome::Unsettled(_) | Outcome::Hollow => {}
             }
         }
+        let is_deleted = |path: &RelPath| plan.items.get(path).is_some_and(|item| item.write().is_some());
+        let moves = changes.moved_to_ignored.iter().filter(|(path, _)| is_deleted(path));
+        report.moved_to_ignored = moves.cloned().map(|(path, to)| Move { path, to }).collect();
         changes
             .special
             .iter()
@@ -157,7 +181,11 @@ impl Report {
         self.left_behind.push(Reasoned { path, reason });
     }
 
-    pub(crate) fn add_landings(&mut self, landings: &[Landing]) {
+    pub(crate) fn add_landings(
+        &mut self,
+        landings: &[Landing],
+        unshown: impl Fn(&Arrival) -> Vec<(RelPath, &'static str)>,
+    ) {
         for (landing, arrival) in
             landings.iter().flat_map(|landing| landing.arrivals.iter().map(move |arrival| (landing, arrival)))
         {
@@ -171,6 +199,11 @@ impl Report {
                     .commits
                     .iter()
                     .map(|(id, subject)| Commit { id: id.to_string(), subject: subject.clone() })
+                    .collect(),
+                leaves_files_uncommitted: arrival.leaves_files_uncommitted,
+                unshown: unshown(arrival)
+                    .into_iter()
+                    .map(|(path, reason)| Reasoned { path, reason: reason.into() })
                     .collect(),
             });
         }
@@ -200,20 +233,28 @@ impl Report {
             .len()
     }
 
-    /// The counts in a few words.
-    pub fn headline(&self) -> String {
-        let parts = [
+    fn counts_that_land(&self) -> [(usize, &'static str); 4] {
+        [
             (self.listed_changes().count(), "change"),
             (self.commit_count(), "commit"),
             (self.branches.iter().filter(|branch| branch.commits.is_empty()).count(), "branch update"),
             (self.conflicts.len(), "conflict"),
+        ]
+    }
+
+    /// What a merge brings, in a few words, unless that is nothing.
+    pub fn landed(&self) -> Option<String> {
+        in_words(self.counts_that_land())
+    }
+
+    /// The same, with what it leaves out.
+    pub fn headline(&self) -> String {
+        let left_out = [
             (self.held_back.len(), "protected path"),
             (if self.leaves_work_behind { self.left_behind.len() } else { 0 }, "unmergeable path"),
             (self.ignored, "ignored file"),
         ];
-        let words: Vec<String> =
-            parts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
-        if words.is_empty() { "no changes".into() } else { words.join(", ") }
+        in_words(self.counts_that_land().into_iter().chain(left_out)).unwrap_or_else(|| "no changes".into())
     }
 }
 

@@ -38,6 +38,7 @@ impl Sandbox<'_> {
         resolution: Option<Resolution>,
         progress: &dyn Progress,
     ) -> Result<Review> {
+        self.require_own_project()?;
         let project = self.project;
         let merges = self.merges().under(&project.state);
         let ledger = Ledger::load(&merges.join(LEDGER))?;
@@ -55,7 +56,8 @@ impl Sandbox<'_> {
             &ledger,
             &mut report,
         )?;
-        report.add_landings(&landings);
+        report.add_landings(&landings, |arrival| arrival.unshown(&plan, &project.tree, &ledger));
+        report.may_restore = self.may_restore(&changes, &plan, &ledger)?;
         self.report_other_git_folders(&changes, &mut report)?;
         Ok(Review { plan, report, landings })
     }
@@ -140,7 +142,13 @@ impl Sandbox<'_> {
                     "some file systems read this name as .git, so it stays in the sandbox".into(),
                 );
             } else if activity.refs {
-                report.leave_work(folder.clone(), "a repository that is not the project's or a submodule; its commits, hooks and config stay in the sandbox".into());
+                let reason = format!(
+                    "a repository that is not the project's or a submodule; its commits, hooks and config stay in the \
+                     sandbox. To get the commits, run `git bundle create /tmp/all.bundle --all` there, then \
+                     `sandtree cp {0}:/tmp/all.bundle .`; `sandtree discard --force {0}` drops them",
+                    self.name
+                );
+                report.leave_work(folder.clone(), reason);
             } else if activity.settings {
                 report.leave(folder.clone(), crate::commits::SETTINGS_STAY);
             }

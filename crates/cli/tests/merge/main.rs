@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
 
+mod cautions;
 mod check;
 mod conflicts;
 mod crashes;
@@ -10,6 +11,8 @@ mod files;
 mod git;
 mod hostile;
 mod layouts;
+mod moved;
+mod parking;
 mod project;
 mod properties;
 mod protected;

@@ -1,11 +1,12 @@
 //! The latest merges into a project, each with all that it displaced, so that it can be taken back.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Tree, durable, optional, remove_tree};
+use sandtree_files::{RelPath, Tree, durable, optional, remove_tree};
 use sandtree_layers::{Change, ChangeSet, Packs, Version};
 
 use super::record::{Cause, Moved, Record};
@@ -87,6 +88,19 @@ impl History {
             }
         }
         Ok(None)
+    }
+
+    /// The paths written by undoing merges of the sandbox with this folder of merges.
+    pub fn undone_paths(&self, merges: &RelPath) -> Result<BTreeSet<RelPath>> {
+        let mut paths = BTreeSet::new();
+        for number in self.numbers()? {
+            if let Some(record) = Record::load(&self.entry(number))?
+                && matches!(&record.cause, Cause::Undo { subject, .. } if subject.merges == *merges)
+            {
+                paths.extend(record.written.into_iter().map(|written| written.path));
+            }
+        }
+        Ok(paths)
     }
 
     fn reverse(&self, number: u64, record: Record) -> Result<Past> {
