@@ -26,7 +26,10 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let status = see_through(&running.sandbox, &mut running.connection, &call, progress);
     let name = running.sandbox.name().clone();
     match running.finish(progress) {
-        Ok(aftermath) => summary::after_run(&name, &aftermath),
+        Ok((aftermath, connection)) => {
+            summary::after_run(&name, &aftermath);
+            std::mem::forget(connection);
+        }
         // The command's status is what the caller waits for, and the sandbox is still there.
         Err(error) => say(format_args!("sandtree: cannot sum up \"{name}\"\n{error}")),
     }

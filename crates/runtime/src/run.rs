@@ -48,6 +48,7 @@ impl Project {
             let (draft, lock) = self.draft(&name.cloned().unwrap_or_else(Name::generate), creation)?;
             // The keeper starts while git is pinned. If it gets no call, it removes the draft.
             let channel = keeper::start(&draft, lock, lifetime)?;
+            sandtree_sys::cores::step_aside();
             let Some(sandbox) = draft.publish()? else { continue };
             let begun = Connection::begin(channel, call).and_then(|begun| begun.ok_or_else(Connection::lost));
             return match begun {
@@ -64,17 +65,23 @@ impl Project {
 
 impl Run<'_> {
     /// For when the command has ended.
-    pub fn finish(self, progress: &dyn Progress) -> Result<Aftermath> {
+    ///
+    /// Where the sandbox was dropped at once, this also gives the connection. The keeper unmounts and deletes when that
+    /// closes, so a process that is about to end should leave it open.
+    pub fn finish(self, progress: &dyn Progress) -> Result<(Aftermath, Option<Connection>)> {
         let Self { sandbox, connection, lifetime, is_new } = self;
         if is_new && connection.is_idle && lifetime != Lifetime::Kept {
-            // The keeper holds the lock until we hang up, and then unmounts and deletes while the user goes on.
             let is_dropped = lifetime == Lifetime::Dropped;
             if is_dropped || !(sandbox.wrote_to_workspace()? || sandbox.changed_home()?) {
                 discard::bury(&sandbox.folder)?;
-                return Ok(if is_dropped { Aftermath::Removed } else { Aftermath::Unchanged });
+                return Ok((if is_dropped { Aftermath::Removed } else { Aftermath::Unchanged }, Some(connection)));
             }
         }
         drop(connection);
+        Ok((Self::review(&sandbox, lifetime, progress)?, None))
+    }
+
+    fn review(sandbox: &Sandbox, lifetime: Lifetime, progress: &dyn Progress) -> Result<Aftermath> {
         if lifetime == Lifetime::Dropped {
             return match sandbox.project.discard(&sandbox.name, Force::Yes, progress) {
                 Err(error) if error.code != "sandbox_not_found" => Err(error),

@@ -47,7 +47,13 @@ impl RenameAid {
 
     pub fn answer(&mut self) {
         let Ok(call) = self.listener.receive() else { return };
-        let stuck = stuck_folders(&call).unwrap_or_default();
+        let stuck = match stuck_folders(&call) {
+            // The overlay would say EXDEV before it looked at the target.
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                return drop(self.listener.fail(call.id, Errno::NOTEMPTY));
+            }
+            stuck => stuck.unwrap_or_default(),
+        };
         let keep: Vec<_> = stuck.iter().map(|place| place.folder.as_raw_fd()).collect();
         let rebuild_all = || i32::from(stuck.iter().try_for_each(rebuild).is_err());
         match (!stuck.is_empty()).then(|| fork(Namespaces::empty(), &keep, rebuild_all)) {
@@ -92,7 +98,7 @@ fn stuck_folders(call: &Notification) -> io::Result<Vec<Place>> {
     Ok([Some(from), is_exchange.then_some(to)].into_iter().flatten().filter(Place::is_stuck).collect())
 }
 
-/// Whether the rename would work on a plain file system.
+/// Whether the rename would work on a plain file system. A target with files in it is the error ENOTEMPTY.
 fn could_succeed(from: &Place, to: &Place, flags: u32) -> io::Result<bool> {
     let source = from.status()?;
     let target = Status::at(&to.folder, OsStr::from_bytes(to.name.as_bytes()))?;
@@ -102,7 +108,10 @@ fn could_succeed(from: &Place, to: &Place, flags: u32) -> io::Result<bool> {
         // A target that cannot be listed may well be empty.
         (0, Some(target)) => {
             let entries = || list_folder(open(to.folder.as_fd(), &to.name)?.as_fd());
-            target.is_folder() && !entries().is_ok_and(|entries| !entries.is_empty())
+            if entries().is_ok_and(|entries| !entries.is_empty()) && from.can_move_into(&to.folder)? {
+                return Err(Errno::NOTEMPTY.into());
+            }
+            target.is_folder()
         }
         (libc::RENAME_EXCHANGE, Some(_)) => to.can_move_into(&from.folder)?,
         _ => false,

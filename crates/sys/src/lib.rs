@@ -5,6 +5,7 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("sandtree runs on Linux, on x86-64 and AArch64");
 
+pub mod cores;
 pub mod disk;
 pub mod folder_events;
 pub mod landlock;
@@ -12,6 +13,7 @@ pub mod memory;
 pub mod mount;
 pub mod network;
 pub mod process;
+mod raw;
 pub mod seccomp;
 pub mod shepherd;
 pub mod signals;

@@ -11,6 +11,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{Pid, WaitOptions};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
+use crate::raw::raw_call;
+
 const SIOCGSKNS: libc::Ioctl = 0x894c;
 
 /// What the helper shares with us while it runs.
@@ -37,7 +39,9 @@ impl PendingNetwork {
         // SAFETY: the allocation is freed only after the helper has been reaped. The helper shares our memory and
         // descriptors, and makes only raw system calls, which touch no lock and no thread-local.
         let helper = unsafe { libc::clone(make, top, libc::CLONE_VM | libc::CLONE_FILES | libc::SIGCHLD, top) };
-        Ok(Self { helper: Pid::from_raw(crate::check(helper)?).ok_or(Errno::CHILD)?, shared })
+        let helper = Pid::from_raw(crate::check(helper)?).ok_or(Errno::CHILD)?;
+        crate::cores::send_aside(helper);
+        Ok(Self { helper, shared })
     }
 
     /// Moves this process into the namespace.
@@ -50,7 +54,6 @@ impl PendingNetwork {
         }
         // SAFETY: the helper made this descriptor in our table, and gave up its ownership.
         let socket = unsafe { OwnedFd::from_raw_fd(socket) };
-        raise_loopback(&socket)?;
         // SAFETY: this request takes no argument.
         let namespace = crate::check(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSKNS) })?;
         // SAFETY: the descriptor is new, so nothing else owns it.
@@ -62,7 +65,8 @@ impl PendingNetwork {
 extern "C" fn make(result: *mut c_void) -> c_int {
     // SAFETY: only unsharing the descriptor table can invalidate what Rust owns, and this flag does not.
     let made = unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
-        .and_then(|()| socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None));
+        .and_then(|()| socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None))
+        .and_then(|socket| raise_loopback(&socket).map(|()| socket));
     let value = made.map_or_else(|errno| -errno.raw_os_error(), IntoRawFd::into_raw_fd);
     // SAFETY: `begin` passes the address of an `AtomicI32` that outlives this process.
     unsafe { &*result.cast::<AtomicI32>() }.store(value, Ordering::Release);
@@ -70,11 +74,12 @@ extern "C" fn make(result: *mut c_void) -> c_int {
 }
 
 /// In the namespace that `socket` belongs to.
-fn raise_loopback(socket: &OwnedFd) -> io::Result<()> {
+fn raise_loopback(socket: &OwnedFd) -> Result<(), Errno> {
     // SAFETY: `ifreq` is plain integers and a union of them, for which all zeroes is a valid value.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as libc::c_short;
+    let words = [socket.as_raw_fd() as usize, libc::SIOCSIFFLAGS as usize, (&raw const request).expose_provenance(), 0];
     // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which lives across the call.
-    crate::check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+    unsafe { raw_call(libc::SYS_ioctl, words) }
 }

@@ -63,7 +63,15 @@ impl Listener {
     /// Lets the kernel carry out the call as it was made.
     pub fn resume(&self, id: u64) -> io::Result<()> {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        let response = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+        self.respond(libc::seccomp_notif_resp { id, val: 0, error: 0, flags })
+    }
+
+    /// Ends the call with `errno`.
+    pub fn fail(&self, id: u64, errno: rustix::io::Errno) -> io::Result<()> {
+        self.respond(libc::seccomp_notif_resp { id, val: 0, error: -errno.raw_os_error(), flags: 0 })
+    }
+
+    fn respond(&self, response: libc::seccomp_notif_resp) -> io::Result<()> {
         // SAFETY: the request reads one `seccomp_notif_resp`.
         crate::check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &response) }).map(drop)
     }

@@ -11,8 +11,10 @@ use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Signal};
 use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets};
 use sandtree_error::{Context, Error, Result};
+use sandtree_sys::network::PendingNetwork;
 use sandtree_sys::seccomp::{self, Listener};
 
+use super::diagnose;
 use super::plan::Plan;
 use super::root::Rooted;
 use super::seccomp::{Renames, program};
@@ -22,6 +24,7 @@ const OLDEST_LANDLOCK: i32 = 2;
 
 pub(super) struct Unprivileged(());
 pub(super) struct Restricted(());
+pub(super) struct CutOff(());
 
 impl Rooted {
     /// A second fence behind the read-only mounts. All that this kernel's Landlock offers is required.
@@ -62,19 +65,33 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
     Ok(ruleset.restrict_self()?.ruleset)
 }
 
+/// Takes from `exec` every way to give capabilities. This process keeps those that it has.
+fn bar_new_capabilities() -> io::Result<()> {
+    // Without these, uid 0 would be given capabilities by every `exec`.
+    thread::set_capabilities_secure_bits(
+        Bits::NO_ROOT | Bits::NO_ROOT_LOCKED | Bits::NO_CAP_AMBIENT_RAISE | Bits::NO_CAP_AMBIENT_RAISE_LOCKED,
+    )?;
+    for number in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
+            Err(Errno::INVAL) => break,
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
 impl Restricted {
+    /// Leaves the host's network, as late as can be: its helper may still be at work.
+    pub(super) fn cut_off(self, network: PendingNetwork) -> Result<CutOff> {
+        bar_new_capabilities().doing(|| "drop the sandbox's capabilities")?;
+        network.enter().map_err(|cause| diagnose::namespaces(&cause))?;
+        Ok(CutOff(()))
+    }
+}
+
+impl CutOff {
     pub(super) fn drop_capabilities(self) -> Result<Unprivileged> {
         let drop_all = || {
-            // Without these, uid 0 would be given capabilities by every `exec`.
-            thread::set_capabilities_secure_bits(
-                Bits::NO_ROOT | Bits::NO_ROOT_LOCKED | Bits::NO_CAP_AMBIENT_RAISE | Bits::NO_CAP_AMBIENT_RAISE_LOCKED,
-            )?;
-            for number in 0..u64::BITS {
-                match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
-                    Err(Errno::INVAL) => break,
-                    result => result?,
-                }
-            }
             let none = CapabilitySet::empty();
             thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
             thread::set_no_new_privs(true)?;

@@ -71,6 +71,7 @@ pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(La
     identity::map_ids(pid, plan.is_root).map_err(|cause| diagnose::namespaces(&cause))?;
     // Where one of these fails, pid 1 has ended and has said why.
     let _ = launched.setup.write_all(b"i");
+    sandtree_sys::cores::step_aside();
     plan.prepare().doing(|| "make the sandbox's layers")?;
     await_pin();
     let _ = launched.setup.write_all(b"l");
@@ -78,16 +79,16 @@ pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(La
 }
 
 fn set_up(plan: &Plan, disowned: HashMap<PathBuf, OwnedFd>, mut keeper: UnixStream) -> Result<Option<Listener>> {
-    let network = PendingNetwork::begin().map_err(|cause| diagnose::namespaces(&cause))?;
     // The keeper says when our ids are mapped, and then when the layers are ready.
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
     let builder = Builder::lay_out(plan, disowned)?;
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
+    // Only now has the other core nothing more urgent to do.
+    let network = PendingNetwork::begin().map_err(|cause| diagnose::namespaces(&cause))?;
     let rooted = builder.enter()?;
-    network.enter().map_err(|cause| diagnose::namespaces(&cause))?;
     hand_over(keeper, &rooted.workspace).doing(|| "hand the workspace to the keeper")?;
     // Seccomp comes last: the filter forbids calls that the earlier steps need.
-    rooted.restrict_paths(plan)?.drop_capabilities()?.filter_syscalls()
+    rooted.restrict_paths(plan)?.cut_off(network)?.drop_capabilities()?.filter_syscalls()
 }
 
 fn hand_over(keeper: UnixStream, workspace: &[OwnedFd]) -> io::Result<()> {

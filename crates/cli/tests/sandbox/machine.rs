@@ -91,7 +91,7 @@ fn a_folder_that_predates_the_sandbox_is_renamed_as_on_the_host() {
     let make = "mkdir -p a/in/empty b/full c e; echo 1 >a/in/file; ln -s file a/in/link; chmod 750 a; chmod 555 a/in
         touch b/full/x; find . -exec touch -h -d 2001-01-01 {} +";
     fixture.host(make).ok();
-    let script = "for pair in 'a a/in/x' 'b b/full/x' 'a c' 'c/ b/c/' \"$PWD/b ./d\" 'e e' 'absent x'; do
+    let script = "for pair in 'a b' 'a a/in/x' 'b b/full/x' 'a c' 'c/ b/c/' \"$PWD/b ./d\" 'e e' 'absent x'; do
             perl -e 'print rename($ARGV[0], $ARGV[1]) ? \"ok\\n\" : \"$!\\n\"' $pair; done
         find . -printf '%p %y %m\\n' | sort; find d/c/in -printf '%TY\\n'; cat d/c/in/link";
     let inside = fixture.run("a", script).ok().stdout();

@@ -23,6 +23,9 @@ use crate::{Connection, Sandbox};
 /// A command that ends sooner than this never pays for recording the merge bases.
 const SETTLE_AFTER: Duration = Duration::from_millis(5);
 
+/// How long the last client has the machine to itself, before the sandbox is taken down.
+const HEAD_START: Duration = Duration::from_millis(2);
+
 /// How long the supervisor has to kill a call.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -284,9 +287,20 @@ impl<'a> Relay<'a> {
         self.tell(id, &event);
     }
 
+    /// Unmounting would take the core from a client that is about to return to the user. No command is running.
+    fn let_clients_leave(&self) {
+        let mut waiting = Waiting::default();
+        self.clients.values().for_each(|client| waiting.add(client.as_fd(), PollFlags::RDHUP, ()));
+        let _ = waiting.until(Some(Instant::now() + HEAD_START));
+    }
+
     /// Kills what is left of the sandbox. Its layers are unmounted when this returns.
     pub fn shut_down(mut self) -> Leaving {
-        let _ = std::fs::remove_file(CONTROL);
+        if self.is_closed {
+            self.let_clients_leave();
+        } else {
+            let _ = std::fs::remove_file(CONTROL);
+        }
         let failure = self.failure.take().unwrap_or_else(Connection::lost);
         let unended: Vec<(CallId, bool)> = self.calls.iter().map(|(&id, call)| (id, call.has_timed_out)).collect();
         drop(self.parts);
