@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
-use sandtree_protocol::{CallId, Channel, Event, Request, SETUP, Waiting};
+use sandtree_protocol::{CallId, Channel, Event, Leftovers, Request, SETUP, Waiting};
 use sandtree_sys::seccomp::Listener;
 use sandtree_sys::signals::{self, Signals};
 
@@ -43,6 +43,8 @@ struct Supervisor {
     calls: BTreeMap<CallId, Running>,
     /// A shepherd was killed, so processes may be left that belong to no call.
     has_strays: bool,
+    /// A call has asked that the sandbox live on after it.
+    stays: bool,
     is_stopping: bool,
 }
 
@@ -53,9 +55,15 @@ pub fn serve(mut keeper: Channel, renames: Option<Listener>) -> io::Result<()> {
     let children = Signals::new(&[Signal::CHILD])?;
     keeper.send(&(SETUP, Event::Accepted));
     let renames = renames.map(RenameAid::new);
+    let calls = BTreeMap::new();
     let mut supervisor =
-        Supervisor { keeper, children, renames, calls: BTreeMap::new(), has_strays: false, is_stopping: false };
-    while supervisor.turn()? {}
+        Supervisor { keeper, children, renames, calls, has_strays: false, stays: false, is_stopping: false };
+    let mut has_rested = false;
+    while supervisor.turn()? {
+        if supervisor.stays && supervisor.calls.is_empty() && !std::mem::replace(&mut has_rested, true) {
+            sandtree_sys::memory::shed_startup();
+        }
+    }
     Ok(())
 }
 
@@ -109,10 +117,13 @@ impl Supervisor {
                     .into_iter()
                     .for_each(|signal| _ = processes::signal_descendants(Pid::INIT, &[], signal));
             }
-            (Request::Start { call, .. }, None) => match Running::start(id, &call) {
-                Ok(running) => drop(self.calls.insert(id, running)),
-                Err(error) => self.keeper.send(&(id, Event::Failed(error))),
-            },
+            (Request::Start { call, .. }, None) => {
+                self.stays |= call.leftovers == Leftovers::Keep;
+                match Running::start(id, &call) {
+                    Ok(running) => drop(self.calls.insert(id, running)),
+                    Err(error) => self.keeper.send(&(id, Event::Failed(error))),
+                }
+            }
             (request, Some(call)) => call.obey(request),
             (_, None) => {}
         }

@@ -46,6 +46,24 @@ pub fn read_path(process: Pid, address: u64) -> io::Result<Vec<u8>> {
     Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG))
 }
 
+/// Lets go of what only the start needed: free heap, and the mapped pages of this program's code. Those that are used
+/// again come back from the page cache.
+pub fn shed_startup() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call only returns free memory to the kernel.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    let (start, end) = (&raw const __executable_start, &raw const etext);
+    let length = (end.addr() - start.addr()) & !0xffff;
+    // SAFETY: the linker puts only read-only sections of the file there, which are read again unchanged.
+    unsafe { libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED) };
+}
+
 /// The place where the kernel put this process's arguments, once they and the environment have been wiped.
 #[derive(Clone)]
 pub struct Title(Range<usize>);

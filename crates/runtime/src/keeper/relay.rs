@@ -101,6 +101,7 @@ impl<'a> Relay<'a> {
     /// and `reap` when a child of the keeper has ended.
     pub fn serve(&mut self, settle: impl Fn(), reap: impl Fn()) {
         let Ok(signals) = Signals::new(&[Signal::TERM, Signal::INT, Signal::HUP, Signal::CHILD]) else { return };
+        let mut has_rested = false;
         while !self.is_idle() && self.failure.is_none() {
             self.departed.clear();
             if self.turn(&signals, &reap).is_err() {
@@ -109,8 +110,14 @@ impl<'a> Relay<'a> {
             if self.settle_at.take_if(|at| *at <= Instant::now()).is_some() && !self.is_idle() {
                 settle();
             }
-            if self.stays && self.calls.is_empty() && self.stop_at.is_none() && self.parts.watch.is_cold() {
-                self.follow_project();
+            if self.stays && self.calls.is_empty() && self.stop_at.is_none() {
+                let is_cold = self.parts.watch.is_cold();
+                if is_cold {
+                    self.follow_project();
+                }
+                if !std::mem::replace(&mut has_rested, true) || is_cold {
+                    sandtree_sys::memory::shed_startup();
+                }
             }
         }
     }
