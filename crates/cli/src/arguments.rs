@@ -7,10 +7,11 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use sandtree_merge::{Protection, Resolution};
-use sandtree_runtime::{Creation, Ignored, Name, Profile, Selection};
+use sandtree_runtime::{Ignored, Name, Selection};
 
 use crate::exit;
 use crate::output::say;
+use crate::policy_flags::PolicyFlags;
 
 /// Run a command in a copy-on-write sandbox of your project, review what it changed, and merge it back.
 #[derive(Parser)]
@@ -54,6 +55,39 @@ pub enum Command {
     /// Drop a sandbox
     #[command(visible_alias = "rm")]
     Discard(Discard),
+    /// Show what a sandbox may do, and where each rule came from
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Show what the project's sandtree.toml grants, and accept it as it is now
+    Trust(Trust),
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Show what will be enforced for a sandbox, or for a new one with these flags
+    Show(Box<Show>),
+    /// Print the JSON Schema of a policy file
+    Schema,
+}
+
+#[derive(Args)]
+pub struct Show {
+    /// An existing sandbox
+    #[arg(value_parser = name, conflicts_with = "PolicyFlags")]
+    pub name: Option<Name>,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Trust {
+    /// Take the trust back; sandboxes that exist keep their policy
+    #[arg(long)]
+    pub revoke: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]
@@ -64,13 +98,6 @@ pub struct Format {
 }
 
 #[derive(Args)]
-pub struct Policy {
-    /// What the sandbox may read, write and reach [default: confined]
-    #[arg(long)]
-    profile: Option<Profile>,
-}
-
-#[derive(Args)]
 pub struct CallOptions {
     /// Kill the command and all that it started after this long, as in 30s or 5m
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -78,9 +105,6 @@ pub struct CallOptions {
     /// Start in this folder, for this call only
     #[arg(long, value_name = "DIR")]
     pub cwd: Option<PathBuf>,
-    /// Set a variable, or pass the host's, for this call only
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    pub env: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -92,12 +116,12 @@ pub struct Run {
     #[arg(long)]
     pub rm: bool,
     #[command(flatten)]
-    pub policy: Policy,
-    #[command(flatten)]
     pub options: CallOptions,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
 }
 
 #[derive(Args)]
@@ -105,9 +129,9 @@ pub struct Create {
     #[arg(value_parser = name)]
     pub name: Name,
     #[command(flatten)]
-    pub policy: Policy,
-    #[command(flatten)]
     pub format: Format,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
 }
 
 #[derive(Args)]
@@ -121,6 +145,9 @@ pub struct Exec {
     pub script: Option<OsString>,
     #[command(flatten)]
     pub options: CallOptions,
+    /// Set a variable, or pass the host's, for this call only
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
     /// The program and its arguments, run with no shell
     #[arg(last = true, value_name = "COMMAND", group = "what")]
     pub command: Vec<OsString>,
@@ -275,8 +302,10 @@ impl Arguments {
 impl Command {
     pub fn wants_json(&self) -> bool {
         match self {
-            Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) => false,
+            Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
+            Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(format)
+            | Self::Trust(Trust { format, .. })
             | Self::Create(Create { format, .. })
             | Self::Diff(Diff { format, .. })
             | Self::Merge(Merge { format, .. })
@@ -284,12 +313,6 @@ impl Command {
             | Self::Stop(Stop { format, .. })
             | Self::Discard(Discard { format, .. }) => format.json,
         }
-    }
-}
-
-impl Policy {
-    pub fn creation(&self, command: Option<String>) -> Creation {
-        Creation { profile: self.profile, command }
     }
 }
 

@@ -8,7 +8,7 @@ use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, Progress};
 use sandtree_policy::environment::TERMINAL;
 use sandtree_protocol::{Call, Leftovers, Program, Status};
-use sandtree_runtime::{Connection, Project, Sandbox};
+use sandtree_runtime::{Connection, Creation, Project, Sandbox};
 
 use crate::arguments::{CallOptions, Exec, Run, Shell};
 use crate::output::say;
@@ -20,9 +20,14 @@ const LABEL_LENGTH: usize = 60;
 
 pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let label = run.command.join(" ".as_ref()).to_string_lossy().chars().take(LABEL_LENGTH).collect();
-    let mut call = with_options(call(argv(run.command), Leftovers::End), run.options)?;
+    let mut call = with_options(call(argv(run.command), Leftovers::End), run.options, &run.policy.env)?;
     call.cwd = Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into()));
-    let mut running = project.run(run.name.as_ref(), run.rm, &run.policy.creation(Some(label)), &call)?;
+    let mut running = project.run(
+        run.name.as_ref(),
+        run.rm,
+        &Creation { policy: project.policy(&run.policy.wishes())?, command: Some(label) },
+        &call,
+    )?;
     let status = see_through(&running.sandbox, &mut running.connection, &call, progress);
     let name = running.sandbox.name().clone();
     match running.finish(progress) {
@@ -38,7 +43,7 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
 
 pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8> {
     let program = exec.script.map_or_else(|| argv(exec.command), |script| Program::Script(script.into()));
-    let call = with_options(call(program, Leftovers::Keep), exec.options)?;
+    let call = with_options(call(program, Leftovers::Keep), exec.options, &exec.env)?;
     let sandbox = project.pick(exec.name.as_ref(), progress)?;
     see_through(&sandbox, &mut sandbox.call(&call)?, &call, progress)
 }
@@ -60,11 +65,11 @@ pub fn call(program: Program, leftovers: Leftovers) -> Call {
     Call { variables, terminal: terminal::wanted(), umask: umask.as_raw_mode(), ..Call::new(program, leftovers) }
 }
 
-fn with_options(mut call: Call, options: CallOptions) -> Result<Call> {
-    for given in options.env {
+fn with_options(mut call: Call, options: CallOptions, variables: &[OsString]) -> Result<Call> {
+    for given in variables {
         let (name, value) = match given.as_bytes().iter().position(|&byte| byte == b'=') {
             Some(at) => (ByteString::from(&given.as_bytes()[..at]), Some(given.as_bytes()[at + 1..].into())),
-            None => (given.clone().into(), std::env::var_os(&given).map(Into::into)),
+            None => (given.clone().into(), std::env::var_os(given).map(Into::into)),
         };
         let value = value.filter(|_| !name.is_empty()).ok_or_else(|| {
             Error::new(

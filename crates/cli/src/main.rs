@@ -6,6 +6,8 @@ mod diff;
 mod manage;
 mod merge;
 mod output;
+mod policy;
+mod policy_flags;
 mod relay;
 mod summary;
 mod terminal;
@@ -15,7 +17,7 @@ use std::process::ExitCode;
 use sandtree_error::{Error, Result};
 use sandtree_runtime::Project;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Command, PolicyCommand};
 use crate::output::{Meter, say};
 
 /// sandtree's own exit statuses. A command's own passes through.
@@ -54,6 +56,9 @@ fn fail(error: &Error, wants_json: bool) -> u8 {
 }
 
 fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
+    if let Command::Policy(PolicyCommand::Schema) = command {
+        return policy::schema();
+    }
     let project = Project::find(&folder.unwrap_or_else(|| ".".into()))?;
     if let Some(recovery) = project.recover()? {
         let outcome = if recovery.is_finished { "has been completed" } else { "has been taken back" };
@@ -72,6 +77,8 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Cp(copy) => manage::copy(&project, &copy, &meter),
         Command::Ls(format) => manage::list(&project, &format, &meter),
         Command::Stop(stop) => manage::stop(&project, &stop),
+        Command::Policy(command) => policy::policy(&project, &command),
+        Command::Trust(trust) => policy::trust(&project, &trust),
         Command::Discard(discard) => manage::discard(&project, &discard, &meter),
     }
 }

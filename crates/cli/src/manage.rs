@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandtree_error::{Error, Result};
 use sandtree_files::{Progress, escape};
-use sandtree_runtime::{Force, Name, Project, State, Summary};
+use sandtree_runtime::{Creation, Force, Name, Project, State, Summary};
 use serde_json::json;
 
 use crate::arguments::{Copy, Create, Discard, Format, Stop};
@@ -26,7 +26,14 @@ fn report(format: &Format, json: serde_json::Value, words: impl std::fmt::Displa
 
 pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Result<u8> {
     let name = &create.name;
-    summary::foreign_path(&project.create(name, &create.policy.creation(None), progress)?, progress);
+    summary::foreign_path(
+        &project.create(
+            name,
+            &Creation { policy: project.policy(&create.policy.wishes())?, command: None },
+            progress,
+        )?,
+        progress,
+    );
     report(
         &create.format,
         json!({ "sandbox": name }),

@@ -49,8 +49,9 @@ impl Sandbox<'_> {
     /// `None` where the script failed.
     pub(crate) fn check(&self, review: &Review, check: Check, progress: &dyn Progress) -> Result<Option<Passed>> {
         let project = snapshot(&self.origin(), progress)?;
-        let (throwaway, lock) =
-            self.project.draft(&self.name, &Creation { profile: Some(self.record.policy.profile), command: None })?;
+        let (throwaway, lock) = self
+            .project
+            .draft(&self.name, &Creation { policy: self.record.policy.without_writing_through(), command: None })?;
         throwaway
             .fill()
             .and_then(|()| throwaway.lay(&review.plan, progress))

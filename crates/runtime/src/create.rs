@@ -9,12 +9,12 @@ use rustix::fs::{CWD, RenameFlags};
 use rustix::io::Errno;
 use sandtree_backends::{Toolchain, View, Zone};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{ByteString, Lock, Progress, RelPath, Stamp, Status, durable, optional, random_hex, remove_tree};
+use sandtree_files::{ByteString, Lock, Progress, RelPath, Stamp, Status, durable, random_hex, remove_tree};
 use sandtree_git::{Config, Repository, objects, pin};
 use sandtree_layers::overlay;
+use sandtree_policy::Policy;
 use sandtree_policy::environment::{CARRIED, DEFAULT_PATH};
 use sandtree_policy::folders::TOOLCHAINS;
-use sandtree_policy::{Policy, Profile};
 use sandtree_protocol::Variables;
 
 use crate::sandbox::{FORMAT, RECORD, Record, store_name};
@@ -31,7 +31,7 @@ const PROMPT: &str = "PS1='[$SANDTREE_NAME] \\w\\$ '\n";
 
 #[derive(Clone, Debug, Default)]
 pub struct Creation {
-    pub profile: Option<Profile>,
+    pub policy: Policy,
     pub command: Option<String>,
 }
 
@@ -63,15 +63,7 @@ impl Project {
     }
 
     fn resolve(&self, name: &Name, creation: &Creation) -> Result<Record> {
-        let mut policy = Policy::default();
-        for file in
-            [self.user.config.join("config.toml"), self.root.join("sandtree.toml"), "/etc/sandtree/policy.toml".into()]
-        {
-            if let Some(bytes) = optional(fs::read(&file)).doing(|| format!("read {}", file.display()))? {
-                policy = Policy::parse(&file, &bytes)?;
-            }
-        }
-        policy.profile = creation.profile.unwrap_or(policy.profile);
+        let policy = creation.policy.clone();
         let mut variables = self.variables(name);
         let mut view = View::survey(&self.user.host, &self.root, &mut variables);
         let repositories = Repository::discover(&self.root);

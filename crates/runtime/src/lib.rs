@@ -12,6 +12,7 @@ mod identity;
 mod keeper;
 mod merge;
 mod name;
+mod policy;
 mod project;
 mod report;
 mod restored;
@@ -27,13 +28,13 @@ pub use create::Creation;
 pub use discard::Force;
 pub use merge::{MergeOptions, Merged, Undone, Verdict};
 pub use name::Name;
+pub use policy::{Trusted, Wishes};
 pub use project::Project;
 pub use report::{Report, State, Summary, counted};
 pub use review::{Review, Selection};
 pub use run::{Aftermath, Run};
 pub use sandbox::Sandbox;
 pub use sandtree_layers::Ignored;
-pub use sandtree_policy::Profile;
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).

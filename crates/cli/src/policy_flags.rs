@@ -1,0 +1,83 @@
+//! The flags that mirror a policy's keys. Their values are read by the policy, as those in a file are.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
+use sandtree_runtime::Wishes;
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyFlags {
+    /// Add the rules in FILE
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+    /// exclusive, confined or cooperative [default: confined]
+    #[arg(long)]
+    profile: Option<OsString>,
+    /// Let the sandbox read a path of the host
+    #[arg(long, value_name = "PATH")]
+    read: Vec<OsString>,
+    /// Leave a path out; in the project it may be a pattern, such as '*.pem'
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<OsString>,
+    /// Keep the sandbox from changing a path in the project
+    #[arg(long, value_name = "PATH")]
+    read_only: Vec<OsString>,
+    /// Let writes to a path reach the host at once, with no diff and no undo
+    #[arg(long, value_name = "PATH")]
+    write_through: Vec<OsString>,
+    /// Write to the project itself, with no diff and no undo
+    #[arg(long)]
+    in_place: bool,
+    /// Work on a private copy of the project, which does not follow your edits
+    #[arg(long)]
+    frozen: bool,
+    /// When to copy the project in place of an overlay: auto, always or never [default: auto]
+    #[arg(long, value_name = "WHEN")]
+    copying: Option<OsString>,
+    /// Hold one more path or pattern back from merges
+    #[arg(long, value_name = "PATTERN")]
+    protect: Vec<OsString>,
+    /// Set a variable, or pass the host's
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Let programs inside make sandboxes of their own, as bubblewrap and Chromium do
+    #[arg(long)]
+    nested: bool,
+    /// Limit memory, as in 512M or 2G
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<OsString>,
+    /// Limit processor time to this many cores, as in 2 or 0.5
+    #[arg(long, value_name = "CORES")]
+    cpus: Option<OsString>,
+    /// Limit the number of processes and threads
+    #[arg(long, value_name = "COUNT")]
+    pids: Option<OsString>,
+    /// End the sandbox's processes once it has written this much
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<OsString>,
+}
+
+impl PolicyFlags {
+    pub fn wishes(&self) -> Wishes {
+        let valued = [
+            ("profile", self.profile.as_slice()),
+            ("read", &self.read),
+            ("hide", &self.hide),
+            ("read_only", &self.read_only),
+            ("write_through", &self.write_through),
+            ("copying", self.copying.as_slice()),
+            ("protect", &self.protect),
+            ("env", &self.env),
+            ("memory", self.memory.as_slice()),
+            ("cpus", self.cpus.as_slice()),
+            ("pids", self.pids.as_slice()),
+            ("disk", self.disk.as_slice()),
+        ];
+        let switches = [("in_place", self.in_place), ("frozen", self.frozen), ("nested", self.nested)];
+        let valued = valued.into_iter().flat_map(|(key, values)| values.iter().map(move |value| (key, value.clone())));
+        let switches = switches.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| (key, "true".into()));
+        Wishes { files: self.policy.clone(), flags: valued.chain(switches).collect() }
+    }
+}

@@ -1,0 +1,166 @@
+//! Makes one policy of the rules of all sources. Their order never matters, and a denial beats a grant.
+
+use std::path::Path;
+
+use sandtree_error::Result;
+use sandtree_files::RelPath;
+
+use crate::ceiling::is_imposed;
+use crate::folders::TEMPORARY;
+use crate::{Copying, Policy, Profile, Rule, Source, Stated};
+
+/// Real paths, as those in the rules are.
+pub struct Places<'a> {
+    pub project: &'a Path,
+    pub home: &'a Path,
+    /// sandtree's state and the user's config, which no grant may expose.
+    pub private: [&'a Path; 2],
+    /// The folder of the administrator's policy, which no grant may make writable.
+    pub ceiling: &'a Path,
+}
+
+/// Whether the user has seen and accepted the project's own file, as it is now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    Given,
+    Withheld,
+}
+
+fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
+}
+
+impl Policy {
+    pub fn combine(mut all: Vec<Stated>, trust: Trust, places: &Places) -> Result<Self> {
+        all.sort();
+        let is_untrusted = |stated: &Stated| stated.origin.source == Source::Project && trust == Trust::Withheld;
+        if let Some(grant) = all.iter().find(|stated| is_untrusted(stated) && stated.rule.is_grant()) {
+            let hint = "`sandtree trust` shows what this file grants, and accepts it as it is now";
+            return Err(grant.refusal(
+                "policy_untrusted",
+                "grants more than the default, and the file is not trusted",
+                hint,
+            ));
+        }
+        require_agreement(&all)?;
+        let ceiling = all.iter().filter(|stated| stated.origin.source == Source::Ceiling).cloned().collect();
+        let mut policy = Self { ceiling, ..Self::default() };
+        all.retain(|stated| match stated.origin.source {
+            Source::Ceiling => is_imposed(&stated.rule),
+            _ => !matches!(stated.rule, Rule::Listed(_)),
+        });
+        // A file that the user has not trusted can tighten what they have set, and cannot loosen it.
+        let loosens = |stated: &Stated| {
+            let before = all
+                .iter()
+                .filter(|other| other.rule.competes_with(&stated.rule) && other.origin.source < Source::Project);
+            is_untrusted(stated)
+                && before
+                    .max_by_key(|other| other.origin.source)
+                    .is_some_and(|other| other.rule.looseness() < stated.rule.looseness())
+        };
+        let is_replaced = |stated: &Stated| {
+            all.iter().any(|other| {
+                other.origin.source > stated.origin.source && other.rule.competes_with(&stated.rule) && !loosens(other)
+            })
+        };
+        for stated in &all {
+            let is_denied = all.iter().any(|other| denies(&other.rule, &stated.rule, places.project));
+            if loosens(stated) || is_replaced(stated) || is_denied {
+                policy.overruled.push(stated.clone());
+            } else {
+                policy.rules.push(stated.clone());
+            }
+        }
+        for stated in &policy.rules {
+            policy.require_below_ceiling(stated, places.project)?;
+            policy.require_enforceable(stated, places)?;
+        }
+        Ok(policy)
+    }
+
+    /// The rule by which writes to `path` reach the host, if there is one.
+    fn writing_through(&self, path: &Path, project: &Path) -> Option<&Stated> {
+        self.rules.iter().find(|stated| match &stated.rule {
+            Rule::WriteThrough(top) => path.starts_with(top),
+            Rule::InPlace(true) => path.starts_with(project),
+            Rule::Profile(Profile::Cooperative) => !path.starts_with(project),
+            _ => false,
+        })
+    }
+
+    fn require_enforceable(&self, stated: &Stated, places: &Places) -> Result<()> {
+        let project = places.project;
+        let clash = |other: Option<&Stated>, why: &str| {
+            other.map_or(Ok(()), |other| {
+                let why = format!("cannot hold together with `{}` ({}): {why}", other.rule, other.origin);
+                Err(stated.refusal("policy_conflict", why, "drop one of the two"))
+            })
+        };
+        const UNHIDDEN: &str = "nothing can be hidden where writes go to the host's own files";
+        match &stated.rule {
+            Rule::Read(path) | Rule::WriteThrough(path) => require_grantable(stated, path, places),
+            Rule::Hide(path) if project.starts_with(path) => {
+                Err(stated.refusal("policy_conflict", "would hide the project itself", "hide the folders beside it"))
+            }
+            Rule::Hide(path) => clash(self.writing_through(path, project), UNHIDDEN),
+            Rule::HideMatching(_) | Rule::Profile(Profile::Exclusive) => clash(self.in_place(project), UNHIDDEN),
+            Rule::ReadOnly(_) if stated.origin.source == Source::Ceiling => Ok(()),
+            Rule::ReadOnly(path) if !path.starts_with(project) && self.writing_through(path, project).is_none() => {
+                let hint = "`read` shows a path outside the project, and it is then read-only";
+                Err(stated.refusal(
+                    "policy_conflict",
+                    "is neither in the project nor below a `write_through` path",
+                    hint,
+                ))
+            }
+            Rule::Frozen(true) | Rule::Copying(Copying::Always) => {
+                clash(self.in_place(project), "one works on a copy of the project, and the other on the project")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Within one source, two values for one key would make the order matter.
+fn require_agreement(all: &[Stated]) -> Result<()> {
+    for stated in all {
+        let disagrees = |other: &&Stated| {
+            other.origin.source == stated.origin.source
+                && other.rule.competes_with(&stated.rule)
+                && other.rule != stated.rule
+        };
+        if let Some(other) = all.iter().find(disagrees) {
+            let why = format!("contradicts `{}` ({})", other.rule, other.origin);
+            return Err(stated.refusal("policy_conflict", why, "give it one value"));
+        }
+    }
+    Ok(())
+}
+
+fn denies(denial: &Rule, grant: &Rule, project: &Path) -> bool {
+    match (denial, grant) {
+        (Rule::Hide(top), Rule::Read(path) | Rule::WriteThrough(path))
+        | (Rule::ReadOnly(top), Rule::WriteThrough(path)) => path.starts_with(top),
+        (Rule::HideMatching(pattern), Rule::Read(path) | Rule::WriteThrough(path)) => {
+            RelPath::below(project, path).is_some_and(|path| pattern.covers(&path))
+        }
+        _ => false,
+    }
+}
+
+fn require_grantable(stated: &Stated, path: &Path, places: &Places) -> Result<()> {
+    let is_writable = matches!(stated.rule, Rule::WriteThrough(_));
+    let guarded = places.private.into_iter().chain(is_writable.then_some(places.ceiling));
+    let mut own_inside = TEMPORARY.iter().map(Path::new).chain([places.home]);
+    let why = if let Some(folder) = guarded.into_iter().find(|folder| overlap(folder, path)) {
+        format!("would expose {}, which holds sandtree's state or config", folder.display())
+    } else if let Some(folder) = own_inside.find(|folder| folder.starts_with(path)) {
+        format!("would cover {}, of which a sandbox has its own", folder.display())
+    } else if ["/proc", "/dev"].iter().chain(is_writable.then_some(&"/sys")).any(|folder| path.starts_with(folder)) {
+        "is the kernel's, and would reach past the sandbox".into()
+    } else {
+        return Ok(());
+    };
+    Err(stated.refusal("policy_exposes", why, "name only the files and folders that are needed"))
+}

@@ -1,0 +1,203 @@
+//! The keys of a policy. Files, flags and the JSON Schema all come from this one table.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use sandtree_error::{Error, Result};
+use sandtree_files::{HostPath, RelPath, escape};
+use serde_json::{Value, json};
+
+use crate::{Copying, Origin, Pattern, Profile, Rule, Source, Stated};
+
+/// Where the paths in rules start.
+#[derive(Clone, Copy)]
+pub struct Anchors<'a> {
+    /// For `~`.
+    pub home: &'a Path,
+    pub project: &'a Path,
+    /// For a relative path: the project in a file, and the working folder in a flag.
+    pub base: &'a Path,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shape {
+    List,
+    Switch,
+    Choice(&'static [&'static str]),
+    Size,
+    Number(&'static str),
+}
+
+/// An error completes a sentence that starts with the value.
+type Read = fn(&[u8], &Anchors) -> Result<Rule, String>;
+
+pub(crate) struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub read: Read,
+    about: &'static str,
+}
+
+const fn key(name: &'static str, shape: Shape, read: Read, about: &'static str) -> Key {
+    Key { name, shape, read, about }
+}
+
+#[rustfmt::skip]
+pub(crate) const KEYS: &[Key] = &[
+    key("profile", Shape::Choice(&["exclusive", "confined", "cooperative"]),
+        |text, _| choice(text, Profile::NAMES).map(Rule::Profile),
+        "What the sandbox may read, write and reach. The default is confined."),
+    key("read", Shape::List, |text, at| at.path(text).map(Rule::Read),
+        "Files and folders of the host that the sandbox may read."),
+    key("hide", Shape::List, |text, at| at.hidden(text),
+        "Paths that do not exist inside. In the project they may be patterns, such as *.pem."),
+    key("read_only", Shape::List, |text, at| at.path(text).map(Rule::ReadOnly),
+        "Paths in the project that the sandbox cannot change."),
+    key("write_through", Shape::List, |text, at| at.path(text).map(Rule::WriteThrough),
+        "Paths where the sandbox writes to the host's own files, with no diff and no undo."),
+    key("in_place", Shape::Switch, |text, _| switch(text).map(Rule::InPlace),
+        "Write to the project itself, with no diff and no undo."),
+    key("frozen", Shape::Switch, |text, _| switch(text).map(Rule::Frozen),
+        "Work on a private copy of the project, which does not follow your later edits."),
+    key("copying", Shape::Choice(&["auto", "always", "never"]),
+        |text, _| choice(text, Copying::NAMES).map(Rule::Copying),
+        "When the workspace is a copy of the project. With auto, where an overlay cannot serve."),
+    key("protect", Shape::List, |text, at| at.pattern(text).map(Rule::Protect),
+        "More paths or patterns that a merge holds back without --allow-protected."),
+    key("env", Shape::List, |text, _| variable(text),
+        "Variables to set, as NAME=VALUE, or to pass from the host, as NAME."),
+    key("nested", Shape::Switch, |text, _| switch(text).map(Rule::Nested),
+        "Let programs inside make sandboxes of their own, as bubblewrap and Chromium do."),
+    key("memory", Shape::Size, |text, _| words(text).parse().map(Rule::Memory),
+        "The most memory that the sandbox may use, as in 512M or 2G."),
+    key("cpus", Shape::Number("number"), |text, _| words(text).parse().map(Rule::Cpus),
+        "How many cores' worth of time the sandbox may use, as in 2 or 0.5."),
+    key("pids", Shape::Number("integer"), |text, _| count(text).map(Rule::Pids),
+        "The most processes and threads that the sandbox may have at once."),
+    key("disk", Shape::Size, |text, _| words(text).parse().map(Rule::Disk),
+        "How much the sandbox may write before its processes are ended. It is watched, and can overshoot."),
+];
+
+/// Takes any letter case, and a dash for an underscore.
+pub(crate) fn find(name: &str) -> Result<&'static Key, String> {
+    let plain = name.trim().to_lowercase().replace(['-', ' '], "_");
+    KEYS.iter().find(|key| key.name == plain).ok_or_else(|| nearest(&plain, KEYS.iter().map(|key| key.name)).into())
+}
+
+fn nearest<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
+    let likeness = |name: &str| strsim::jaro_winkler(text, name) + strsim::normalized_damerau_levenshtein(text, name);
+    names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+}
+
+fn words(text: &[u8]) -> String {
+    String::from_utf8_lossy(text).trim().to_lowercase()
+}
+
+fn choice<T: Copy>(text: &[u8], choices: &[(&str, T)]) -> Result<T, String> {
+    let (text, names) = (words(text), || choices.iter().map(|(name, _)| *name));
+    choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
+        format!("is none of {}; the nearest is `{}`", names().collect::<Vec<_>>().join(", "), nearest(&text, names()))
+    })
+}
+
+fn switch(text: &[u8]) -> Result<bool, String> {
+    match words(text).as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err("is neither true nor false".into()),
+    }
+}
+
+fn count(text: &[u8]) -> Result<u64, String> {
+    let count = words(text).parse().ok().filter(|count| (1..=4_000_000).contains(count));
+    count.ok_or("is not a whole number from 1 to 4000000".into())
+}
+
+fn variable(text: &[u8]) -> Result<Rule, String> {
+    let (name, value) = match text.iter().position(|&byte| byte == b'=') {
+        Some(at) => (text[..at].trim_ascii(), Some(&text[at + 1..])),
+        None => (text, None),
+    };
+    let is_name = !name.is_empty() && !name.iter().any(|byte| byte.is_ascii_whitespace() || b"*?$,".contains(byte));
+    match is_name && !text.contains(&0) {
+        true => Ok(Rule::Env(name.into(), value.map(Into::into))),
+        false => Err("is neither NAME nor NAME=VALUE".into()),
+    }
+}
+
+impl Anchors<'_> {
+    /// What no shell has expanded is expanded here or refused: taken as it stands, it would hide nothing.
+    fn expand(&self, text: &[u8]) -> Result<PathBuf, String> {
+        let path = Path::new(OsStr::from_bytes(text));
+        match ["~", "$HOME", "${HOME}"].iter().find_map(|start| path.strip_prefix(start).ok()) {
+            _ if text.is_empty() || text.contains(&0) => Err("is not a path".into()),
+            Some(rest) => Ok(self.home.join(rest)),
+            None if matches!(text[0], b'~' | b'$') => {
+                Err("starts with something other than ~ or $HOME; write it out, or put ./ before it".into())
+            }
+            None => Ok(self.base.join(path)),
+        }
+    }
+
+    fn path(&self, text: &[u8]) -> Result<HostPath, String> {
+        if Pattern::is_meant(text) {
+            return Err("is a pattern, which only `hide` and `protect` take; name the folder".into());
+        }
+        Ok(self.expand(text)?.components().collect::<PathBuf>().into())
+    }
+
+    fn hidden(&self, text: &[u8]) -> Result<Rule, String> {
+        if Pattern::is_meant(text) {
+            self.pattern(text).map(Rule::HideMatching)
+        } else {
+            self.path(text).map(Rule::Hide)
+        }
+    }
+
+    fn pattern(&self, text: &[u8]) -> Result<Pattern, String> {
+        let pattern = match self.expand(text)?.strip_prefix(self.project) {
+            Ok(rest) if matches!(text[0], b'/' | b'~' | b'$') => {
+                Pattern::new(&RelPath::root(), &[b"./", rest.as_os_str().as_bytes()].concat())
+            }
+            Ok(_) => RelPath::below(self.project, self.base).and_then(|folder| Pattern::new(&folder, text)),
+            Err(_) => None,
+        };
+        pattern.ok_or("is not below the project, or has `..` in it; outside the project, name each path".into())
+    }
+}
+
+impl Stated {
+    /// The rule of the flag that mirrors `key`.
+    pub fn from_flag(key: &str, value: &OsStr, anchors: &Anchors) -> Result<Self> {
+        let rule = find(key).and_then(|key| (key.read)(value.as_bytes(), anchors)).map_err(|why| {
+            let message = format!("--{}: \"{}\" {why}", key.replace('_', "-"), escape::text(value.as_bytes()));
+            Error::new("usage", message, "--help lists the options")
+        })?;
+        Ok(Self { rule, origin: Origin { source: Source::Flag, file: None }, named: None })
+    }
+}
+
+/// The JSON Schema of a policy file, in the spelling that editors should offer.
+pub fn schema() -> Value {
+    let describe = |key: &Key| {
+        let mut value = match key.shape {
+            Shape::List => json!({ "type": ["array", "string"], "items": { "type": "string", "minLength": 1 } }),
+            Shape::Switch => json!({ "type": "boolean" }),
+            Shape::Choice(names) => json!({ "enum": names }),
+            Shape::Size => {
+                json!({ "type": ["string", "integer"], "pattern": r"^\s*[0-9.]+\s*([KMGTkmgt][Ii]?)?[Bb]?\s*$" })
+            }
+            Shape::Number(kind) => json!({ "type": kind, "exclusiveMinimum": 0 }),
+        };
+        value["description"] = key.about.into();
+        (key.name.to_owned(), value)
+    };
+    json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "sandtree policy",
+        "type": "object",
+        "additionalProperties": false,
+        "properties": KEYS.iter().map(describe).collect::<serde_json::Map<_, _>>(),
+    })
+}

@@ -1,0 +1,125 @@
+//! The rules that hold for one sandbox, and the questions that others ask of them.
+
+use std::path::Path;
+
+use sandtree_files::{ByteString, HostPath};
+use serde::{Deserialize, Serialize};
+
+use crate::{Copying, Cpus, Pattern, Profile, Rule, Size, Stated};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    /// Sorted, with one value for each key that takes one.
+    pub(crate) rules: Vec<Stated>,
+    /// The rules that a denial, a later source or a lack of trust has set aside.
+    pub(crate) overruled: Vec<Stated>,
+    /// The administrator's, which also binds each call.
+    pub(crate) ceiling: Vec<Stated>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub memory: Option<Size>,
+    pub cpus: Option<Cpus>,
+    pub pids: Option<u64>,
+    pub disk: Option<Size>,
+}
+
+/// The values of one kind of rule.
+macro_rules! values {
+    ($policy:expr, $kind:ident) => {
+        $policy.rules.iter().filter_map(|stated| if let Rule::$kind(value) = &stated.rule { Some(value) } else { None })
+    };
+}
+
+impl Policy {
+    pub fn rules(&self) -> &[Stated] {
+        &self.rules
+    }
+
+    pub fn overruled(&self) -> &[Stated] {
+        &self.overruled
+    }
+
+    pub fn has(&self, rule: &Rule) -> bool {
+        self.rules.iter().any(|stated| stated.rule == *rule)
+    }
+
+    pub fn profile(&self) -> Profile {
+        values!(self, Profile).next().copied().unwrap_or_default()
+    }
+
+    pub fn copying(&self) -> Copying {
+        values!(self, Copying).next().copied().unwrap_or_default()
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.has(&Rule::Frozen(true))
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.has(&Rule::Nested(true))
+    }
+
+    /// The rule by which writes go to `project` itself, if there is one.
+    pub fn in_place(&self, project: &Path) -> Option<&Stated> {
+        self.rules.iter().find(|stated| match &stated.rule {
+            Rule::WriteThrough(path) => project.starts_with(path),
+            rule => *rule == Rule::InPlace(true),
+        })
+    }
+
+    pub fn read(&self) -> impl Iterator<Item = &HostPath> {
+        values!(self, Read)
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = &HostPath> {
+        values!(self, Hide)
+    }
+
+    pub fn hidden_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        values!(self, HideMatching)
+    }
+
+    pub fn read_only(&self) -> impl Iterator<Item = &HostPath> {
+        values!(self, ReadOnly)
+    }
+
+    pub fn write_through(&self) -> impl Iterator<Item = &HostPath> {
+        values!(self, WriteThrough)
+    }
+
+    pub fn protected(&self) -> impl Iterator<Item = &Pattern> {
+        values!(self, Protect)
+    }
+
+    /// Each name with its value, or with none for the host's.
+    pub fn variables(&self) -> impl Iterator<Item = (&ByteString, Option<&ByteString>)> {
+        self.rules.iter().filter_map(|stated| match &stated.rule {
+            Rule::Env(name, value) => Some((name, value.as_ref())),
+            _ => None,
+        })
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            memory: values!(self, Memory).next().copied(),
+            cpus: values!(self, Cpus).next().copied(),
+            pids: values!(self, Pids).next().copied(),
+            disk: values!(self, Disk).next().copied(),
+        }
+    }
+
+    /// The same for a sandbox that must leave the host as it is. What it could write, it can still read.
+    pub fn without_writing_through(&self) -> Self {
+        let mut policy = self.clone();
+        policy.rules.retain(|stated| stated.rule != Rule::InPlace(true));
+        for stated in &mut policy.rules {
+            if let Rule::WriteThrough(path) = &stated.rule {
+                stated.rule = Rule::Read(path.clone());
+            }
+        }
+        policy
+    }
+}

@@ -1,0 +1,185 @@
+//! One rule, and where it came from.
+
+use std::fmt;
+
+use sandtree_error::Error;
+use sandtree_files::{ByteString, HostPath};
+use serde::{Deserialize, Serialize};
+
+use crate::{Cpus, Pattern, Size};
+
+/// Tightest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    /// As confined, less the project's own secrets.
+    Exclusive,
+    /// Writes go to the sandbox's own layers. It reads system folders, toolchains and the workspace, with no network.
+    #[default]
+    Confined,
+    /// The project is copy-on-write, and the rest is the host's: files, variables and network.
+    Cooperative,
+}
+
+/// When the workspace is a copy of the project, in place of an overlay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Copying {
+    /// Where an overlay cannot serve.
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+impl Profile {
+    pub(crate) const NAMES: &[(&str, Self)] =
+        &[("exclusive", Self::Exclusive), ("confined", Self::Confined), ("cooperative", Self::Cooperative)];
+}
+
+impl Copying {
+    pub(crate) const NAMES: &[(&str, Self)] = &[("auto", Self::Auto), ("always", Self::Always), ("never", Self::Never)];
+}
+
+/// Paths are absolute.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    Profile(Profile),
+    Read(HostPath),
+    Hide(HostPath),
+    HideMatching(Pattern),
+    ReadOnly(HostPath),
+    WriteThrough(HostPath),
+    InPlace(bool),
+    Frozen(bool),
+    Copying(Copying),
+    Protect(Pattern),
+    /// With no value, the host's.
+    Env(ByteString, Option<ByteString>),
+    Nested(bool),
+    Memory(Size),
+    Cpus(Cpus),
+    Pids(u64),
+    Disk(Size),
+    /// A file has a list under this key, though it may be empty. In the ceiling, nothing outside that list is granted.
+    Listed(String),
+}
+
+impl Rule {
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Profile(_) => "profile",
+            Self::Read(_) => "read",
+            Self::Hide(_) | Self::HideMatching(_) => "hide",
+            Self::ReadOnly(_) => "read_only",
+            Self::WriteThrough(_) => "write_through",
+            Self::InPlace(_) => "in_place",
+            Self::Frozen(_) => "frozen",
+            Self::Copying(_) => "copying",
+            Self::Protect(_) => "protect",
+            Self::Env(..) => "env",
+            Self::Nested(_) => "nested",
+            Self::Memory(_) => "memory",
+            Self::Cpus(_) => "cpus",
+            Self::Pids(_) => "pids",
+            Self::Disk(_) => "disk",
+            Self::Listed(key) => key,
+        }
+    }
+
+    /// As it would be written. A variable's value is left out, since it may be a secret.
+    pub fn value(&self) -> String {
+        match self {
+            Self::Profile(profile) => Profile::NAMES[*profile as usize].0.into(),
+            Self::Copying(copying) => Copying::NAMES[*copying as usize].0.into(),
+            Self::Read(path) | Self::Hide(path) | Self::ReadOnly(path) | Self::WriteThrough(path) => path.to_string(),
+            Self::HideMatching(pattern) | Self::Protect(pattern) => pattern.to_string(),
+            Self::InPlace(is_on) | Self::Frozen(is_on) | Self::Nested(is_on) => is_on.to_string(),
+            Self::Env(name, value) => format!("{name}{}", if value.is_some() { "=..." } else { "" }),
+            Self::Memory(size) | Self::Disk(size) => size.to_string(),
+            Self::Cpus(cpus) => cpus.to_string(),
+            Self::Pids(count) => count.to_string(),
+            Self::Listed(_) => "[]".into(),
+        }
+    }
+
+    /// For a key that has one value: how much this one allows, and how much is allowed with no rule.
+    pub(crate) fn looseness(&self) -> Option<(u64, u64)> {
+        Some(match *self {
+            Self::Profile(profile) => (profile as u64, Profile::default() as u64),
+            Self::InPlace(is_on) | Self::Nested(is_on) => (is_on.into(), 0),
+            Self::Frozen(is_on) => ((!is_on).into(), 1),
+            Self::Memory(Size(amount)) | Self::Disk(Size(amount)) | Self::Cpus(Cpus(amount)) | Self::Pids(amount) => {
+                (amount, u64::MAX)
+            }
+            _ => return None,
+        })
+    }
+
+    /// Whether it gives a sandbox something that the default policy does not.
+    pub fn is_grant(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..))
+            || self.looseness().is_some_and(|(own, default)| own > default)
+    }
+
+    /// Whether both set the same thing, so that only one can hold.
+    pub(crate) fn competes_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Env(name, _), Self::Env(other, _)) => name == other,
+            (Self::Copying(_), Self::Copying(_)) => true,
+            _ => self.looseness().is_some() && std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {}", self.key(), self.value())
+    }
+}
+
+/// Where one value competes with another, the later source wins, below the ceiling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Ceiling,
+    User,
+    Project,
+    /// One that `--policy` names.
+    File,
+    Flag,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Origin {
+    pub source: Source,
+    /// With the line in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<(HostPath, usize)>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.file {
+            Some((file, line)) => write!(f, "{file}, line {line}"),
+            None => f.write_str("the command line"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stated {
+    pub rule: Rule,
+    pub origin: Origin,
+    /// The path as it was written, where that leads to the rule's through a link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named: Option<HostPath>,
+}
+
+impl Stated {
+    /// `why` completes a sentence that starts with the rule.
+    pub fn refusal(&self, code: &'static str, why: impl fmt::Display, hint: impl Into<String>) -> Error {
+        Error::new(code, format!("{}: `{}` {why}", self.origin, self.rule), hint)
+    }
+}

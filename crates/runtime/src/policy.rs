@@ -1,0 +1,213 @@
+//! Gathers a policy from the host: reads its files, resolves its paths, and keeps which project file the user trusts.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Digest, HostPath, durable, optional};
+use sandtree_policy::{Anchors, Places, Policy, Rule, Source, Stated, Trust};
+use serde::{Deserialize, Serialize};
+
+use crate::Project;
+
+const CEILING: &str = "/etc/sandtree";
+const PROJECT_FILE: &str = "sandtree.toml";
+const TRUSTED: &str = "trusted.json";
+
+const MAX_FILE: u64 = 1 << 20;
+
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
+/// What the command line adds to the policy files.
+#[derive(Clone, Debug, Default)]
+pub struct Wishes {
+    pub files: Vec<PathBuf>,
+    /// Each flag as the key that it mirrors, and its value.
+    pub flags: Vec<(&'static str, OsString)>,
+}
+
+/// A project file that the user has accepted.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trusted {
+    pub file: HostPath,
+    pub hash: Digest,
+}
+
+/// `None` where there is no such file. A link that leads nowhere is an error, since rules were meant to be there.
+fn read(file: &Path, source: Source) -> Result<Option<Vec<u8>>> {
+    let read = || {
+        // A cloned repository can have a link to a terminal or a FIFO there.
+        let flags = if source == Source::Project { OFlags::NONBLOCK | OFlags::NOCTTY } else { OFlags::empty() };
+        let opened = File::options().read(true).custom_flags(flags.bits() as i32).open(file)?;
+        if source == Source::Project && !opened.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        let length = opened.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+        if length as u64 > MAX_FILE { Err(io::Error::other("it is larger than 1 MB")) } else { Ok(bytes) }
+    };
+    match optional(read()) {
+        Ok(None) if source == Source::File || file.is_symlink() => Err(Error::new(
+            "policy_missing",
+            format!("there is no policy file at {}", file.display()),
+            "check the path",
+        )),
+        bytes => bytes.doing(|| format!("read the policy in {}", file.display())),
+    }
+}
+
+/// Where a path leads.
+struct Trail {
+    /// Only its start need exist.
+    real: PathBuf,
+    exists: bool,
+    /// The real path of each link on the way, with whether it is a name for `real` itself.
+    links: Vec<(PathBuf, bool)>,
+}
+
+fn follow(path: &Path) -> Trail {
+    let has_dots = path.components().any(|part| part == Component::ParentDir);
+    let direct =
+        rustix::fs::openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    if !has_dots && matches!(direct, Ok(_) | Err(rustix::io::Errno::NOENT)) {
+        return Trail { real: path.into(), exists: direct.is_ok(), links: Vec::new() };
+    }
+    let parts = |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
+    let (mut rest, mut real, mut links) = (parts(path), PathBuf::new(), Vec::new());
+    while let Some(part) = rest.pop() {
+        match part.components().next() {
+            Some(Component::ParentDir) => _ = real.pop(),
+            Some(Component::CurDir) | None => {}
+            Some(_) => real.push(part),
+        }
+        if let Some(target) = real.read_link().ok().filter(|_| links.len() < MAX_LINKS) {
+            links.push((real.clone(), rest.is_empty()));
+            real.pop();
+            rest.extend(parts(&target));
+        }
+    }
+    Trail { exists: real.exists(), real, links }
+}
+
+impl Project {
+    fn policy_file(&self) -> PathBuf {
+        self.root.join(PROJECT_FILE)
+    }
+
+    fn anchors<'a>(&'a self, base: &'a Path) -> Anchors<'a> {
+        Anchors { home: &self.user.host.home_as_named, project: &self.root, base }
+    }
+
+    fn rules_in(&self, file: &Path, bytes: &[u8], source: Source) -> Result<Vec<Stated>> {
+        self.with_real_paths(sandtree_policy::parse(file, bytes, source, &self.anchors(&self.root))?)
+    }
+
+    /// The policy that a new sandbox would get.
+    pub fn policy(&self, wishes: &Wishes) -> Result<Policy> {
+        let usual = [
+            (Path::new(CEILING).join("policy.toml"), Source::Ceiling),
+            (self.user.config.join("config.toml"), Source::User),
+            (self.policy_file(), Source::Project),
+        ];
+        let (mut rules, mut trust) = (Vec::new(), Trust::Withheld);
+        for (file, source) in
+            usual.into_iter().chain(wishes.files.iter().map(|file| (self.here.join(file), Source::File)))
+        {
+            let Some(bytes) = read(&file, source)? else { continue };
+            if source == Source::Project && self.trusted() == Some(self.pin_of(&bytes)) {
+                trust = Trust::Given;
+            }
+            rules.extend(self.rules_in(&file, &bytes, source)?);
+        }
+        let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
+        rules.extend(self.with_real_paths(flags.collect::<Result<_>>()?)?);
+        if rules.is_empty() {
+            return Ok(Policy::default());
+        }
+        let host = &self.user.host;
+        let [config, ceiling] = [&self.user.config, Path::new(CEILING)].map(|folder| follow(folder).real);
+        let places =
+            Places { project: &self.root, home: &host.home, private: [&host.state, &config], ceiling: &ceiling };
+        Policy::combine(rules, trust, &places)
+    }
+
+    fn with_real_paths(&self, rules: Vec<Stated>) -> Result<Vec<Stated>> {
+        let mut resolved = Vec::new();
+        for stated in rules {
+            let (path, kind): (&Path, fn(HostPath) -> Rule) = match &stated.rule {
+                Rule::Read(path) => (path, Rule::Read),
+                Rule::Hide(path) => (path, Rule::Hide),
+                Rule::ReadOnly(path) => (path, Rule::ReadOnly),
+                Rule::WriteThrough(path) => (path, Rule::WriteThrough),
+                _ => {
+                    resolved.push(stated);
+                    continue;
+                }
+            };
+            let trail = follow(path);
+            if stated.rule.is_grant() && stated.origin.source != Source::Ceiling {
+                self.require_sound(&stated, &trail)?;
+            }
+            let with = |real: &Path, named| Stated { rule: kind(real.into()), origin: stated.origin.clone(), named };
+            // A hidden link goes too, or it would show whatever the host points it at next.
+            let names = trail.links.iter().filter(|(_, is_name)| *is_name && matches!(stated.rule, Rule::Hide(_)));
+            resolved.extend(names.map(|(link, _)| with(link, None)));
+            resolved.push(with(&trail.real, (!trail.links.is_empty()).then(|| path.into())));
+        }
+        Ok(resolved)
+    }
+
+    fn require_sound(&self, grant: &Stated, trail: &Trail) -> Result<()> {
+        let in_project = |path: &Path| path.starts_with(&self.root);
+        // It may have come with a clone or a merge, and is no part of the file that the user trusted.
+        if let Some((link, _)) = trail.links.iter().find(|(link, _)| in_project(link) && !in_project(&trail.real)) {
+            let why = format!("leaves the project through the link {}", link.display());
+            return Err(grant.refusal(
+                "policy_exposes",
+                why,
+                format!("if that is meant, name {}", trail.real.display()),
+            ));
+        }
+        if trail.exists {
+            Ok(())
+        } else {
+            Err(grant.refusal("policy_path_missing", "does not exist", "make it, or correct the path"))
+        }
+    }
+
+    fn pin_of(&self, bytes: &[u8]) -> Trusted {
+        Trusted { file: self.policy_file().into(), hash: Digest::of(bytes) }
+    }
+
+    /// A pin that cannot be read trusts nothing.
+    fn trusted(&self) -> Option<Trusted> {
+        durable::load(&self.state.join(TRUSTED)).ok()?
+    }
+
+    /// What the project's file grants, and the pin that accepts exactly the bytes that were read for that.
+    pub fn grants(&self) -> Result<(Vec<Stated>, Trusted)> {
+        let file = self.policy_file();
+        let bytes = read(&file, Source::Project)?.ok_or_else(|| {
+            Error::new("policy_missing", format!("there is no {}", file.display()), "without one, nothing needs trust")
+        })?;
+        let mut rules = self.rules_in(&file, &bytes, Source::Project)?;
+        rules.retain(|stated| stated.rule.is_grant());
+        Ok((rules, self.pin_of(&bytes)))
+    }
+
+    pub fn trust(&self, pin: &Trusted) -> Result<()> {
+        self.make_state()?;
+        durable::save(&self.state.join(TRUSTED), pin)
+    }
+
+    /// Gives whether a file was trusted.
+    pub fn distrust(&self) -> Result<bool> {
+        let remove = || fs::remove_file(self.state.join(TRUSTED)).and_then(|()| durable::sync_folder(&self.state));
+        Ok(optional(remove()).doing(|| "take back the trust")?.is_some())
+    }
+}
