@@ -29,6 +29,10 @@ pub struct View {
     pub home_files: Vec<(RelPath, ByteString)>,
     /// Never visible, even below one of the folders above.
     pub hidden: Vec<HostPath>,
+    /// Whether programs inside may make namespaces and mounts of their own.
+    pub is_nested: bool,
+    /// Whether all that is not the project is the host's own: its files, and its network.
+    pub is_cooperative: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

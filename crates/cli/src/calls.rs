@@ -7,7 +7,7 @@ use rustix::fs::Mode;
 use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, Progress};
 use sandtree_policy::environment::TERMINAL;
-use sandtree_protocol::{Call, Leftovers, Program, Status};
+use sandtree_protocol::{Call, Denial, Leftovers, Program, Status};
 use sandtree_runtime::{Connection, Creation, Project, Sandbox};
 
 use crate::arguments::{CallOptions, Exec, Run, Shell};
@@ -89,6 +89,9 @@ fn see_through(sandbox: &Sandbox, connection: &mut Connection, call: &Call, prog
         (Status::TimedOut, Some(timeout)) => {
             say(format_args!("sandtree: timed out after {}", humantime::format_duration(timeout)))
         }
+        (Status::Exited(1..) | Status::Signalled(_), _) if connection.denial == Some(Denial::UserNamespace) => say(
+            "note: a program tried to make a sandbox of its own, and was denied; a sandbox created with --nested allows that",
+        ),
         // The kernel's own word for this is "Value too large for defined data type".
         (Status::Exited(1..), _) => summary::foreign_path(sandbox, progress),
         _ => {}

@@ -86,6 +86,7 @@ impl Relay<'_> {
                     Event::Output(stream, bytes) => self.deliver(stream, &bytes),
                     Event::InputConsumed(count) => self.unconsumed = self.unconsumed.saturating_sub(count),
                     Event::Suspended if self.raw.is_some() => self.suspend(),
+                    Event::Denied(denial) => self.connection.denial = Some(denial),
                     Event::Idle => self.connection.is_idle = true,
                     Event::Ended(status) => return Ok(status),
                     Event::Failed(error) => return Err(error),

@@ -152,4 +152,11 @@ pub enum Event {
     Idle,
     /// The call's last event.
     Ended(Status),
+    /// From the supervisor: the call has run into something that a flag would allow.
+    Denied(Denial),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Denial {
+    UserNamespace,
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Tree, escape, fd_path, optional};
-use sandtree_protocol::{CHUNK, Call, Channel, Event, Request, Status, Stream, VERSION, WINDOW};
+use sandtree_protocol::{CHUNK, Call, Channel, Denial, Event, Request, Status, Stream, VERSION, WINDOW};
 
 use crate::keeper::{self, CONTROL, Lifetime};
 use crate::{Name, Project, Sandbox};
@@ -25,6 +25,8 @@ pub struct Connection {
     pub channel: Channel,
     /// The keeper has said that no process is left, and that it takes no more calls.
     pub is_idle: bool,
+    /// The last thing that the call was denied.
+    pub denial: Option<Denial>,
 }
 
 /// Keeps a sandbox live between calls that would each let it stop.
@@ -52,7 +54,7 @@ impl Connection {
         channel.send(&Request::Start { version: VERSION, call: Box::new(call.clone()) });
         match channel.wait().doing(|| "talk to the sandbox's keeper")? {
             Some(Event::Failed(error)) => Err(error),
-            reply => Ok(reply.map(|_| Self { channel, is_idle: false })),
+            reply => Ok(reply.map(|_| Self { channel, is_idle: false, denial: None })),
         }
     }
 }

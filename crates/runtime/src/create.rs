@@ -66,6 +66,7 @@ impl Project {
         let policy = creation.policy.clone();
         let mut variables = self.variables(name);
         let mut view = View::survey(&self.user.host, &self.root, &mut variables);
+        view.is_nested = policy.is_nested();
         let repositories = Repository::discover(&self.root);
         self.add_git(&mut view, &repositories)?;
         view.home_files.push((RelPath::root().join(".bashrc"), PROMPT.into()));

@@ -85,6 +85,10 @@ impl<'a> Sandbox<'a> {
         &self.name
     }
 
+    pub(crate) fn view_to_start(&self) -> Result<std::borrow::Cow<'_, View>> {
+        Ok(std::borrow::Cow::Borrowed(&self.record.view))
+    }
+
     pub(crate) fn top(&self) -> PathBuf {
         self.folder.join("top")
     }

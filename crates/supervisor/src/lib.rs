@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, WaitOptions};
-use sandtree_protocol::{CallId, Channel, Event, Leftovers, Request, SETUP, Waiting};
+use sandtree_protocol::{CallId, Channel, Denial, Event, Leftovers, Request, SETUP, Waiting};
 use sandtree_sys::seccomp::Listener;
 use sandtree_sys::signals::{self, Signals};
 
@@ -77,7 +77,11 @@ impl Supervisor {
                         self.obey(id, request);
                     }
                 }
-                Source::Rename => self.renames.iter_mut().for_each(RenameAid::answer),
+                Source::Rename => {
+                    let denied = self.renames.as_mut().and_then(RenameAid::answer);
+                    let call = self.calls.iter().find(|(_, call)| denied.is_some() && call.shepherd() == denied);
+                    call.into_iter().for_each(|(id, _)| self.keeper.send(&(*id, Event::Denied(Denial::UserNamespace))));
+                }
                 Source::Call(id, ready) => self.calls.get_mut(&id).into_iter().for_each(|call| call.attend(ready)),
                 Source::Children => self.reap(),
             }

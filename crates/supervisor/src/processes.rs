@@ -19,6 +19,13 @@ pub fn signal_descendants(top: Pid, spared: &[Pid], signal: Signal) -> bool {
     found
 }
 
+/// The child of pid 1 that `process` is below.
+pub fn top_ancestor(process: Pid) -> Option<Pid> {
+    let parent =
+        |pid: &Pid| parent_in(&fs::read(format!("/proc/{pid}/stat")).ok()?).filter(|&parent| parent != Pid::INIT);
+    std::iter::successors(Some(process), parent).last()
+}
+
 fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
     let mut children = HashMap::<Pid, Vec<Pid>>::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {

@@ -45,9 +45,19 @@ impl RenameAid {
         self.workers.keys().copied()
     }
 
-    pub fn answer(&mut self) {
-        let Ok(call) = self.listener.receive() else { return };
-        let stuck = match stuck_folders(&call) {
+    /// The listener also hears of attempts to make a user namespace. It denies one, and gives who made it.
+    pub fn answer(&mut self) -> Option<Pid> {
+        let call = self.listener.receive().ok()?;
+        if matches!(call.number, libc::SYS_unshare | libc::SYS_clone) {
+            let caller = call.thread.and_then(crate::processes::top_ancestor);
+            return self.listener.fail(call.id, Errno::PERM).ok().and(caller);
+        }
+        self.help(&call);
+        None
+    }
+
+    fn help(&mut self, call: &Notification) {
+        let stuck = match stuck_folders(call) {
             // The overlay would say EXDEV before it looked at the target.
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
                 return drop(self.listener.fail(call.id, Errno::NOTEMPTY));

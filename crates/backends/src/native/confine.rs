@@ -2,10 +2,11 @@
 //!
 //! Each step takes the proof of the one before, so none can be left out or moved.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
 
-use landlock::{ABI, Access, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr};
+use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr};
 use landlock::{RulesetCreatedAttr, RulesetStatus, Scope};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Signal};
@@ -17,7 +18,7 @@ use sandtree_sys::seccomp::{self, Listener};
 use super::diagnose;
 use super::plan::Plan;
 use super::root::Rooted;
-use super::seccomp::{Renames, program};
+use super::seccomp::{Nesting, Renames, program};
 
 /// The first version that allows a link or rename between two folders.
 const OLDEST_LANDLOCK: i32 = 2;
@@ -25,6 +26,13 @@ const OLDEST_LANDLOCK: i32 = 2;
 pub(super) struct Unprivileged(());
 pub(super) struct Restricted(());
 pub(super) struct CutOff(());
+
+/// Unless the sandbox may nest, sets its limit on user namespaces to none. It takes the host's `/proc`, which is
+/// writable even for root, and only a capability that we are about to drop could raise the limit again.
+pub(super) fn settle_nesting(plan: &Plan) -> Nesting {
+    let forbid = || File::options().write(true).open("/proc/sys/user/max_user_namespaces")?.write_all(b"0");
+    if plan.is_nested { Nesting::Allow } else { forbid().map_or(Nesting::Deny, |()| Nesting::Notify) }
+}
 
 impl Rooted {
     /// A second fence behind the read-only mounts. All that this kernel's Landlock offers is required.
@@ -38,6 +46,10 @@ impl Rooted {
         let version = sandtree_sys::landlock::abi_version().map_err(|cause| unavailable(&cause))?;
         if version < OLDEST_LANDLOCK {
             return Err(unavailable(&format_args!("the kernel has only version {version}")));
+        }
+        // There would be no rule left: scopes came later.
+        if plan.is_nested && Scope::from_all(ABI::from(version)).is_empty() {
+            return Ok(Restricted(()));
         }
         match enforce(ABI::from(version), plan).map_err(|cause| unavailable(&cause))? {
             RulesetStatus::FullyEnforced => Ok(Restricted(())),
@@ -54,11 +66,16 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
     let fixed =
         [("/", read), ("/dev", use_files), ("/proc", use_files)].map(|(path, access)| (Path::new(path), access));
 
-    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(all)?;
-    if !Scope::from_all(abi).is_empty() {
-        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let scopes = Scope::from_all(abi) & if plan.has_hosts_network { Scope::Signal.into() } else { BitFlags::all() };
+    if !scopes.is_empty() {
+        ruleset = ruleset.scope(scopes)?;
     }
-    let mut ruleset = ruleset.create()?;
+    // Any rule for files would forbid all later mounts.
+    if plan.is_nested {
+        return Ok(ruleset.create()?.restrict_self()?.ruleset);
+    }
+    let mut ruleset = ruleset.handle_access(all)?.create()?;
     for (path, access) in fixed.into_iter().chain(writable) {
         ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, access))?;
     }
@@ -82,9 +99,9 @@ fn bar_new_capabilities() -> io::Result<()> {
 
 impl Restricted {
     /// Leaves the host's network, as late as can be: its helper may still be at work.
-    pub(super) fn cut_off(self, network: PendingNetwork) -> Result<CutOff> {
+    pub(super) fn cut_off(self, network: Option<PendingNetwork>) -> Result<CutOff> {
         bar_new_capabilities().doing(|| "drop the sandbox's capabilities")?;
-        network.enter().map_err(|cause| diagnose::namespaces(&cause))?;
+        network.map(PendingNetwork::enter).transpose().map_err(|cause| diagnose::namespaces(&cause))?;
         Ok(CutOff(()))
     }
 }
@@ -107,10 +124,10 @@ impl CutOff {
 impl Unprivileged {
     /// Gives the listener for renames. Below another such listener there can be none, and folders of the project then
     /// cannot be renamed; nothing is less confined for that.
-    pub(super) fn filter_syscalls(self) -> Result<Option<Listener>> {
-        let install = || match Listener::install(&program(Renames::Notify)) {
+    pub(super) fn filter_syscalls(self, nesting: Nesting) -> Result<Option<Listener>> {
+        let install = || match Listener::install(&program(Renames::Notify, nesting)) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
-                seccomp::install(&program(Renames::Allow)).map(|()| None)
+                seccomp::install(&program(Renames::Allow, nesting)).map(|()| None)
             }
             listener => io::Result::Ok(Some(listener?)),
         };

@@ -20,7 +20,7 @@ use sandtree_sys::process::{Namespaces, fork};
 use sandtree_sys::seccomp::Listener;
 
 use super::root::Builder;
-use super::{Plan, diagnose, identity};
+use super::{Plan, confine, diagnose, identity};
 
 const NAMESPACES: Namespaces = Namespaces::NEWUSER
     .union(Namespaces::NEWNS)
@@ -81,14 +81,16 @@ pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(La
 fn set_up(plan: &Plan, disowned: HashMap<PathBuf, OwnedFd>, mut keeper: UnixStream) -> Result<Option<Listener>> {
     // The keeper says when our ids are mapped, and then when the layers are ready.
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
+    let nesting = confine::settle_nesting(plan);
     let builder = Builder::lay_out(plan, disowned)?;
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
     // Only now has the other core nothing more urgent to do.
-    let network = PendingNetwork::begin().map_err(|cause| diagnose::namespaces(&cause))?;
+    let network = (!plan.has_hosts_network).then(PendingNetwork::begin);
+    let network = network.transpose().map_err(|cause| diagnose::namespaces(&cause))?;
     let rooted = builder.enter()?;
     hand_over(keeper, &rooted.workspace).doing(|| "hand the workspace to the keeper")?;
     // Seccomp comes last: the filter forbids calls that the earlier steps need.
-    rooted.restrict_paths(plan)?.cut_off(network)?.drop_capabilities()?.filter_syscalls()
+    rooted.restrict_paths(plan)?.cut_off(network)?.drop_capabilities()?.filter_syscalls(nesting)
 }
 
 fn hand_over(keeper: UnixStream, workspace: &[OwnedFd]) -> io::Result<()> {

@@ -109,6 +109,8 @@ pub struct Plan {
     /// The copies to make before the start, because an overlay cannot have mounts below its lower folder.
     pub(super) splits: Vec<Split>,
     pub(super) is_root: bool,
+    pub(super) is_nested: bool,
+    pub(super) has_hosts_network: bool,
     host_mounts: Vec<PathBuf>,
 }
 
@@ -125,6 +127,8 @@ impl Plan {
             shared: Overlay { upper: Zone::Private.place(), ..Overlay::default() },
             splits: Vec::new(),
             is_root: rustix::process::geteuid().is_root(),
+            is_nested: view.is_nested,
+            has_hosts_network: view.is_cooperative,
             host_mounts: spine::host_mounts()?,
         };
         plan.add_system(view, user).doing(|| "look at the system's folders")?;

@@ -6,7 +6,7 @@
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, ENOSYS, EPERM, c_long};
 use sandtree_sys::seccomp::{Instruction, LISTENER_MARK};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum When {
     Always,
     /// The low half of this argument has this value.
@@ -37,11 +37,15 @@ const fn deny_when(syscall: c_long, when: When, reason: &'static str) -> Rule {
 
 const NEW_USER: When = When::HasAny(0, libc::CLONE_NEWUSER as u32);
 
-const RULES: &[Rule] = &[
+/// Lifted by `nested`.
+const NESTING: &[Rule] = &[
     deny_when(libc::SYS_unshare, NEW_USER, "a new user namespace would give capabilities back"),
     deny_when(libc::SYS_clone, NEW_USER, "a new user namespace would give capabilities back"),
-    absent(libc::SYS_clone3, "its flags are in memory, where a filter cannot see them"),
     deny(libc::SYS_setns, "no other namespace is the sandbox's to enter"),
+];
+
+const RULES: &[Rule] = &[
+    absent(libc::SYS_clone3, "its flags are in memory, where a filter cannot see them"),
     deny(libc::SYS_keyctl, "keyrings can hold the host's credentials"),
     deny(libc::SYS_add_key, "keyrings can hold the host's credentials"),
     deny(libc::SYS_request_key, "it can run a helper on the host"),
@@ -82,7 +86,7 @@ const X32: u32 = 0x4000_0000;
 
 /// Each denied call as its number, arguments that it is denied with, its errno and the reason.
 pub fn denied_syscalls() -> impl Iterator<Item = (c_long, [u32; 6], i32, &'static str)> {
-    RULES.iter().map(|rule| {
+    NESTING.iter().chain(RULES).map(|rule| {
         let mut arguments = [0; 6];
         if let When::Is(index, value) | When::HasAny(index, value) = rule.when {
             arguments[index as usize] = value;
@@ -97,7 +101,16 @@ pub(super) enum Renames {
     Allow,
 }
 
-pub(super) fn program(renames: Renames) -> Vec<Instruction> {
+/// What becomes of a call that makes a user namespace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Nesting {
+    Allow,
+    Deny,
+    /// The supervisor denies it, and can then tell the user why. A limit in the kernel holds whatever it answers.
+    Notify,
+}
+
+pub(super) fn program(renames: Renames, nesting: Nesting) -> Vec<Instruction> {
     let instruction = |code: u32, k, jt, jf| Instruction { code: code as u16, jt, jf, k };
     let load = |offset: u32| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
     let jump = |test: u32, value: u32, if_so, if_not| instruction(BPF_JMP | test, value, if_so, if_not);
@@ -116,11 +129,13 @@ pub(super) fn program(renames: Renames) -> Vec<Instruction> {
         jump(BPF_JGE, X32, 0, 1),
         fail(ENOSYS),
     ];
-    for rule in RULES {
+    for rule in NESTING.iter().filter(|_| nesting != Nesting::Allow).chain(RULES) {
+        let is_told = nesting == Nesting::Notify && rule.when == NEW_USER && renames == Renames::Notify;
+        let refuse = if is_told { answer(libc::SECCOMP_RET_USER_NOTIF) } else { fail(rule.errno) };
         let body = match rule.when {
-            When::Always => vec![fail(rule.errno)],
-            When::Is(index, value) => vec![argument(index), jump(BPF_JEQ, value, 0, 1), fail(rule.errno), number],
-            When::HasAny(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), fail(rule.errno), number],
+            When::Always => vec![refuse],
+            When::Is(index, value) => vec![argument(index), jump(BPF_JEQ, value, 0, 1), refuse, number],
+            When::HasAny(index, bits) => vec![argument(index), jump(BPF_JSET, bits, 0, 1), refuse, number],
         };
         program.push(jump(BPF_JEQ, rule.syscall as u32, 0, body.len() as u8));
         program.extend(body);

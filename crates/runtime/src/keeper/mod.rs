@@ -147,7 +147,7 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
         kernel_notes: sandbox.project.user.host.state.join("kernel.json"),
     };
     let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
-    let plan = Plan::new(&sandbox.record.view, places, user.unwrap_or("user"), await_pin)?;
+    let plan = Plan::new(&*sandbox.view_to_start()?, places, user.unwrap_or("user"), await_pin)?;
     let before_mount = Stamp::now().doing(|| "read the clock")?;
     let (launched, supervisor) = native::launch(plan, &title, await_pin)?;
     // All from here on runs while pid 1 is setting itself up.

@@ -264,9 +264,10 @@ impl<'a> Relay<'a> {
                 }
                 (Event::Shell(state), Some(call)) => self.carried.learn(&call.started_with, state),
                 (event @ (Event::Ended(_) | Event::Failed(_)), Some(_)) => self.end(id, event),
-                (event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Suspended), Some(_)) => {
-                    self.tell(id, &event)
-                }
+                (
+                    event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Suspended | Event::Denied(_)),
+                    Some(_),
+                ) => self.tell(id, &event),
                 _ => {}
             }
         }
