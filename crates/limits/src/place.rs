@@ -1,0 +1,132 @@
+//! Decides beneath which cgroup a sandbox's is made: our own, one that was delegated to us, or a new systemd scope.
+//!
+//! In cgroup v2, only the root may both hold processes and pass controllers down, so our own will seldom do.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use rustix::fs::Access;
+use rustix::io::Errno;
+use sandtree_error::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::controller::write;
+use crate::hierarchy::{Own, Version};
+use crate::{Controller, systemd};
+
+/// How a limit is enforced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Means {
+    CgroupV1,
+    CgroupV2,
+    SystemdScope,
+}
+
+impl fmt::Display for Means {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CgroupV1 => "cgroup v1",
+            Self::CgroupV2 => "cgroup v2",
+            Self::SystemdScope => "cgroup v2, in a systemd scope",
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub means: Means,
+    pub parent: PathBuf,
+}
+
+impl Place {
+    /// For a scope, this process is moved into it, beside the sandbox's cgroup `name`.
+    pub fn find(controller: Controller, own: &Own, name: &str) -> Result<Self> {
+        let access = writable(&own.folder);
+        if access == Err(Errno::ROFS) {
+            let hint = "in a container, limit the container instead, or give it a cgroup of its own that it may write";
+            return Err(controller.unenforceable(format!("{} is read-only", own.mount.display()), hint));
+        }
+        if own.version == Version::V1 {
+            let parent = own.folder.clone();
+            return access.map(|()| Self { means: Means::CgroupV1, parent }).map_err(|_| undelegated(controller, own));
+        }
+        if !lists(&own.mount, "cgroup.controllers", controller) {
+            let name = controller.kernel_name();
+            let hint = format!("boot with cgroup_enable={name}; in a container, have that controller delegated to it");
+            return Err(controller.unenforceable(format!("{} has no {name} controller", own.mount.display()), hint));
+        }
+        match delegated(own) {
+            Some(parent) => Ok(Self { means: Means::CgroupV2, parent: parent.to_owned() }),
+            None => Ok(Self { means: Means::SystemdScope, parent: enter_scope(controller, name)? }),
+        }
+    }
+
+    /// Makes `controller` work in the cgroups directly beneath.
+    pub fn enable(&self, controller: Controller) -> Result<()> {
+        let (name, parent) = (controller.kernel_name(), &self.parent);
+        if self.means == Means::CgroupV1 || lists(parent, "cgroup.subtree_control", controller) {
+            return Ok(());
+        }
+        write(&parent.join("cgroup.subtree_control"), &format!("+{name}")).map_err(|cause| match self.means {
+            Means::SystemdScope if !lists(parent, "cgroup.controllers", controller) => controller.unenforceable(
+                format!("systemd does not delegate the {name} controller to this user"),
+                "as root, run `systemctl edit user@.service`, add `[Service]` and `Delegate=cpu memory pids`, and log in again",
+            ),
+            _ => controller.unenforceable(
+                format!("{} cannot pass the {name} controller down: {cause}", parent.display()),
+                format!("have {name} delegated to that cgroup, and keep all its processes in cgroups beneath it"),
+            ),
+        })
+    }
+}
+
+fn writable(folder: &Path) -> Result<(), Errno> {
+    rustix::fs::access(folder, Access::WRITE_OK)
+}
+
+fn lists(folder: &Path, file: &str, controller: Controller) -> bool {
+    let names = fs::read_to_string(folder.join(file)).unwrap_or_default();
+    names.split_whitespace().any(|name| name == controller.kernel_name())
+}
+
+/// The machine's root cgroup if we are in it, else the one above ours, unless that is systemd's to manage.
+fn delegated(own: &Own) -> Option<&Path> {
+    let is_root = !own.folder.join("cgroup.type").exists();
+    let is_unit = own.folder.extension().is_some_and(|kind| kind == "scope" || kind == "service");
+    let parent = own.lineage().nth(usize::from(!is_root)).filter(|_| !is_unit)?;
+    (writable(parent).is_ok() && writable(&parent.join("cgroup.procs")).is_ok()).then_some(parent)
+}
+
+fn undelegated(controller: Controller, own: &Own) -> Error {
+    let folder = own.folder.join("mine");
+    let folder = folder.display();
+    controller.unenforceable(
+        format!("this machine has cgroup v1, where {} is not delegated to this user", own.folder.display()),
+        format!(
+            "give this shell a cgroup: sudo install -d -o $USER {folder} && echo $$ | sudo tee {folder}/cgroup.procs"
+        ),
+    )
+}
+
+/// Gives the scope's folder, with no process directly in it.
+fn enter_scope(controller: Controller, name: &str) -> Result<PathBuf> {
+    let unit = format!("{name}.scope");
+    let refused = |cause: &dyn fmt::Display| {
+        let hint = match Path::new("/run/systemd/system").exists() {
+            true => {
+                "start this user's systemd: log in with libpam-systemd installed, or run `sudo loginctl enable-linger $USER`"
+            }
+            false => "run sandtree in a child of a cgroup that this user owns, and that holds no process itself",
+        };
+        controller.unenforceable(format!("no cgroup is delegated to this user, and systemd gave none: {cause}"), hint)
+    };
+    systemd::enter_scope(&unit).map_err(|cause| refused(&cause))?;
+    let scope = Own::find(controller)?.folder;
+    if !scope.ends_with(&unit) {
+        return Err(refused(&format_args!("it did not move this process into {unit}")));
+    }
+    let beside = scope.join("keeper");
+    fs::create_dir(&beside).and_then(|()| write(&beside.join("cgroup.procs"), "0")).map_err(|cause| refused(&cause))?;
+    Ok(scope)
+}

@@ -1,0 +1,122 @@
+//! Measures what a sandbox takes on the disk, by blocks: its top layer, and deleted files that it holds open.
+//!
+//! The sandbox shapes the tree while it is walked, so no link is followed, and a shut folder hides nothing.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::CStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit, Signal};
+use sandtree_sys::process::Namespaces;
+
+use crate::aside::Aside;
+
+const BLOCK: u64 = 512;
+const OVERLAY_MAGIC: u64 = 0x794c_7630;
+const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// The bytes that `top` takes.
+pub(crate) fn measure(top: &Path) -> io::Result<u64> {
+    start(top, None)?.wait()
+}
+
+/// `init` is the sandbox's pid 1.
+pub(crate) fn start(top: &Path, init: Option<Pid>) -> io::Result<Aside<u64>> {
+    Aside::start(|| {
+        let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+        // This comes first: from a user namespace of our own, other processes' descriptors cannot be seen.
+        let deleted = init.map_or(0, |init| deleted_files(top, init));
+        let _ = pass_all_modes();
+        let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        deleted + walk(top)
+    })
+}
+
+/// In a user namespace of its own, a process may read all of its user's files, whatever their modes.
+fn pass_all_modes() -> io::Result<()> {
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    if uid == 0 {
+        return Ok(());
+    }
+    #[expect(deprecated, reason = "only unsharing descriptors is unsound")]
+    rustix::thread::unshare(Namespaces::NEWUSER)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+}
+
+fn walk(top: &Path) -> u64 {
+    let mut open: Vec<Dir> = rustix::fs::open(top, FOLDER, Mode::empty()).and_then(Dir::new).into_iter().collect();
+    let (mut bytes, mut linked) = (0, HashSet::new());
+    while let Some(folder) = open.last_mut() {
+        let Some(Ok(entry)) = folder.read() else {
+            open.pop();
+            continue;
+        };
+        let name: &CStr = entry.file_name();
+        let Some(folder) = folder.fd().ok().filter(|_| name != c"." && name != c"..") else { continue };
+        let Ok(stat) = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
+        let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
+        if is_folder || stat.st_nlink == 1 || linked.insert(stat.st_ino) {
+            bytes += stat.st_blocks as u64 * BLOCK;
+        }
+        if is_folder {
+            match rustix::fs::openat(folder, name, FOLDER, Mode::empty()).and_then(Dir::new) {
+                Ok(inner) => open.push(inner),
+                // What lies too deep to be measured could be of any size.
+                Err(Errno::MFILE) => return u64::MAX / 2,
+                Err(_) => {}
+            }
+        }
+    }
+    bytes
+}
+
+fn deleted_files(top: &Path, init: Pid) -> u64 {
+    let device = fs::metadata(top).map(|top| top.dev()).ok();
+    let mut sizes = HashMap::new();
+    for process in descendants(init) {
+        for descriptor in fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten() {
+            let path = descriptor.path();
+            let is_on_overlay = || rustix::fs::statfs(&path).is_ok_and(|fs| fs.f_type as u64 == OVERLAY_MAGIC);
+            if fs::read_link(&path).is_ok_and(|target| target.as_os_str().as_encoded_bytes().ends_with(b" (deleted)"))
+                && let Ok(file) = fs::metadata(&path)
+                && file.nlink() == 0
+                && (Some(file.dev()) == device || is_on_overlay())
+            {
+                sizes.insert((file.dev(), file.ino()), file.blocks() * BLOCK);
+            }
+        }
+    }
+    sizes.values().sum()
+}
+
+fn descendants(init: Pid) -> Vec<Pid> {
+    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(process) = entry.file_name().to_str().and_then(parse_pid) else { continue };
+        if let Some(parent) = fs::read(entry.path().join("stat")).ok().and_then(|stat| parent_in(&stat)) {
+            children.entry(parent).or_default().push(process);
+        }
+    }
+    let (mut found, mut pending) = (Vec::new(), vec![init]);
+    while let Some(process) = pending.pop() {
+        found.push(process);
+        pending.extend(children.remove(&process).unwrap_or_default());
+    }
+    found
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok().filter(|&pid| pid > 0)?)
+}
+
+/// A process chooses its own name, so the fields of its `stat` are counted from the last parenthesis.
+pub(crate) fn parent_in(stat: &[u8]) -> Option<Pid> {
+    parse_pid(str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().nth(1)?)
+}
