@@ -2,9 +2,10 @@
 //!
 //! A [`View`] says what a sandbox sees, whichever backend shows it. [`native`] does so with the kernel alone.
 
+mod grants;
 pub mod native;
 mod survey;
 mod view;
 
 pub use survey::Host;
-pub use view::{Toolchain, View, Zone};
+pub use view::{FROZEN, Overlays, Toolchain, View, Workspace, Zone};

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 /// Every path is real, with no symlink in it, and is the same inside unless another is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
-    /// Copy-on-write.
     pub project: HostPath,
+    pub workspace: Workspace,
     /// Private, and empty but for what is placed in it.
     pub home: HostPath,
     /// Copy-on-write.
@@ -29,10 +29,49 @@ pub struct View {
     pub home_files: Vec<(RelPath, ByteString)>,
     /// Never visible, even below one of the folders above.
     pub hidden: Vec<HostPath>,
+    /// What the policy grants: read-only, and cut off from the sockets in it.
+    pub read: Vec<HostPath>,
+    /// The host's own, and writable.
+    pub write_through: Vec<HostPath>,
+    /// Parts of the workspace, or of what is written through, that cannot be changed.
+    pub read_only: Vec<HostPath>,
+    /// Files below what is written through that show these contents, read-only.
+    pub replaced: Vec<(HostPath, ByteString)>,
+    pub overlays: Overlays,
     /// Whether programs inside may make namespaces and mounts of their own.
     pub is_nested: bool,
     /// Whether all that is not the project is the host's own: its files, and its network.
     pub is_cooperative: bool,
+}
+
+/// How a sandbox has the project.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Workspace {
+    /// Copy-on-write.
+    #[default]
+    Overlay,
+    /// Copy-on-write, over a copy of the project that sandboxes share. The pin has a link to it, named [`FROZEN`].
+    Frozen,
+    /// The top layer is a whole copy.
+    Copy,
+    /// The project itself.
+    InPlace,
+}
+
+pub const FROZEN: &str = "frozen";
+
+/// Which overlays a sandbox uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Overlays {
+    /// They write to the top layer.
+    #[default]
+    Stored,
+    /// The top layer is plain folders. Changes to toolchains are kept in memory, until the sandbox stops.
+    InMemory,
+    /// The top layer is plain folders, and toolchains are read-only.
+    None,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +115,14 @@ impl Zone {
 }
 
 impl View {
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|hidden| path.starts_with(hidden))
+    }
+
+    pub fn hidden_below(&self, folder: &Path) -> Vec<RelPath> {
+        self.hidden.iter().filter_map(|hidden| RelPath::below(folder, hidden)).collect()
+    }
+
     /// Where in a layer the git folder `path` is.
     pub fn locate_git(&self, path: &Path) -> (Zone, RelPath) {
         let outside = self.git_folders.iter().map(|folder| (Zone::Other(folder.to_path_buf()), &**folder));

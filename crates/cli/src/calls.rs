@@ -8,7 +8,7 @@ use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, Progress};
 use sandtree_policy::environment::TERMINAL;
 use sandtree_protocol::{Call, Denial, Leftovers, Program, Status};
-use sandtree_runtime::{Connection, Creation, Project, Sandbox};
+use sandtree_runtime::{Connection, Project, RunOptions, Sandbox};
 
 use crate::arguments::{CallOptions, Exec, Run, Shell};
 use crate::output::say;
@@ -22,17 +22,14 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let label = run.command.join(" ".as_ref()).to_string_lossy().chars().take(LABEL_LENGTH).collect();
     let mut call = with_options(call(argv(run.command), Leftovers::End), run.options, &run.policy.env)?;
     call.cwd = Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into()));
-    let mut running = project.run(
-        run.name.as_ref(),
-        run.rm,
-        &Creation { policy: project.policy(&run.policy.wishes())?, command: Some(label) },
-        &call,
-    )?;
+    let options = RunOptions { name: run.name, remove: run.rm, wishes: run.policy.wishes(), label };
+    let mut running = project.run(&options, &call, progress)?;
+    summary::notes(running.sandbox.notes());
     let status = see_through(&running.sandbox, &mut running.connection, &call, progress);
-    let name = running.sandbox.name().clone();
+    let (name, wrote_through) = (running.sandbox.name().clone(), summary::written_through(&running.sandbox));
     match running.finish(progress) {
         Ok((aftermath, connection)) => {
-            summary::after_run(&name, &aftermath);
+            summary::after_run(&name, &aftermath, wrote_through);
             std::mem::forget(connection);
         }
         // The command's status is what the caller waits for, and the sandbox is still there.
@@ -45,6 +42,7 @@ pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8
     let program = exec.script.map_or_else(|| argv(exec.command), |script| Program::Script(script.into()));
     let call = with_options(call(program, Leftovers::Keep), exec.options, &exec.env)?;
     let sandbox = project.pick(exec.name.as_ref(), progress)?;
+    sandbox.admit_variables(exec.env.iter())?;
     see_through(&sandbox, &mut sandbox.call(&call)?, &call, progress)
 }
 

@@ -25,6 +25,7 @@ const BAR: usize = 40;
 
 pub fn diff(project: &Project, diff: &Diff, progress: &dyn Progress) -> Result<u8> {
     let sandbox = project.pick(diff.chosen.name.as_ref(), progress)?;
+    sandbox.require_own_workspace()?;
     let review = sandbox.review(&diff.chosen.selection(), None, progress)?;
     let (plan, report) = (&review.plan, &review.report);
     output::clear_meter();

@@ -26,14 +26,10 @@ fn report(format: &Format, json: serde_json::Value, words: impl std::fmt::Displa
 
 pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Result<u8> {
     let name = &create.name;
-    summary::foreign_path(
-        &project.create(
-            name,
-            &Creation { policy: project.policy(&create.policy.wishes())?, command: None },
-            progress,
-        )?,
-        progress,
-    );
+    let creation = Creation { policy: project.policy(&create.policy.wishes())?, command: None };
+    let sandbox = project.create(name, &creation, progress)?;
+    summary::notes(sandbox.notes());
+    summary::foreign_path(&sandbox, progress);
     report(
         &create.format,
         json!({ "sandbox": name }),
@@ -44,6 +40,7 @@ pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Re
 pub fn stop(project: &Project, stop: &Stop) -> Result<u8> {
     let name = stop.name.clone().map_or_else(|| project.pick_live(), Ok)?;
     let was_live = project.stop(&name)?;
+    project.sandbox(&name).iter().for_each(|sandbox| _ = summary::written_through(sandbox));
     let words = if was_live {
         format!("sandtree: stopped \"{name}\"; its files are kept")
     } else {
@@ -61,7 +58,9 @@ pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) ->
     let named = existing.iter().filter(|name| discard.names.contains(name)).cloned().collect();
     let names = if discard.names.is_empty() { vec![project.only(existing)?] } else { named };
     for name in &names {
+        let sandbox = project.sandbox(name);
         project.discard(name, if discard.force { Force::Yes } else { Force::No }, progress)?;
+        sandbox.iter().for_each(|sandbox| _ = summary::written_through(sandbox));
         if !discard.format.json {
             say(format_args!("sandtree: dropped \"{name}\""));
         }

@@ -1,8 +1,12 @@
 //! `policy` and `trust`.
 
+use std::path::Path;
+
 use sandtree_error::{Context, Result};
-use sandtree_policy::Stated;
-use sandtree_runtime::Project;
+use sandtree_files::{HostPath, escape};
+use sandtree_policy::folders::{SYSTEM, TEMPORARY};
+use sandtree_policy::{Rule, Stated};
+use sandtree_runtime::{Creation, Project, Record, Workspace};
 use serde_json::{Value, json};
 
 use crate::arguments::{PolicyCommand, Trust};
@@ -11,8 +15,106 @@ use crate::output::{self, say};
 pub fn policy(project: &Project, command: &PolicyCommand) -> Result<u8> {
     match command {
         PolicyCommand::Schema => schema(),
-        PolicyCommand::Show(show) => project.policy(&show.policy.wishes()).map(|_| 0),
+        PolicyCommand::Show(show) => {
+            let record = match &show.name {
+                Some(name) => project.sandbox(name)?.record().clone(),
+                None => {
+                    let creation = Creation { policy: project.policy(&show.policy.wishes())?, command: None };
+                    project.resolve(&"new".parse()?, &creation)?
+                }
+            };
+            if show.format.json { output::json(&describe(&record)) } else { output::print(&table(&record)) }.map(|()| 0)
+        }
     }
+}
+
+/// What holds with no rule of the user's: each kind, with its members.
+fn defaults(record: &Record) -> [(&'static str, Vec<String>); 5] {
+    let view = &record.view;
+    let shown = |paths: &mut dyn Iterator<Item = &Path>| {
+        paths.filter(|path| !view.is_hidden(path)).map(|path| HostPath::from(path).to_string()).collect()
+    };
+    let own = || [&*view.home].into_iter().chain(TEMPORARY.iter().map(Path::new)).filter(|_| !view.is_cooperative);
+    let system = SYSTEM.iter().map(Path::new).filter(|folder| !view.is_cooperative && folder.exists());
+    let is_named = |path: &&HostPath| record.policy.hidden().any(|named| named == *path);
+    [
+        ("private", shown(&mut own())),
+        ("toolchains", shown(&mut view.toolchains.iter().map(|toolchain| &*toolchain.folder))),
+        ("readable", shown(&mut system.chain(view.programs.iter().map(|folder| &**folder)))),
+        ("hidden", view.hidden.iter().filter(|path| !is_named(path)).map(HostPath::to_string).collect()),
+        ("variables", record.variables.keys().map(ToString::to_string).collect()),
+    ]
+}
+
+fn describe(record: &Record) -> Value {
+    let (policy, view) = (&record.policy, &record.view);
+    let rules = |rules: &[Stated]| rules.iter().map(rule_json).collect::<Vec<_>>();
+    let mut value = json!({
+        "profile": policy.profile(),
+        "workspace": view.workspace,
+        "copy_reason": record.copy_reason,
+        "network": if view.is_cooperative { "host" } else { "none" },
+        "rules": rules(policy.rules()),
+        "overruled": rules(policy.overruled()),
+        "ceiling": rules(policy.ceiling()),
+        "guarded": record.guarded.iter().map(|(path, _)| path).collect::<Vec<_>>(),
+    });
+    defaults(record).into_iter().for_each(|(kind, members)| value[kind] = members.into());
+    value
+}
+
+fn rule_lines(title: &str, rules: &[Stated]) -> String {
+    let words = |stated: &Stated| match &stated.rule {
+        Rule::Hide(path) | Rule::ReadOnly(path) if path.symlink_metadata().is_err() => {
+            format!("{} (not there now)", stated.rule)
+        }
+        Rule::Env(name, None) if std::env::var_os(name.as_os_str()).is_none() => {
+            format!("{} (not set now)", stated.rule)
+        }
+        Rule::Listed(key) => format!("{key}: no more than is listed"),
+        rule => rule.to_string(),
+    };
+    let width = rules.iter().map(|stated| words(stated).chars().count()).max().unwrap_or(0).min(60);
+    let lines: String =
+        rules.iter().map(|stated| format!("  {:width$}  from {}\n", words(stated), stated.origin)).collect();
+    if rules.is_empty() { lines } else { format!("\n{title}\n{lines}") }
+}
+
+fn table(record: &Record) -> String {
+    let (policy, view) = (&record.policy, &record.view);
+    let workspace = match view.workspace {
+        Workspace::Overlay => "copy-on-write",
+        Workspace::Frozen => "copy-on-write, over a frozen copy",
+        Workspace::Copy => "a copy",
+        Workspace::InPlace => "the project itself, with no diff or undo",
+    };
+    let because = record.copy_reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
+    let outside = if view.is_cooperative {
+        "the host's files, writable, and its network"
+    } else {
+        "no other file, and no network"
+    };
+    let mut lines = vec![
+        ("profile", Rule::Profile(policy.profile()).value()),
+        ("workspace", format!("{}: {workspace}{because}", view.project)),
+    ];
+    lines.extend(defaults(record).map(|(kind, members)| (kind, members.join(" "))));
+    lines.push(("guarded", record.guarded.iter().map(|(path, _)| path.to_string()).collect::<Vec<_>>().join(" ")));
+    lines.push(("beyond that", format!("the rules below, and {outside}")));
+    let head: String = lines
+        .iter()
+        .filter(|(_, words)| !words.is_empty())
+        .map(|(kind, words)| format!("  {kind:11}  {words}\n"))
+        .collect();
+    let bounds: Vec<Stated> =
+        policy.ceiling().iter().filter(|bound| !policy.rules().contains(bound)).cloned().collect();
+    let text = [
+        format!("From the profile and this machine:\n{head}"),
+        rule_lines("Rules:", policy.rules()),
+        rule_lines("Set aside by a denial, a later source, or a lack of trust:", policy.overruled()),
+        rule_lines("The most that the administrator allows:", &bounds),
+    ];
+    escape::text(text.concat().as_bytes())
 }
 
 pub fn schema() -> Result<u8> {
@@ -39,7 +141,7 @@ pub fn trust(project: &Project, trust: &Trust) -> Result<u8> {
     } else {
         // What a project's file sets a variable to is no secret, and is part of what the user accepts.
         let line = |grant: &Stated| match &grant.rule {
-            sandtree_policy::Rule::Env(name, Some(value)) => format!("  env = {name}={value}\n"),
+            Rule::Env(name, Some(value)) => format!("  env = {name}={value}\n"),
             rule => format!("  {rule}\n"),
         };
         let what = if grants.is_empty() { " nothing beyond the default" } else { ":" };

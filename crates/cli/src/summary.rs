@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use sandtree_files::{Progress, RelPath};
+use sandtree_policy::Copying;
 use sandtree_runtime::reported::{Change, ChangeStatus, Commits, PathKind, Reasoned};
 use sandtree_runtime::{Aftermath, Name, Report, Sandbox, counted};
 
@@ -107,14 +108,36 @@ pub fn notes(notes: &[String]) {
 
 pub fn foreign_path(sandbox: &Sandbox, progress: &dyn Progress) {
     if let Ok(Some(path)) = sandbox.foreign_path(progress) {
+        let next = match sandbox.record().policy.copying() {
+            Copying::Auto => "new sandboxes of this project get a copy, in which they can",
+            _ => "chown or chgrp them, or use --frozen",
+        };
         say(format_args!(
-            "note: {path} has another owner or group than yours, and such files cannot be changed in a sandbox; chown or chgrp them"
+            "note: {path} has another owner or group than yours, and such files cannot be changed in this sandbox; {next}"
         ));
     }
 }
 
-pub fn after_run(name: &Name, aftermath: &Aftermath) {
+/// Warns of the protected paths that have changed where `sandbox` writes to the host. Gives whether it does anywhere.
+pub fn written_through(sandbox: &Sandbox) -> bool {
+    let view = &sandbox.record().view;
+    let writes_through = sandbox.is_in_place() || !view.write_through.is_empty();
+    match writes_through.then(|| sandbox.changed_guarded()) {
+        Some(Ok(changed)) if !changed.is_empty() => {
+            say("warning: the host runs or trusts these, and they have changed since the sandbox was created:");
+            some(changed.iter(), usize::MAX);
+        }
+        Some(Err(error)) => say(format_args!("warning: cannot tell whether protected paths have changed\n{error}")),
+        _ => {}
+    }
+    writes_through || view.is_cooperative
+}
+
+pub fn after_run(name: &Name, aftermath: &Aftermath, wrote_through: bool) {
     let (report, changed_home) = match aftermath {
+        Aftermath::Unchanged if wrote_through => {
+            return say("sandtree: nothing to merge; what it wrote to the host is there already");
+        }
         Aftermath::Unchanged => return say("sandtree: no changes"),
         Aftermath::Removed => return,
         Aftermath::Kept { report, changed_home } => (report, *changed_home),

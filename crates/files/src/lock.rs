@@ -11,17 +11,22 @@ use rustix::io::{Errno, retry_on_intr};
 /// Held until it is dropped in this process and in every process forked while it was kept open.
 pub struct Lock(File);
 
+/// On NFS a file can only be locked while it is open for writing.
+fn open(path: &Path) -> io::Result<File> {
+    if path.is_file() { File::options().write(true).open(path) } else { File::open(path) }
+}
+
 impl Lock {
     /// Locks `path`, which exists, waiting for its holder.
     pub fn wait(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        let file = open(path)?;
         retry_on_intr(|| flock(&file, FlockOperation::LockExclusive))?;
         Ok(Self(file))
     }
 
     /// Locks `path`, which exists, unless it is held.
     pub fn attempt(path: &Path) -> io::Result<Option<Self>> {
-        let file = File::open(path)?;
+        let file = open(path)?;
         match flock(&file, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => Ok(Some(Self(file))),
             Err(Errno::WOULDBLOCK) => Ok(None),

@@ -33,9 +33,14 @@ impl Stamp {
 
     /// Whether a file with this status is certain not to have been written, renamed or relinked since.
     pub fn follows(self, status: &Status) -> bool {
+        self.is_after(status.changed)
+    }
+
+    /// The same for one of a file's times, in nanoseconds.
+    pub fn is_after(self, time: i64) -> bool {
         // A whole number of seconds suggests a file system that rounds down, by up to two.
-        let slack = if status.changed % SECOND == 0 { 2 * SECOND } else { 0 };
-        status.changed.saturating_add(slack) < self.0
+        let slack = if time % SECOND == 0 { 2 * SECOND } else { 0 };
+        time.saturating_add(slack) < self.0
     }
 
     pub fn unix_seconds(self) -> u64 {

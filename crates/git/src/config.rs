@@ -161,8 +161,13 @@ impl Config {
         [&write(self.settings.iter().filter(is_carried)), NO_SIGNING].concat()
     }
 
+    /// What `file`, the config of `repository`, says without its credentials.
+    pub fn scrubbed(file: &Path, user: &User, repository: &Repository) -> Result<Vec<u8>> {
+        Ok(Self::read(&[file.into()], user, Some(&repository.git_dir))?.without_credentials())
+    }
+
     /// A repository's config for a sandbox: all of it but credentials and signing.
-    pub(crate) fn without_credentials(&self) -> Vec<u8> {
+    fn without_credentials(&self) -> Vec<u8> {
         write(self.settings.iter().filter(|setting| {
             !PRIVATE_SECTIONS.contains(&setting.section.as_str())
                 && !PRIVATE_KEY_PARTS.iter().any(|part| setting.key.contains(part))

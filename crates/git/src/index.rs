@@ -10,7 +10,7 @@ use sandtree_files::Status;
 use crate::{Config, Oid};
 
 pub struct Index {
-    state: Option<gix_index::File>,
+    pub(crate) state: Option<gix_index::File>,
     /// When it was written, in nanoseconds.
     written: i64,
 }

@@ -4,6 +4,7 @@
 //! Commits come back as a pack, which the host's git checks as it would a stranger's, and git is never pointed at
 //! metadata that a sandbox wrote.
 
+pub mod absent;
 mod config;
 mod ignore;
 mod index;

@@ -16,6 +16,12 @@ use crate::Repository;
 /// Git follows alternates no deeper.
 const ALTERNATE_DEPTH: usize = 5;
 
+/// A store of kept objects may have no pack yet, and is then empty or has only folders of loose ones.
+fn is_store(folder: &Path) -> bool {
+    folder.join("pack").is_dir()
+        || names(folder).is_ok_and(|names| names.iter().all(|name| name.as_os_str().len() == 2))
+}
+
 /// The repository's own object folder and then those that it borrows from, as its alternates name them.
 pub fn folders(repository: &Repository) -> Vec<PathBuf> {
     let mut found = vec![repository.common_dir.join("objects")];
@@ -26,9 +32,7 @@ pub fn folders(repository: &Repository) -> Vec<PathBuf> {
             let list = fs::read(folder.join("info/alternates")).unwrap_or_default();
             let lines = list.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
             let named = lines.filter_map(|line| folder.join(OsStr::from_bytes(line)).canonicalize().ok());
-            found.extend(
-                named.filter(|other| other.join("pack").is_dir() && !found.contains(other)).collect::<Vec<_>>(),
-            );
+            found.extend(named.filter(|other| is_store(other) && !found.contains(other)).collect::<Vec<_>>());
         }
         level = level.end..found.len();
     }

@@ -80,6 +80,13 @@ pub fn pin(
     Err(Error::new("git_busy", message, "try again when that git command has ended"))
 }
 
+/// For a pin over a copy of the worktree, whose files have other inodes and ctimes than the index knows. Git would
+/// otherwise read every one of them again.
+pub fn allow_for_copy(pinned: &Path) -> io::Result<()> {
+    let mut config = fs::File::options().append(true).create(true).open(pinned.join("config"))?;
+    io::Write::write_all(&mut config, b"[core]\n\tcheckstat = minimal\n\ttrustctime = false\n")
+}
+
 /// Changes whenever HEAD, the current branch, the index or the packed refs do: each takes a lock in one of these.
 fn signature(repository: &Repository) -> io::Result<Vec<Option<i64>>> {
     let folders =
@@ -101,9 +108,7 @@ fn pin_folder(folder: &Path, pinned: &Path, repository: &Repository, user: &User
             }
             Some(Take::Link) => link_tree(&entry, &to),
             Some(Take::Copy) => copy_tree(&from, &to),
-            Some(Take::Config) => {
-                fs::write(&to, Config::read(&[from], user, Some(&repository.git_dir))?.without_credentials())
-            }
+            Some(Take::Config) => fs::write(&to, Config::scrubbed(&from, user, repository)?),
             Some(Take::Some(is_wanted)) => copy_some(&from, &to, is_wanted),
             None => Ok(()),
         }

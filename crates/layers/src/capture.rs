@@ -169,12 +169,16 @@ impl Walk<'_> {
     }
 
     fn note_owner(&mut self, path: &RelPath, status: &Status) {
-        static USER: std::sync::LazyLock<(u32, u32)> =
-            std::sync::LazyLock::new(|| (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()));
-        // Root's sandbox maps every group, but has no more right to another user's files than anyone.
-        let is_foreign = status.owner.0 != USER.0 || (USER.0 != 0 && status.owner.1 != USER.1);
-        if is_foreign && self.writer.findings.foreign.is_none() {
+        if self.writer.findings.foreign.is_none() && is_foreign(status) {
             self.writer.findings.foreign = Some(path.clone());
         }
     }
+}
+
+/// Whether the owner or group of a file keeps an overlay's sandbox from changing it.
+pub fn is_foreign(status: &Status) -> bool {
+    static USER: std::sync::LazyLock<(u32, u32)> =
+        std::sync::LazyLock::new(|| (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()));
+    // Root's sandbox maps every group, but has no more right to another user's files than anyone.
+    status.owner.0 != USER.0 || (USER.0 != 0 && status.owner.1 != USER.1)
 }

@@ -1,7 +1,8 @@
 //! Turns a sandbox's top layer into a change set.
 //!
 //! An overlay records a removed or renamed folder as one mark. Here that becomes one deletion for each file that the
-//! folder held when the sandbox was created, so that files which the sandbox never had are in no change.
+//! folder held when the sandbox was created, so that files which the sandbox never had are in no change. A whole copy
+//! is read as a layer that covers everything, in which what is still as it was copied is passed over.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +13,7 @@ use sandtree_files::{Kind, RelPath, Status, Tree, optional};
 use sandtree_git::Ignores;
 use sandtree_policy::protected::is_dot_git;
 
-use crate::{Bases, Entry, MAX_DEPTH, Version, overlay};
+use crate::{Bar, Bars, Bases, Entry, Form, Layer, MAX_DEPTH, Version, overlay};
 
 /// One path that differs from its base.
 #[derive(Clone)]
@@ -42,6 +43,8 @@ pub struct ChangeSet {
     pub moved_to_ignored: Vec<(RelPath, RelPath)>,
     /// Each `.git`, at any depth, that the sandbox wrote to. Nothing in one is ever a change.
     pub git_folders: Vec<RelPath>,
+    /// What the sandbox wrote where the policy lets nothing come back.
+    pub barred: Vec<(RelPath, Bar)>,
     /// Sockets, FIFOs and devices, which never come back.
     pub special: Vec<RelPath>,
     /// Folders nested too deeply to be read.
@@ -54,19 +57,21 @@ pub struct ChangeSet {
 
 impl ChangeSet {
     /// What `layer`, the top layer of a workspace, changes.
-    pub fn read(layer: Tree, bases: Bases, ignored: Ignored) -> Result<Self> {
+    pub fn read(Layer { tree, form }: Layer, bases: Bases, bars: &Bars, ignored: Ignored) -> Result<Self> {
         let origin = bases.origin;
         let ignores =
             (ignored == Ignored::LeftOut).then(|| Ignores::new(&origin.tree, origin.repositories, origin.user));
         let mut scan = Scan {
-            layer: Rc::new(layer),
+            layer: Rc::new(tree),
+            form: &form,
+            bars,
             bases,
             ignores,
             visited: BTreeSet::new(),
             ignored_files: Vec::new(),
             set: Self::default(),
         };
-        scan.folder(&RelPath::root(), false)?;
+        scan.folder(&RelPath::root(), matches!(form, Form::Copy(_)))?;
         // A file that only the top layer had leaves no mark when it is removed, though a merge has delivered it since.
         let ledger = scan.bases.ledger;
         for (path, merged) in &ledger.paths {
@@ -93,6 +98,8 @@ impl ChangeSet {
 
 struct Scan<'a> {
     layer: Rc<Tree>,
+    form: &'a Form,
+    bars: &'a Bars,
     bases: Bases<'a>,
     ignores: Option<Ignores<'a>>,
     visited: BTreeSet<RelPath>,
@@ -116,6 +123,8 @@ impl Scan<'_> {
             let path = folder.join(name.as_bytes());
             if is_dot_git(name.as_bytes()) {
                 self.set.git_folders.push(path);
+            } else if !status.is_folder() && self.is_as_copied(&path, status) {
+                self.visited.insert(path);
             } else if overlay::is_whiteout(status) {
                 self.gone(&path)?;
             } else {
@@ -129,8 +138,14 @@ impl Scan<'_> {
     }
 
     fn present(&mut self, path: RelPath, status: &Status, is_covering: bool) -> Result<()> {
+        if let Some(bar) = self.bars.on(&path) {
+            let files = self.written_at(&path, status)?.into_iter().filter(|_| bar != Bar::WrittenThrough);
+            self.set.barred.extend(files.map(|(file, _)| (file, bar)));
+            self.visited.insert(path);
+            return Ok(());
+        }
         if self.is_ignored(&path, status.is_folder())? {
-            let files = self.files_at(&self.layer, &path, status);
+            let files = self.written_at(&path, status)?;
             self.set.ignored += files.len();
             self.ignored_files.extend(files);
             // What the project had here may be of the other kind, which the same rule need not ignore.
@@ -146,7 +161,11 @@ impl Scan<'_> {
             }
             Kind::Folder => {
                 self.set.folder_modes.insert(path.clone(), status.mode & 0o777);
-                self.compare(&path, Some(status))?;
+                if self.is_as_copied(&path, status) {
+                    self.visited.insert(path.clone());
+                } else {
+                    self.compare(&path, Some(status))?;
+                }
                 self.folder(&path, is_covering)
             }
             // The project's version stays, so that a file is not lost to a socket that cannot take its place.
@@ -164,6 +183,9 @@ impl Scan<'_> {
 
     /// The sandbox has nothing at `path`.
     fn gone(&mut self, path: &RelPath) -> Result<()> {
+        if self.bars.on(path).is_some() {
+            return Ok(());
+        }
         // Where both sides deleted it, a merge must note that, or the next would delete what the user has restored.
         let Some(status) = self.project_status(path)? else { return self.compare(path, None) };
         if self.is_ignored(path, status.is_folder())? {
@@ -178,15 +200,36 @@ impl Scan<'_> {
 
     /// The sandbox has nothing below `folder` but what has been visited.
     fn children_gone(&mut self, folder: &RelPath) -> Result<()> {
-        let entries =
-            optional(self.bases.origin.tree.list(folder)).doing(|| format!("read {folder} in the project"))?;
-        for (name, _) in entries.iter().flatten().filter(|(name, _)| !is_dot_git(name.as_bytes())) {
-            let path = folder.join(name.as_bytes());
-            if !self.visited.contains(&path) {
-                self.gone(&path)?;
+        let children = match self.form {
+            Form::Copy(manifest) | Form::OverCopy(manifest) => manifest.children(folder),
+            Form::Upper => {
+                let entries =
+                    optional(self.bases.origin.tree.list(folder)).doing(|| format!("read {folder} in the project"))?;
+                entries.iter().flatten().map(|(name, _)| folder.join(name.as_bytes())).collect()
+            }
+        };
+        for path in children.iter().filter(|path| !is_dot_git(path.name().as_bytes())) {
+            if !self.visited.contains(path) {
+                self.gone(path)?;
             }
         }
         Ok(())
+    }
+
+    /// What a merge has delivered is compared again, since it may have been moved away and back.
+    fn is_as_copied(&self, path: &RelPath, status: &Status) -> bool {
+        matches!(self.form, Form::Copy(manifest) if manifest.is_as_copied(path, status))
+            && !self.bases.ledger.paths.contains_key(path)
+    }
+
+    /// The files at or below `path` that the sandbox wrote or removed, each with its size.
+    fn written_at(&self, path: &RelPath, status: &Status) -> Result<Vec<(RelPath, u64)>> {
+        let Form::Copy(manifest) = self.form else { return Ok(self.files_at(&self.layer, path, status)) };
+        let mut touched = manifest.touched(&self.layer, path).doing(|| format!("read {path} in the sandbox"))?;
+        touched.sort();
+        touched.dedup();
+        let size = |file: &RelPath| self.layer.status(file).ok().flatten().map_or(0, |status| status.size);
+        Ok(touched.iter().map(|file| (file.clone(), size(file))).collect())
     }
 
     fn compare(&mut self, path: &RelPath, status: Option<&Status>) -> Result<()> {

@@ -6,8 +6,12 @@
 mod bases;
 mod capture;
 mod changes;
+pub mod copying;
+pub mod frozen;
+mod layer;
 mod ledger;
 mod listing;
+mod manifest;
 pub mod overlay;
 mod snapshot;
 mod version;
@@ -16,10 +20,12 @@ mod watch;
 use std::path::PathBuf;
 
 pub use bases::Bases;
-pub use capture::{Capture, capture};
+pub use capture::{Capture, capture, is_foreign};
 pub use changes::{Change, ChangeSet, Ignored};
+pub use layer::{Bar, Bars, Form, GitActivity, Layer};
 pub use ledger::{Amendment, Landed, Ledger, Pack, Packs, RefKey, Stored};
 pub use listing::Listing;
+pub use manifest::Manifest;
 use sandtree_files::{Stamp, Tree};
 use sandtree_git::{Repository, User};
 pub use snapshot::snapshot;

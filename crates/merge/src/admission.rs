@@ -8,6 +8,7 @@ use sandtree_files::{RelPath, Tree};
 use sandtree_git::{Config, Repository, User};
 use sandtree_layers::{ChangeSet, Entry};
 use sandtree_policy::protected::{Caution, PROTECTED, caution, is_dot_git};
+use sandtree_policy::{Pattern, Policy};
 
 /// The names by which git takes any folder for a repository, and then runs what its config says.
 const GIT_METADATA: &[&str] = &["HEAD", "config", "config.worktree", "commondir", "gitdir", "hooks", "objects", "refs"];
@@ -26,6 +27,7 @@ pub struct Admission {
     protection: Protection,
     /// What this project protects beyond the policy's table.
     also_protected: Vec<(RelPath, &'static str)>,
+    patterns: Vec<Pattern>,
     /// Folders that are, or would become, a git folder under another name than `.git`.
     bare_repositories: BTreeSet<RelPath>,
 }
@@ -33,6 +35,16 @@ pub struct Admission {
 impl Admission {
     pub fn new(selected: Vec<RelPath>, protection: Protection) -> Self {
         Self { selected, protection, ..Self::default() }
+    }
+
+    /// Protects what the policy adds.
+    pub fn study_policy(&mut self, policy: &Policy) {
+        self.patterns.extend(policy.protected().cloned());
+    }
+
+    /// What has been found to be protected beyond the policy's table and patterns.
+    pub fn found(&self) -> impl Iterator<Item = &RelPath> {
+        self.also_protected.iter().map(|(path, _)| path)
     }
 
     /// Protects what git's config names in `project`.
@@ -128,6 +140,9 @@ impl Admission {
         let applies =
             |(protected, _): &&(RelPath, _)| path.is_within(protected) || (is_link && protected.is_within(path));
         let found = self.also_protected.iter().find(applies).map(|(_, reason)| Caution::Protected(reason));
+        let is_named = |pattern: &Pattern| pattern.covers(path) || (is_link && pattern.goes_through(path));
+        let found = found
+            .or_else(|| self.patterns.iter().any(is_named).then_some(Caution::Protected("the policy protects it")));
         match found.or_else(|| caution(path.as_bytes(), is_link)) {
             Some(Caution::Protected(reason)) if self.protection == Protection::Allow => Some(Caution::Notable(reason)),
             caution => caution,

@@ -8,6 +8,9 @@ use sandtree_files::ByteString;
 
 use crate::{Origin, Policy, Profile, Rule, Source, Stated};
 
+/// The keys whose lists grant something.
+pub(crate) const BOUNDED: [&str; 3] = ["read", "write_through", "env"];
+
 /// Whether a rule of the ceiling is also one of every policy, where no other source has a value for it.
 pub(crate) fn is_imposed(rule: &Rule) -> bool {
     !rule.is_grant() && !matches!(rule, Rule::Listed(_))
@@ -49,7 +52,7 @@ impl Policy {
                 .filter(|_| !allows(&|bound| matches!(bound, Rule::Env(allowed, _) if allowed == name))),
             // It has all the host's files and variables.
             Rule::Profile(Profile::Cooperative) => {
-                ["read", "write_through", "env"].iter().find_map(|key| self.bound(key)).or_else(never_in_place)
+                BOUNDED.iter().find_map(|key| self.bound(key)).or_else(never_in_place)
             }
             _ => None,
         };

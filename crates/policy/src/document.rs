@@ -7,6 +7,7 @@ use sandtree_files::escape;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use crate::ceiling::BOUNDED;
 use crate::encoding::{decode, line_at};
 use crate::keys::{self, Key, Shape};
 use crate::{Anchors, Origin, Rule, Source, Stated};
@@ -42,7 +43,7 @@ pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Re
             }
             _ => rules.push(document.rule(key, value)?),
         }
-        rules.extend((key.shape == Shape::List).then(|| document.stated(at, Rule::Listed(key.name.into()))));
+        rules.extend(BOUNDED.contains(&key.name).then(|| document.stated(at, Rule::Listed(key.name.into()))));
     }
     Ok(rules)
 }

@@ -42,6 +42,10 @@ impl Policy {
         &self.overruled
     }
 
+    pub fn ceiling(&self) -> &[Stated] {
+        &self.ceiling
+    }
+
     pub fn has(&self, rule: &Rule) -> bool {
         self.rules.iter().any(|stated| stated.rule == *rule)
     }

@@ -88,6 +88,17 @@ pub fn caution(path: &[u8], is_link: bool) -> Option<Caution> {
     find(PROTECTED, is_link).map(Caution::Protected).or_else(|| find(NOTABLE, false).map(Caution::Notable))
 }
 
+/// The protected names whose first part is `name`.
+pub fn starting_with(name: &[u8]) -> impl Iterator<Item = &'static str> {
+    let starts = move |whole: &&str| {
+        whole
+            .as_bytes()
+            .split_at_checked(name.len())
+            .is_some_and(|(first, rest)| matches!(rest, [] | [b'/', ..]) && first.eq_ignore_ascii_case(name))
+    };
+    PROTECTED.iter().flat_map(|(_, names)| names.iter().copied()).filter(starts)
+}
+
 fn begins(components: &[&[u8]], name: &str, may_end_early: bool) -> bool {
     name.split('/').enumerate().all(|(index, wanted)| match components.get(index) {
         Some(component) => trim(component).eq_ignore_ascii_case(wanted.as_bytes()),

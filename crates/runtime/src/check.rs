@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use sandtree_backends::Zone;
+use sandtree_backends::{Workspace, Zone};
 use sandtree_error::{Context, Result};
-use sandtree_files::{Progress, RelPath, Tree};
+use sandtree_files::{Progress, RelPath, Tree, remove_at};
 use sandtree_git::refs::Update;
 use sandtree_layers::{Entry, overlay, snapshot};
 use sandtree_merge::Plan;
@@ -53,8 +53,8 @@ impl Sandbox<'_> {
             .project
             .draft(&self.name, &Creation { policy: self.record.policy.without_writing_through(), command: None })?;
         throwaway
-            .fill()
-            .and_then(|()| throwaway.lay(&review.plan, progress))
+            .fill(progress)
+            .and_then(|_| throwaway.lay(&review.plan, progress))
             .inspect_err(|_| drop(discard::bury(&throwaway.folder)))?;
         let channel = keeper::start(&throwaway, lock, Lifetime::Dropped)?;
         let status = (check.attend)(&mut Connection::begin(channel, &check.call)?.ok_or_else(Connection::lost)?)?;
@@ -70,6 +70,9 @@ impl Sandbox<'_> {
         for (path, _, version) in plan.writes() {
             progress.advance("preparing the check");
             let lay = || {
+                if self.record.view.workspace == Workspace::Copy {
+                    return put_in_copy(&layer, path, &version.entry);
+                }
                 for folder in path.ancestors() {
                     match layer.status(&folder)? {
                         Some(status) if status.is_folder() => {}
@@ -96,6 +99,22 @@ impl Sandbox<'_> {
         }
         Ok(())
     }
+}
+
+/// Gives the file to fill, where `entry` is one.
+fn put_in_copy(copy: &Tree, path: &RelPath, entry: &Entry) -> std::io::Result<Option<std::fs::File>> {
+    match (copy.status(path)?, entry) {
+        (Some(old), Entry::Folder { mode }) if old.is_folder() => return copy.set_mode(path, *mode).map(|()| None),
+        (Some(_), _) => copy.at(path, remove_at)?,
+        (None, _) => {}
+    }
+    match entry {
+        Entry::File { mode, .. } => return copy.create_file(path, *mode).map(Some),
+        Entry::Folder { mode } => make_folder(copy, path, *mode)?,
+        Entry::Symlink { target } => copy.create_link(path, target)?,
+        Entry::Absent | Entry::Special => {}
+    }
+    Ok(None)
 }
 
 fn make_folder(layer: &Tree, path: &RelPath, mode: u32) -> std::io::Result<()> {

@@ -13,7 +13,7 @@ use sandtree_files::{ByteString, RelPath, random_hex};
 use sandtree_git::plumbing::{Scratch, range};
 use sandtree_git::refs::{CURRENT, LIST, Refs};
 use sandtree_git::{Config, Ignores, Oid, Repository};
-use sandtree_layers::{Ignored, Ledger, Listing};
+use sandtree_layers::{Bar, Bars, Ignored, Ledger, Listing};
 use sandtree_merge::commits::{Landing, Refusal, Sides};
 use sandtree_merge::{Admission, Outcome, Plan, Resolution};
 use sandtree_policy::protected::Caution;
@@ -34,6 +34,7 @@ const PACKING: (Duration, u64) = (Duration::from_secs(1200), 16 << 30);
 pub struct Admitted<'a> {
     pub plan: &'a Plan,
     pub admission: &'a Admission,
+    pub bars: &'a Bars,
     pub ignored: Ignored,
 }
 
@@ -45,6 +46,8 @@ impl Admitted<'_> {
             && item.is_some_and(|item| matches!(item.outcome, Outcome::Merge(_)));
         Ok(Some(match self.admission.caution(path, is_link) {
             _ if self.admission.is_git_metadata(path) => ForGood("is git's own metadata".into()),
+            _ if self.bars.on(path) == Some(Bar::Hidden) => ForGood("the policy hides".into()),
+            _ if self.bars.on(path) == Some(Bar::ReadOnly) => ForGood("the policy makes read-only".into()),
             _ if item.is_some_and(|item| item.conflict.is_some()) && !is_taken_whole => {
                 ForGood("is in conflict".into())
             }

@@ -17,8 +17,7 @@ use crate::{Project, Sandbox};
 impl Record {
     /// A new folder often gets the inode of one that was just removed, and then only its birth tells them apart.
     fn was_made_in(&self, folder: &Status) -> bool {
-        let is_old_enough = |born| self.created.follows(&Status { changed: born, ..*folder });
-        folder.inode == self.project_inode && folder.born.is_none_or(is_old_enough)
+        folder.inode == self.project_inode && folder.born.is_none_or(|born| self.created.is_after(born))
     }
 }
 

@@ -8,6 +8,7 @@ mod connection;
 mod copy;
 mod create;
 mod discard;
+mod hidden;
 mod identity;
 mod keeper;
 mod merge;
@@ -15,12 +16,15 @@ mod name;
 mod policy;
 mod project;
 mod report;
+mod resolve;
 mod restored;
 mod review;
 mod run;
 mod sandbox;
 mod starts;
+mod through;
 mod user;
+mod workspace;
 
 pub use check::Check;
 pub use connection::Connection;
@@ -32,8 +36,9 @@ pub use policy::{Trusted, Wishes};
 pub use project::Project;
 pub use report::{Report, State, Summary, counted};
 pub use review::{Review, Selection};
-pub use run::{Aftermath, Run};
-pub use sandbox::Sandbox;
+pub use run::{Aftermath, Run, RunOptions};
+pub use sandbox::{Record, Sandbox};
+pub use sandtree_backends::Workspace;
 pub use sandtree_layers::Ignored;
 
 pub mod reported {

@@ -68,6 +68,7 @@ impl Review {
 
 impl Sandbox<'_> {
     pub fn merge(&self, options: &MergeOptions, check: Option<Check>, progress: &dyn Progress) -> Result<Merged> {
+        self.require_own_workspace()?;
         if !options.accept_suspect && self.is_suspect()? {
             let message = format!(
                 "the machine went down before the files of \"{}\" were on the disk, so some may be cut short",

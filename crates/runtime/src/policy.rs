@@ -12,7 +12,7 @@ use sandtree_files::{Digest, HostPath, durable, optional};
 use sandtree_policy::{Anchors, Places, Policy, Rule, Source, Stated, Trust};
 use serde::{Deserialize, Serialize};
 
-use crate::Project;
+use crate::{Project, Sandbox};
 
 const CEILING: &str = "/etc/sandtree";
 const PROJECT_FILE: &str = "sandtree.toml";
@@ -125,7 +125,15 @@ impl Project {
             rules.extend(self.rules_in(&file, &bytes, source)?);
         }
         let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
-        rules.extend(self.with_real_paths(flags.collect::<Result<_>>()?)?);
+        let flags: Vec<Stated> = flags.collect::<Result<_>>()?;
+        if let Some(unset) = flags
+            .iter()
+            .find(|flag| matches!(&flag.rule, Rule::Env(name, None) if std::env::var_os(name.as_os_str()).is_none()))
+        {
+            let hint = "write NAME=VALUE, or the NAME of a variable that is set";
+            return Err(Error::new("usage", format!("--env {} sets no variable", unset.rule.value()), hint));
+        }
+        rules.extend(self.with_real_paths(flags)?);
         if rules.is_empty() {
             return Ok(Policy::default());
         }
@@ -134,6 +142,27 @@ impl Project {
         let places =
             Places { project: &self.root, home: &host.home, private: [&host.state, &config], ceiling: &ceiling };
         Policy::combine(rules, trust, &places)
+    }
+
+    /// A sandbox's policy is fixed when it is created, so later wishes must be ones that it already meets.
+    pub(crate) fn require_met(&self, wishes: &Wishes, sandbox: &Sandbox) -> Result<()> {
+        // Variables go to the one call.
+        let flags = wishes.flags.iter().filter(|(key, _)| *key != "env").cloned().collect();
+        let wishes = Wishes { flags, files: wishes.files.clone() };
+        if wishes.flags.is_empty() && wishes.files.is_empty() {
+            return Ok(());
+        }
+        let (wished, had) = (self.policy(&wishes)?, &sandbox.record.policy);
+        let is_met = |rule: &Rule| {
+            had.has(rule) || *rule == Rule::Profile(had.profile()) || *rule == Rule::Copying(had.copying())
+        };
+        wished.rules().iter().find(|stated| stated.origin.source >= Source::File && !is_met(&stated.rule)).map_or(
+            Ok(()),
+            |new| {
+                let why = format!("is not in the policy that \"{}\" was created with", sandbox.name);
+                Err(new.refusal("policy_fixed", why, "use a new name, or leave the rule out"))
+            },
+        )
     }
 
     fn with_real_paths(&self, rules: Vec<Stated>) -> Result<Vec<Stated>> {
@@ -209,5 +238,14 @@ impl Project {
     pub fn distrust(&self) -> Result<bool> {
         let remove = || fs::remove_file(self.state.join(TRUSTED)).and_then(|()| durable::sync_folder(&self.state));
         Ok(optional(remove()).doing(|| "take back the trust")?.is_some())
+    }
+}
+
+impl Sandbox<'_> {
+    /// For the `NAME[=VALUE]`s that are given to one call.
+    pub fn admit_variables<'a>(&self, mut given: impl Iterator<Item = &'a OsString>) -> Result<()> {
+        let name =
+            |given: &OsString| given.as_encoded_bytes().split(|&byte| byte == b'=').next().unwrap_or_default().into();
+        given.try_for_each(|given| self.record.policy.admit_variable(&name(given)))
     }
 }

@@ -6,7 +6,6 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::io::Errno;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, Lock, Progress, Tree, optional};
 use sandtree_merge::land::{self, Destination, Recovery};
@@ -95,10 +94,6 @@ impl Project {
         if metadata.uid() != rustix::process::geteuid().as_raw() {
             let message = format!("the state folder {} belongs to another user", top.display());
             return Err(Error::new("state_foreign", message, "set SANDTREE_HOME to a folder of your own"));
-        }
-        // An overlay mounts without attributes too, and then fails whenever a folder is replaced.
-        if rustix::fs::getxattr(top, "user.overlay.opaque", &mut [0u8; 0]) == Err(Errno::OPNOTSUPP) {
-            return Err(sandtree_backends::native::overlay_unavailable(&self.root, &Errno::OPNOTSUPP.into()));
         }
         if metadata.mode() & 0o077 != 0 {
             fs::set_permissions(top, fs::Permissions::from_mode(0o700)).doing(action)?;

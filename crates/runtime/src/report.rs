@@ -4,7 +4,7 @@
 
 use sandtree_error::Error;
 use sandtree_files::{ByteString, RelPath};
-use sandtree_layers::{ChangeSet, Entry};
+use sandtree_layers::{Bar, ChangeSet, Entry};
 use sandtree_merge::commits::{Arrival, Landing};
 use sandtree_merge::{Item, Outcome, Plan};
 use serde::Serialize;
@@ -109,6 +109,9 @@ pub struct Report {
     /// Whether some of that is in `left_behind`.
     #[serde(skip)]
     pub leaves_work_behind: bool,
+    /// How many files in `left_behind` the policy keeps there.
+    #[serde(skip)]
+    pub barred: usize,
 }
 
 fn kind(entry: &Entry) -> Option<PathKind> {
@@ -161,6 +164,12 @@ impl Report {
         let is_deleted = |path: &RelPath| plan.items.get(path).is_some_and(|item| item.write().is_some());
         let moves = changes.moved_to_ignored.iter().filter(|(path, _)| is_deleted(path));
         report.moved_to_ignored = moves.cloned().map(|(path, to)| Move { path, to }).collect();
+        for (path, bar) in &changes.barred {
+            let reason =
+                if *bar == Bar::Hidden { "the policy hides this path" } else { "the policy makes this path read-only" };
+            report.leave(path.clone(), reason);
+            report.barred += 1;
+        }
         changes
             .special
             .iter()

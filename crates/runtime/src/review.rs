@@ -8,8 +8,7 @@ use sandtree_backends::Zone;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath};
 use sandtree_git::{Config, ObjectFormat, Oid};
-use sandtree_layers::overlay::{self, GitActivity};
-use sandtree_layers::{Bases, ChangeSet, Ignored, Ledger, Packs};
+use sandtree_layers::{Bars, Bases, ChangeSet, Form, GitActivity, Ignored, Ledger, Packs};
 use sandtree_merge::commits::Landing;
 use sandtree_merge::land::LEDGER;
 use sandtree_merge::{Admission, Plan, Protection, Resolution};
@@ -38,13 +37,19 @@ impl Sandbox<'_> {
         resolution: Option<Resolution>,
         progress: &dyn Progress,
     ) -> Result<Review> {
+        if self.is_in_place() {
+            let (plan, changes) = (Plan { items: Default::default(), resolution }, ChangeSet::default());
+            return Ok(Review { report: Report::new(self.name.as_str(), &plan, &changes), plan, landings: Vec::new() });
+        }
         self.require_own_project()?;
+        let bars = self.bars()?;
         let project = self.project;
         let merges = self.merges().under(&project.state);
         let ledger = Ledger::load(&merges.join(LEDGER))?;
-        let changes = self.changes(&ledger, merges, selection.ignored, progress)?;
+        let changes = self.changes(&ledger, merges, &bars, selection.ignored, progress)?;
         let selected = selection.paths.iter().map(|path| self.select(path, &changes)).collect::<Result<_>>()?;
         let mut admission = Admission::new(selected, selection.protection);
+        admission.study_policy(&self.record.policy);
         admission.study_project(&project.root, &self.record.repositories, &project.user.git)?;
         let listing = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?;
         admission.study_links(&project.root, &listing.protected_links()?);
@@ -52,7 +57,7 @@ impl Sandbox<'_> {
         let plan = Plan::new(&changes, &project.tree, &admission, resolution, progress)?;
         let mut report = Report::new(self.name.as_str(), &plan, &changes);
         let landings = self.plan_commits(
-            &crate::commits::Admitted { plan: &plan, admission: &admission, ignored: selection.ignored },
+            &crate::commits::Admitted { plan: &plan, admission: &admission, bars: &bars, ignored: selection.ignored },
             &ledger,
             &mut report,
         )?;
@@ -72,10 +77,11 @@ impl Sandbox<'_> {
         &self,
         ledger: &Ledger,
         merges: PathBuf,
+        bars: &Bars,
         ignored: Ignored,
         progress: &dyn Progress,
     ) -> Result<ChangeSet> {
-        let Some(layer) = self.layer(&Zone::Workspace)? else { return Ok(ChangeSet::default()) };
+        let Some(layer) = self.workspace_layer()? else { return Ok(ChangeSet::default()) };
         let scratches = RefCell::new(HashMap::new());
         let read_blob = |number: usize, blob: Oid| {
             let mut scratches = scratches.borrow_mut();
@@ -90,6 +96,7 @@ impl Sandbox<'_> {
         ChangeSet::read(
             layer,
             Bases::new(&origin, (ledger, Packs::new(merges)), &capture, &read_blob, progress)?,
+            bars,
             ignored,
         )
     }
@@ -118,7 +125,7 @@ impl Sandbox<'_> {
     /// What the sandbox did in `git_dir`, one of the git folders that were pinned for it.
     pub(crate) fn activity_in(&self, git_dir: &Path) -> Result<GitActivity> {
         let (zone, place) = self.record.view.locate_git(git_dir);
-        let activity = self.layer(&zone)?.map(|layer| overlay::git_activity(&layer, &place)).transpose();
+        let activity = self.layer(&zone)?.map(|layer| layer.git_activity(&place)).transpose();
         Ok(activity.doing(|| "read the sandbox's git folder")?.unwrap_or_default())
     }
 
@@ -135,8 +142,8 @@ impl Sandbox<'_> {
             self.record.repositories.iter().any(|known| *known.common_dir == folder.under(&self.project.root))
         };
         for folder in changes.git_folders.iter().filter(|folder| !is_pinned(folder)) {
-            let activity = overlay::git_activity(&layer, folder).doing(|| format!("read {folder} in the sandbox"))?;
-            if folder.name() != ".git" {
+            let activity = layer.git_activity(folder).doing(|| format!("read {folder} in the sandbox"))?;
+            if folder.name() != ".git" && (activity.anything || !matches!(layer.form, Form::Copy(_))) {
                 report.leave_work(
                     folder.clone(),
                     "some file systems read this name as .git, so it stays in the sandbox".into(),

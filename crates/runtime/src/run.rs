@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use sandtree_backends::Zone;
+use sandtree_backends::{Overlays, Zone};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Progress, RelPath};
-use sandtree_layers::overlay;
+use sandtree_layers::{Form, Layer, overlay};
 use sandtree_policy::folders::CACHES;
 use sandtree_protocol::Call;
 
 use crate::keeper::{self, Lifetime};
-use crate::{Connection, Creation, Force, Name, Project, Report, Sandbox, Selection, discard};
+use crate::{Connection, Creation, Force, Name, Project, Report, Sandbox, Selection, Wishes, discard};
 
 pub struct Run<'a> {
     pub sandbox: Sandbox<'a>,
@@ -18,6 +18,15 @@ pub struct Run<'a> {
     lifetime: Lifetime,
     /// Whether this run started the keeper, with that lifetime.
     is_new: bool,
+}
+
+pub struct RunOptions {
+    pub name: Option<Name>,
+    /// Whether to drop the sandbox afterwards, whatever it holds.
+    pub remove: bool,
+    pub wishes: Wishes,
+    /// The command, as `ls` shows it.
+    pub label: String,
 }
 
 /// What became of a run's sandbox.
@@ -35,7 +44,13 @@ pub enum Aftermath {
 
 impl Project {
     /// Starts `call` in the sandbox of that name, which is created where it does not exist, or in an unnamed one.
-    pub fn run(&self, name: Option<&Name>, remove: bool, creation: &Creation, call: &Call) -> Result<Run<'_>> {
+    pub fn run(
+        &self,
+        RunOptions { name, remove, wishes, label }: &RunOptions,
+        call: &Call,
+        progress: &dyn Progress,
+    ) -> Result<Run<'_>> {
+        let name = name.as_ref();
         let lifetime = match (remove, name) {
             (true, _) => Lifetime::Dropped,
             (false, None) => Lifetime::Undecided,
@@ -43,13 +58,17 @@ impl Project {
         };
         loop {
             if let Some(sandbox) = name.map(|name| Sandbox::load(self, name)).transpose()?.flatten() {
+                self.require_met(wishes, &sandbox)?;
+                let variables = wishes.flags.iter().filter(|(key, _)| *key == "env");
+                sandbox.admit_variables(variables.map(|(_, given)| given))?;
                 return Ok(Run { connection: sandbox.call(call)?, sandbox, lifetime, is_new: false });
             }
-            let (draft, lock) = self.draft(&name.cloned().unwrap_or_else(Name::generate), creation)?;
+            let creation = Creation { policy: self.policy(wishes)?, command: Some(label.clone()) };
+            let (draft, lock) = self.draft(&name.cloned().unwrap_or_else(Name::generate), &creation)?;
             // The keeper starts while git is pinned. If it gets no call, it removes the draft.
             let channel = keeper::start(&draft, lock, lifetime)?;
             sandtree_sys::cores::step_aside();
-            let Some(sandbox) = draft.publish()? else { continue };
+            let Some(sandbox) = draft.publish(progress)? else { continue };
             let begun = Connection::begin(channel, call).and_then(|begun| begun.ok_or_else(Connection::lost));
             return match begun {
                 Ok(connection) => Ok(Run { sandbox, connection, lifetime, is_new: true }),
@@ -91,8 +110,11 @@ impl Run<'_> {
         sandbox.settle_soon(progress)?;
         let report = sandbox.review(&Selection::default(), None, progress)?.report;
         let changed_home = sandbox.changed_home()?;
-        let is_unchanged =
-            !report.has_unmerged_work && report.ignored == 0 && !changed_home && !sandbox.git_activity()?.anything;
+        let is_unchanged = !report.has_unmerged_work
+            && report.ignored == 0
+            && report.barred == 0
+            && !changed_home
+            && !sandbox.git_activity()?.anything;
         if lifetime == Lifetime::Undecided && is_unchanged && !sandbox.project.is_live(&sandbox.name) {
             sandbox.project.discard(&sandbox.name, Force::No, progress)?;
             return Ok(Aftermath::Unchanged);
@@ -104,17 +126,33 @@ impl Run<'_> {
 impl Sandbox<'_> {
     /// Whether the top layer has anything at all for the project or its git folders, but a refreshed index.
     fn wrote_to_workspace(&self) -> Result<bool> {
-        let entries = self.layer(&Zone::Workspace)?.map(|layer| layer.list(&RelPath::root())).transpose();
-        let entries = entries.doing(|| "read the sandbox's files")?.unwrap_or_default();
+        let Some(layer) = self.layer(&Zone::Workspace)? else { return Ok(false) };
+        // Only a review can tell for a copy.
+        if let Form::Copy(_) = layer.form {
+            return Ok(true);
+        }
+        let entries = layer.tree.list(&RelPath::root()).doing(|| "read the sandbox's files")?;
         let has_git = !self.record.repositories.is_empty();
         Ok(entries.iter().any(|(name, _)| name != ".git" || !has_git) || self.git_activity()?.anything)
     }
 
     fn changed_home(&self) -> Result<bool> {
-        let home = RelPath::below(Path::new("/"), &self.record.view.home).unwrap_or_default();
+        let view = &self.record.view;
+        let Some(Layer { tree, .. }) = self.layer(&Zone::Private)? else { return Ok(false) };
+        let place = |path: &Path| RelPath::below(Path::new("/"), path).unwrap_or_default();
+        let home = place(&view.home);
+        // With no overlay, the layer also has what sandtree put there: first files, links and mount points.
+        let is_ours =
+            |path: &RelPath| match view.home_files.iter().find(|(file, _)| *path == home.join(file.as_bytes())) {
+                Some((_, bytes)) => tree.read(path, bytes.len() as u64).is_ok_and(|now| now == **bytes),
+                None => {
+                    let links = view.links.iter().map(|(link, _)| link);
+                    let shown = view.toolchains.iter().map(|toolchain| &toolchain.folder).chain(&view.programs);
+                    links.chain(shown).chain(&view.read).chain(&view.write_through).any(|top| *path == place(top))
+                }
+            };
         let is_cache = |path: &RelPath| CACHES.iter().any(|cache| *path == home.join(cache));
-        let changed =
-            self.layer(&Zone::Private)?.map(|layer| overlay::holds_files(&layer, &home, &is_cache)).transpose();
-        Ok(changed.doing(|| "read the sandbox's home")?.unwrap_or(false))
+        let skip = |path: &RelPath| is_cache(path) || (view.overlays != Overlays::Stored && is_ours(path));
+        overlay::holds_files(&tree, &home, &skip).doing(|| "read the sandbox's home")
     }
 }

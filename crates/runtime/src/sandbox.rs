@@ -4,15 +4,16 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use sandtree_backends::{View, Zone};
+use sandtree_backends::{View, Workspace};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Digest, HostPath, Lock, Progress, RelPath, Stamp, Tree, durable, optional};
+use sandtree_files::{Digest, HostPath, Lock, Progress, RelPath, Stamp, durable};
 use sandtree_git::Repository;
-use sandtree_layers::{Capture, Listing, Origin};
+use sandtree_layers::{Capture, Origin};
 use sandtree_policy::Policy;
 use sandtree_protocol::Variables;
 use serde::{Deserialize, Serialize};
 
+use crate::through::Guarded;
 use crate::{Name, Project};
 
 pub const FORMAT: u32 = 1;
@@ -37,6 +38,12 @@ pub struct Record {
     pub repositories: Vec<Repository>,
     pub cwd: HostPath,
     pub variables: Variables,
+    /// Where git's objects are inside.
+    pub objects: HostPath,
+    /// Why the workspace is a copy, where that was sandtree's choice.
+    pub copy_reason: Option<String>,
+    /// The protected paths that existed where it writes through.
+    pub guarded: Vec<Guarded>,
 }
 
 #[derive(Clone)]
@@ -45,6 +52,9 @@ pub struct Sandbox<'a> {
     pub(crate) name: Name,
     pub(crate) folder: PathBuf,
     pub(crate) record: Record,
+    /// Whether this process has just worked out its record.
+    pub(crate) is_new: bool,
+    pub(crate) notes: Vec<String>,
 }
 
 /// The name, in the project's store of kept objects, of the folder for `repository`.
@@ -73,7 +83,9 @@ impl<'a> Sandbox<'a> {
             ));
         }
         match record? {
-            Some(record) => Ok(Some(Self { project, name: name.clone(), folder, record })),
+            Some(record) => {
+                Ok(Some(Self { project, name: name.clone(), folder, record, is_new: false, notes: Vec::new() }))
+            }
             // Another command may have created it between the two looks.
             None if file.exists() => Self::load(project, name),
             None if folder.exists() => Err(durable::damaged(&file, "it is missing")),
@@ -85,8 +97,13 @@ impl<'a> Sandbox<'a> {
         &self.name
     }
 
-    pub(crate) fn view_to_start(&self) -> Result<std::borrow::Cow<'_, View>> {
-        Ok(std::borrow::Cow::Borrowed(&self.record.view))
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// What the user should know of a sandbox that has just been created.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     pub(crate) fn top(&self) -> PathBuf {
@@ -95,11 +112,6 @@ impl<'a> Sandbox<'a> {
 
     pub(crate) fn pin(&self) -> PathBuf {
         self.folder.join("pin")
-    }
-
-    /// The top layer of `zone`, unless the sandbox has never started.
-    pub(crate) fn layer(&self, zone: &Zone) -> Result<Option<Tree>> {
-        optional(Tree::open(&zone.in_layer(&self.top()))).doing(|| format!("open the files of \"{}\"", self.name))
     }
 
     /// Where the pin has the host's git folder `path`.
@@ -132,14 +144,16 @@ impl<'a> Sandbox<'a> {
 
     /// Whether its merge bases and git's objects are safe from whatever the user does next.
     pub(crate) fn is_settled(&self) -> bool {
-        self.folder.join(OBJECTS_KEPT).exists() && self.capture().file.exists()
+        self.is_in_place() || (self.folder.join(OBJECTS_KEPT).exists() && self.capture().file.exists())
     }
 
     /// Records the merge bases, and keeps as many of git's objects as there is little waiting for.
-    pub(crate) fn settle_soon(&self, progress: &dyn Progress) -> Result<Listing> {
-        let listing = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?;
-        self.keep_objects(Some(Instant::now() + OBJECTS_PATIENCE), progress)?;
-        Ok(listing)
+    pub(crate) fn settle_soon(&self, progress: &dyn Progress) -> Result<()> {
+        if !self.is_in_place() {
+            sandtree_layers::capture(&self.capture(), &self.origin(), progress)?;
+            self.foreign_path(progress)?;
+        }
+        self.keep_objects(Some(Instant::now() + OBJECTS_PATIENCE), progress)
     }
 
     pub(crate) fn settle(&self, progress: &dyn Progress) -> Result<()> {
@@ -167,6 +181,10 @@ impl<'a> Sandbox<'a> {
 
     /// A path of the project that cannot be changed inside, because another user or group owns it.
     pub fn foreign_path(&self, progress: &dyn Progress) -> Result<Option<RelPath>> {
-        sandtree_layers::capture(&self.capture(), &self.origin(), progress)?.foreign_path()
+        if self.record.view.workspace != Workspace::Overlay {
+            return Ok(None);
+        }
+        let path = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?.foreign_path()?;
+        Ok(path.inspect(|path| self.project.note_foreign(path)))
     }
 }

@@ -12,11 +12,15 @@ pub use rustix::thread::UnshareFlags as Namespaces;
 const PANICKED: i32 = 101;
 
 pub(crate) fn require_one_thread() -> io::Result<()> {
-    // The folder has two links of its own and one for each thread.
-    match rustix::fs::stat("/proc/self/task")?.st_nlink {
-        3 => Ok(()),
-        _ => Err(io::Error::other("a process with several threads cannot fork safely")),
+    // A thread that has been joined is still listed for a moment.
+    for _ in 0..1000 {
+        // The folder has two links of its own and one for each thread.
+        if rustix::fs::stat("/proc/self/task")?.st_nlink == 3 {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
     }
+    Err(io::Error::other("a process with several threads cannot fork safely"))
 }
 
 /// Runs `child` in a copy of this process, in new `namespaces`, and ends that process with what it returns.

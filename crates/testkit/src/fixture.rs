@@ -35,6 +35,9 @@ impl Fixture {
         [&fixture.project, &fixture.home, &fixture.temp].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
         let identity = "[user]\n\tname = Test User\n\temail = test@example.com\n[init]\n\tdefaultBranch = main\n";
         fs::write(fixture.home.join(".gitconfig"), identity).unwrap();
+        if let Some(rule) = crate::workspace_rule() {
+            fixture.write(fixture.home.join(".config/sandtree/config.toml"), rule);
+        }
         fixture
     }
 

@@ -28,6 +28,25 @@ macro_rules! fixture {
     };
 }
 
+/// With `SANDTREE_TEST_WORKSPACE` set to `copy` or `frozen`, the rule that gives every fixture that kind of workspace.
+fn workspace_rule() -> Option<&'static str> {
+    std::env::var("SANDTREE_TEST_WORKSPACE").ok().map(|kind| match kind.as_str() {
+        "copy" => "copying = \"always\"\n",
+        "frozen" => "frozen = true\n",
+        _ => panic!("SANDTREE_TEST_WORKSPACE is copy or frozen"),
+    })
+}
+
+/// Whether workspaces follow the project, as a copy by design does not.
+pub fn follows_project() -> bool {
+    workspace_rule().is_none()
+}
+
+/// Whether the top layer is an overlay's.
+pub fn has_overlay() -> bool {
+    workspace_rule().is_none_or(|rule| rule.starts_with("frozen"))
+}
+
 /// Waits until `holds` does. The limit only keeps a broken test from hanging; it measures nothing.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -62,7 +62,11 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
     let (all, read) = (AccessFs::from_all(abi), AccessFs::from_read(abi));
     let use_files = all & (AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev);
     let write = all & !(AccessFs::MakeChar | AccessFs::MakeBlock);
-    let writable = plan.mounts.iter().filter(|mount| mount.is_writable()).map(|mount| (mount.target.as_path(), write));
+    let writable = plan
+        .mounts
+        .iter()
+        .filter(|mount| mount.is_writable())
+        .map(|mount| (mount.target.as_path(), if mount.is_folder() { write } else { use_files }));
     let fixed =
         [("/", read), ("/dev", use_files), ("/proc", use_files)].map(|(path, access)| (Path::new(path), access));
 

@@ -7,12 +7,17 @@ mod confine;
 mod diagnose;
 mod identity;
 mod launch;
+mod mask;
+mod mounts;
 mod plan;
 mod prepare;
+pub mod probe;
 mod root;
 mod seccomp;
+mod shown;
 mod skeleton;
 mod spine;
+mod toolchains;
 
 pub use diagnose::overlay as overlay_unavailable;
 pub use launch::{Launched, launch};

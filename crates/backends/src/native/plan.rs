@@ -5,11 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Kind, RelPath, Status};
+use sandtree_files::{Kind, Status};
 use sandtree_policy::folders::{SYSTEM, TEMPORARY};
 
+pub(super) use super::mounts::{Mount, Overlay, Reader, Source};
+use super::shown::Shown;
 use super::spine::{self, Split};
-use crate::{Toolchain, View, Zone};
+use crate::{FROZEN, Overlays, View, Workspace, Zone};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: &[(&str, &str)] = &[
@@ -34,74 +36,16 @@ pub struct Places {
     pub kernel_notes: PathBuf,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Overlay {
-    /// Folders of the host, topmost first.
-    pub lowers: Vec<PathBuf>,
-    /// Absent inside, also where the host makes them later.
-    pub hidden: Vec<RelPath>,
-    /// Shown with these contents.
-    pub replaced: Vec<(RelPath, Vec<u8>)>,
-    /// Its place in the top layer. The way there is the sandbox's to shape.
-    pub upper: RelPath,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reader {
-    /// What the user can read.
-    User,
-    /// What any user can read. It differs only for root, who owns the system's secrets.
-    Anyone,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Source {
-    ReadOnly {
-        host: PathBuf,
-        kind: Kind,
-        reader: Reader,
-    },
-    Device,
-    /// A folder of the private zone: the root's own skeleton with the top layer over it.
-    Private,
-    /// A folder of the one overlay that all toolchains in home share. The rest of that overlay is mounted nowhere.
-    Tools(RelPath),
-    Overlay(Overlay),
-    /// A read-only file with these contents.
-    File(Vec<u8>),
-    /// An unreadable stand-in.
-    Cover(Kind),
-    Proc,
-    Terminals,
-    SharedMemory,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Mount {
-    pub target: PathBuf,
-    pub source: Source,
-}
-
-impl Mount {
-    pub fn is_writable(&self) -> bool {
-        matches!(self.source, Source::Private | Source::Tools(_) | Source::Overlay(_) | Source::SharedMemory)
-    }
-
-    pub fn is_folder(&self) -> bool {
-        match self.source {
-            Source::ReadOnly { kind, .. } | Source::Cover(kind) => kind == Kind::Folder,
-            Source::Device | Source::File(_) => false,
-            _ => true,
-        }
-    }
-}
-
 pub struct Plan {
     pub(super) places: Places,
     pub(super) project: PathBuf,
     pub(super) home: PathBuf,
     /// Each after the mounts that it is below.
     pub(super) mounts: Vec<Mount>,
+    /// Made read-only, once all is mounted.
+    pub(super) read_only: Vec<PathBuf>,
+    /// Folders of the root that may hold no mount point.
+    pub(super) folders: Vec<PathBuf>,
     pub(super) links: Vec<(PathBuf, PathBuf)>,
     pub(super) home_files: Vec<(PathBuf, Vec<u8>)>,
     /// The overlay of the private zone. With home as its lower layer it is that of the tools zone, which holds both.
@@ -111,7 +55,12 @@ pub struct Plan {
     pub(super) is_root: bool,
     pub(super) is_nested: bool,
     pub(super) has_hosts_network: bool,
-    host_mounts: Vec<PathBuf>,
+    /// Whether the top layer is an overlay's. If not, there is no shared overlay.
+    pub(super) is_layered: bool,
+    pub(super) has_overlays: bool,
+    /// Whether the workspace shows the project's own files.
+    pub(super) follows_project: bool,
+    pub(super) host_mounts: Vec<PathBuf>,
 }
 
 impl Plan {
@@ -122,6 +71,8 @@ impl Plan {
             project: view.project.to_path_buf(),
             home: view.home.to_path_buf(),
             mounts: Vec::new(),
+            read_only: view.read_only.iter().map(|path| path.to_path_buf()).collect(),
+            folders: Vec::new(),
             links: view.links.iter().map(|(link, target)| (link.to_path_buf(), target.to_path_buf())).collect(),
             home_files: view.home_files.iter().map(|(file, bytes)| (file.under(&view.home), bytes.to_vec())).collect(),
             shared: Overlay { upper: Zone::Private.place(), ..Overlay::default() },
@@ -129,17 +80,20 @@ impl Plan {
             is_root: rustix::process::geteuid().is_root(),
             is_nested: view.is_nested,
             has_hosts_network: view.is_cooperative,
+            is_layered: view.overlays == Overlays::Stored,
+            has_overlays: view.overlays != Overlays::None,
+            follows_project: view.workspace == Workspace::Overlay,
             host_mounts: spine::host_mounts()?,
         };
         plan.add_system(view, user).doing(|| "look at the system's folders")?;
-        plan.add_private();
         plan.add_toolchains(view)?;
-        if !spine::below(&plan.host_mounts, &view.project).is_empty() {
+        if view.workspace == Workspace::Copy || !spine::below(&plan.host_mounts, &view.project).is_empty() {
             await_pin();
         }
         plan.add_workspace(view)?;
+        plan.add_grants(view).doing(|| "look at the paths that the policy grants")?;
         plan.sort();
-        plan.cover_hidden(view);
+        plan.leave_out_hidden(view);
         Ok(plan)
     }
 
@@ -147,31 +101,29 @@ impl Plan {
         self.mounts.sort_by(|a, b| a.target.cmp(&b.target));
     }
 
-    fn add(&mut self, target: impl Into<PathBuf>, source: Source) {
+    pub(super) fn add(&mut self, target: impl Into<PathBuf>, source: Source) {
         self.mounts.push(Mount { target: target.into(), source });
     }
 
-    /// What has vanished since the sandbox was created is left out.
-    fn add_read_only(&mut self, host: &Path, target: &Path, reader: Reader) -> io::Result<()> {
-        match Status::at(rustix::fs::CWD, host).ok().flatten().map(|status| status.kind) {
-            Some(Kind::Symlink) if host == target => self.links.push((target.into(), fs::read_link(host)?)),
-            Some(Kind::Symlink) => self.add(target, Source::ReadOnly { host: host.into(), kind: Kind::Folder, reader }),
-            Some(kind @ (Kind::Folder | Kind::File)) => {
-                self.add(target, Source::ReadOnly { host: host.into(), kind, reader })
-            }
-            Some(Kind::Special) | None => {}
-        }
-        Ok(())
-    }
-
     fn add_system(&mut self, view: &View, user: &str) -> io::Result<()> {
-        for folder in SYSTEM.iter().map(Path::new).chain(view.programs.iter().map(|folder| &**folder)) {
-            // The user's own programs are theirs to read, and sysfs cannot show other owners.
-            let is_own = folder.starts_with(&self.home) || folder.starts_with("/sys");
-            self.add_read_only(folder, folder, if is_own { Reader::User } else { Reader::Anyone })?;
+        if view.is_cooperative {
+            self.add_whole_host()?;
+        } else {
+            self.add_private();
+            let is_granted =
+                |folder: &Path| view.read.iter().chain(&view.write_through).any(|top| folder.starts_with(top));
+            let system = SYSTEM.iter().map(Path::new).filter(|folder| !is_granted(folder));
+            for folder in system.chain(view.programs.iter().map(|folder| &**folder)) {
+                // The user's own programs are theirs to read, and sysfs cannot show other owners.
+                let is_own = folder.starts_with(&self.home) || folder.starts_with("/sys");
+                self.add_read_only(Shown::new(folder, if is_own { Reader::User } else { Reader::Anyone }, view))?;
+            }
         }
         for (host, inside) in &view.objects {
-            self.add_read_only(host, inside, Reader::User)?;
+            let mut shown = Shown { target: inside.to_path_buf(), ..Shown::new(host, Reader::User, view) };
+            // The kept objects are in sandtree's state, and are the one part of it that is meant to show.
+            shown.hidden.clear();
+            self.add_read_only(shown)?;
         }
         let dev = Path::new("/dev");
         DEVICES.iter().for_each(|name| self.add(dev.join(name), Source::Device));
@@ -204,48 +156,33 @@ impl Plan {
         }
     }
 
-    fn add_toolchains(&mut self, view: &View) -> Result<()> {
-        let can_share = spine::below(&self.host_mounts, &self.home).is_empty();
-        let mut shared = Overlay { lowers: vec![self.home.clone()], upper: Zone::Tools.place(), ..Overlay::default() };
-        for toolchain in view.toolchains.iter().filter(|toolchain| toolchain.folder.is_dir()) {
-            let mut overlay = masked(toolchain, view);
-            let folder = toolchain.folder.to_path_buf();
-            match RelPath::below(&self.home, &folder) {
-                Some(place) if can_share => {
-                    shared.hidden.extend(overlay.hidden.iter().map(|path| place.join(path.as_bytes())));
-                    shared
-                        .replaced
-                        .extend(overlay.replaced.into_iter().map(|(path, bytes)| (place.join(path.as_bytes()), bytes)));
-                    self.add(folder, Source::Tools(place));
-                }
-                place => {
-                    let own_zone = || Zone::Other(folder.clone()).place();
-                    overlay.upper = place.map_or_else(own_zone, |place| shared.upper.join(place.as_bytes()));
-                    self.add_overlay(&folder, overlay)?;
+    fn add_workspace(&mut self, view: &View) -> Result<()> {
+        let git_folders = view.git_folders.iter().map(|folder| (folder, Zone::Other(folder.to_path_buf()), true));
+        for (folder, zone, has_pin) in
+            [(&view.project, Zone::Workspace, view.holds_git_folder)].into_iter().chain(git_folders)
+        {
+            let mut overlay = Overlay {
+                lowers: Vec::from_iter(has_pin.then(|| zone.in_layer(&self.places.pin))),
+                hidden: view.hidden_below(folder),
+                upper: zone.place(),
+                ..Overlay::default()
+            };
+            match (view.workspace, &zone) {
+                _ if view.is_hidden(folder) => {}
+                (Workspace::InPlace, _) => self.add(&**folder, Source::Through(Kind::Folder)),
+                (Workspace::Copy, _) => self.add(&**folder, Source::Plain(zone.place())),
+                (Workspace::Overlay, Zone::Workspace) => self.add_overlay(folder, overlay)?,
+                (Workspace::Frozen | Workspace::Overlay, _) => {
+                    overlay.lowers.extend((zone == Zone::Workspace).then(|| self.places.pin.join(FROZEN)));
+                    self.add(&**folder, Source::Overlay(overlay));
                 }
             }
-        }
-        if self.mounts.iter().any(|mount| matches!(mount.source, Source::Tools(_))) {
-            self.shared = shared;
-        }
-        Ok(())
-    }
-
-    fn add_workspace(&mut self, view: &View) -> Result<()> {
-        let pinned = |zone: Zone, has_pin: bool, places: &Places| Overlay {
-            lowers: Vec::from_iter(has_pin.then(|| zone.in_layer(&places.pin))),
-            upper: zone.place(),
-            ..Overlay::default()
-        };
-        self.add_overlay(&view.project, pinned(Zone::Workspace, view.holds_git_folder, &self.places))?;
-        for folder in &view.git_folders {
-            self.add(&**folder, Source::Overlay(pinned(Zone::Other(folder.to_path_buf()), true, &self.places)));
         }
         Ok(())
     }
 
     /// Mounts `overlay` at `folder`, with the host's own `folder` as its lowest layer.
-    fn add_overlay(&mut self, folder: &Path, mut overlay: Overlay) -> Result<()> {
+    pub(super) fn add_overlay(&mut self, folder: &Path, mut overlay: Overlay) -> Result<()> {
         let below = spine::below(&self.host_mounts, folder);
         let mut parts = Vec::new();
         let lowest = if below.is_empty() {
@@ -263,67 +200,21 @@ impl Plan {
         parts.into_iter().try_for_each(|(folder, part)| self.add_overlay(&folder, part))
     }
 
-    /// Overlays hide by whiteouts. Below a read-only folder it takes a mount.
-    fn cover_hidden(&mut self, view: &View) {
-        for hidden in view.hidden.iter().filter(|hidden| hidden.is_dir()) {
+    /// Overlays have hidden what is in them by now. This is for the rest.
+    fn leave_out_hidden(&mut self, view: &View) {
+        self.mounts.retain(|mount| {
+            !(matches!(mount.source, Source::File(_) | Source::Device) && view.is_hidden(&mount.target))
+        });
+        self.home_files.retain(|(file, _)| !view.is_hidden(file));
+        self.links.retain(|(link, _)| !view.is_hidden(link));
+        for hidden in view.hidden.iter().filter(|hidden| view.is_cooperative || hidden.starts_with("/proc")) {
             let nearest = self.mounts.iter().rfind(|mount| hidden.starts_with(&mount.target));
-            if nearest.is_some_and(|mount| matches!(mount.source, Source::ReadOnly { .. })) {
-                self.add(&**hidden, Source::Cover(Kind::Folder));
+            if nearest.is_some_and(|mount| matches!(mount.source, Source::Through(_) | Source::Proc))
+                && let Ok(Some(status)) = Status::at(rustix::fs::CWD, &**hidden)
+            {
+                self.add(&**hidden, Source::Cover(status.kind));
                 self.sort();
             }
         }
-    }
-}
-
-impl Overlay {
-    /// The same layers from `place` down, without the lowest.
-    fn part(&self, place: &RelPath) -> Self {
-        let inner = |path: &RelPath| RelPath::below(place.as_path(), path.as_path());
-        Self {
-            lowers: self.lowers.iter().map(|lower| place.under(lower)).filter(|lower| lower.exists()).collect(),
-            hidden: self.hidden.iter().filter_map(inner).collect(),
-            replaced: Vec::new(),
-            upper: self.upper.join(place.as_bytes()),
-        }
-    }
-}
-
-/// The layer that takes the credentials out of `toolchain`.
-fn masked(toolchain: &Toolchain, view: &View) -> Overlay {
-    let mut overlay = Overlay { hidden: toolchain.credentials.clone(), ..Overlay::default() };
-    overlay.hidden.extend(view.hidden.iter().filter_map(|hidden| RelPath::below(&toolchain.folder, hidden)));
-    for file in &toolchain.settings {
-        // What is not there now stays absent, since the host could put a token in it later.
-        match fs::read_to_string(file.under(&toolchain.folder)).ok().and_then(without_tokens) {
-            Some(text) => overlay.replaced.push((file.clone(), text.into_bytes())),
-            None => overlay.hidden.push(file.clone()),
-        }
-    }
-    overlay
-}
-
-/// `None` where there may be a token and the file cannot be parsed.
-fn without_tokens(text: String) -> Option<String> {
-    fn scrub(table: &mut toml::Table) {
-        table.retain(|key, _| !key.to_ascii_lowercase().contains("token") && key != "secret-key");
-        table.iter_mut().filter_map(|(_, value)| value.as_table_mut()).for_each(scrub);
-    }
-    if !["token", "secret-key"].iter().any(|word| text.to_ascii_lowercase().contains(word)) {
-        return Some(text);
-    }
-    let mut table: toml::Table = text.parse().ok()?;
-    scrub(&mut table);
-    toml::to_string(&table).ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tokens_leave_cargo_settings_and_the_rest_stays() {
-        let clean = without_tokens("[registries.a]\nindex = \"i\"\ntoken = \"CANARY\"\n".into()).unwrap();
-        assert!(clean.contains("index = \"i\"") && !clean.contains("CANARY"));
-        assert_eq!(without_tokens("token = CANARY".into()), None);
     }
 }

@@ -7,15 +7,16 @@ use sandtree_files::Tree;
 
 use super::plan::{Overlay, Plan, Source};
 use super::spine::Split;
+use crate::Zone;
 
 impl Plan {
     /// In the order in which they are mounted, which also numbers their work folders.
     fn overlays(&self) -> impl Iterator<Item = &Overlay> {
         let mounted = self.mounts.iter().filter_map(|mount| match &mount.source {
-            Source::Overlay(overlay) => Some(overlay),
+            Source::Overlay(overlay) if !overlay.is_in_memory => Some(overlay),
             _ => None,
         });
-        [&self.shared].into_iter().chain(mounted)
+        self.is_layered.then_some(&self.shared).into_iter().chain(mounted)
     }
 
     pub(super) fn work_folder(&self, number: usize) -> PathBuf {
@@ -28,7 +29,10 @@ impl Plan {
         for (number, overlay) in self.overlays().enumerate() {
             std::fs::create_dir(self.work_folder(number))?;
             // An upper folder gives its mode to the folder inside, so it starts with the host's.
-            let hosts = overlay.lowers.last().into_iter().flat_map(|lowest| lowest.ancestors()).map(Some);
+            // A frozen copy may still be in the making, so its project is asked.
+            let is_frozen = !self.follows_project && overlay.upper == Zone::Workspace.place();
+            let lowest = if is_frozen { Some(&self.project) } else { overlay.lowers.last() };
+            let hosts = lowest.into_iter().flat_map(|lowest| lowest.ancestors()).map(Some);
             let places = [overlay.upper.clone()].into_iter().chain(overlay.upper.ancestors().rev());
             let folders: Vec<_> = places.zip(hosts.chain(std::iter::repeat(None))).collect();
             for (place, host) in folders.iter().rev() {

@@ -10,9 +10,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Mode;
+use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
 use sandtree_error::{Context, Result};
-use sandtree_files::{Kind, Tree, fd_path, optional};
+use sandtree_files::{Kind, RelPath, Status, Tree, fd_path, optional};
 use sandtree_layers::overlay;
 use sandtree_policy::folders::TEMPORARY;
 use sandtree_sys::mount::{Reach, restrict};
@@ -20,9 +21,10 @@ use sandtree_sys::mount::{Reach, restrict};
 use super::diagnose;
 use super::plan::{Mount, Overlay, Plan, Source};
 use super::skeleton::Skeleton;
-use crate::view::PRIVATE;
+use crate::view::{PRIVATE, Zone};
 
 pub(super) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
+const WRITABLE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Folders of the skeleton: the shared overlay's own layer, which holds the root, and that overlay's mount point.
@@ -62,22 +64,30 @@ impl<'a> Builder<'a> {
     /// The layers on the host must be ready by now.
     pub fn enter(mut self) -> Result<Rooted> {
         let plan = self.plan;
-        self.mount_shared().map_err(|cause| diagnose::overlay(&plan.home, &cause))?;
+        if plan.is_layered {
+            self.mount_shared().map_err(|cause| diagnose::overlay(&plan.home, &cause))?;
+        } else {
+            self.seed_private().doing(|| "make the sandbox's home and temporary folders")?;
+        }
         let root = inside(LAYER, Path::new("/"));
         self.attach(&root, &root).doing(|| "mount the sandbox's root")?;
         for mount in &plan.mounts {
             self.mount(mount).map_err(|cause| diagnose::mount(mount, &cause))?;
+        }
+        for path in &plan.read_only {
+            self.seal(path).doing(|| format!("make {} read-only in the sandbox", path.display()))?;
         }
         self.pivot(&root).doing(|| "enter the sandbox's root")?;
         Ok(Rooted { workspace: self.workspace })
     }
 
     fn make_mount_points(&mut self) -> io::Result<()> {
-        let (Plan { home, mounts, links, home_files, shared, .. }, skeleton) = (self.plan, &mut self.skeleton);
+        let (Plan { home, mounts, folders, links, home_files, shared, .. }, skeleton) = (self.plan, &mut self.skeleton);
         skeleton.folder(Path::new(SHARED), 0o755)?;
         TEMPORARY.iter().try_for_each(|folder| skeleton.folder(&inside(LAYER, Path::new(folder)), 0o1777))?;
         skeleton.folder(&inside(LAYER, home), 0o700)?;
         home_files.iter().try_for_each(|(file, bytes)| skeleton.file(&inside(LAYER, file), 0o644, bytes))?;
+        folders.iter().try_for_each(|folder| skeleton.folder(&inside(LAYER, folder), 0o755))?;
         let mut outer: Vec<&Mount> = Vec::new();
         for mount in mounts {
             outer.retain(|outer| mount.target.starts_with(&outer.target));
@@ -111,10 +121,62 @@ impl<'a> Builder<'a> {
         self.mount_overlay(Some(&layer), shared, &point)
     }
 
+    fn in_private_zone(path: &Path) -> RelPath {
+        Zone::Private.place().join(RelPath::below(Path::new("/"), path).unwrap_or_default().as_bytes())
+    }
+
+    /// With no overlay, the private folders must hold their own mount points and first files.
+    fn seed_private(&self) -> io::Result<()> {
+        let top = Tree::open(&self.plan.places.top)?;
+        let mut private = self.plan.mounts.iter().filter(|mount| matches!(mount.source, Source::Private));
+        private.try_for_each(|Mount { target, .. }| {
+            self.skeleton.seed(&inside(LAYER, target), &top, &Self::in_private_zone(target))
+        })
+    }
+
+    fn bind_plain(&self, place: &RelPath, target: &Path) -> io::Result<()> {
+        let folder = Tree::open(&self.plan.places.top)?.handle(place)?;
+        self.bind(clone_mount(folder.as_fd(), Path::new(""))?, WRITABLE, target)
+    }
+
+    /// What is not there, or what the sandbox has put a link in place of, is left to the merge to refuse.
+    fn seal(&self, path: &Path) -> io::Result<()> {
+        let target = inside(LAYER, path);
+        match self.clone_from(&target) {
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => {
+                Ok(())
+            }
+            mount => self.bind(mount?, READ_ONLY, &target),
+        }
+    }
+
+    /// `path` is the mount's target inside.
+    fn mount_masked(&mut self, path: &Path, host: &Path, hidden: &[RelPath]) -> io::Result<()> {
+        let lower = match self.disowned.remove(path) {
+            Some(mount) => {
+                let point = self.fresh_name();
+                self.skeleton.folder(&point, 0o755)?;
+                self.move_to(mount, &point)?;
+                self.skeleton.handle(&point)?
+            }
+            None => Tree::open(host)?.into(),
+        };
+        let mask = self.fresh_name();
+        self.skeleton.folder(&mask, Status::of(&lower)?.mode & 0o777)?;
+        self.skeleton.mask(&mask, host, hidden)?;
+        let (mask, target) = (self.skeleton.handle(&mask)?, inside(LAYER, path));
+        let options = overlay::mount_options(&[mask.as_fd(), lower.as_fd()], None)?;
+        self.mount_new("overlay", PLAIN | MountFlags::RDONLY, &options, &target)
+    }
+
     fn mount(&mut self, Mount { target: path, source }: &Mount) -> io::Result<()> {
         let target = inside(LAYER, path);
         let no_devices = READ_ONLY | MountAttrFlags::MOUNT_ATTR_NODEV;
         match source {
+            Source::ReadOnly { host, mask: Some(hidden), .. } => self.mount_masked(path, host, hidden),
+            Source::Through(_) => self.bind(clone_mount(rustix::fs::CWD, path)?, WRITABLE, &target),
+            Source::Plain(place) => self.bind_plain(place, &target),
+            Source::Private if !self.plan.is_layered => self.bind_plain(&Self::in_private_zone(path), &target),
             Source::ReadOnly { host, .. } => match self.disowned.remove(path) {
                 Some(mount) => self.move_to(mount, &target),
                 None => self.bind(clone_mount(rustix::fs::CWD, host)?, no_devices, &target),
@@ -127,7 +189,7 @@ impl<'a> Builder<'a> {
                 let mask = (!overlay.hidden.is_empty() || !overlay.replaced.is_empty()).then(|| self.fresh_name());
                 mask.iter().try_for_each(|mask| write_mask(&mut self.skeleton, mask, overlay))?;
                 self.mount_overlay(mask.as_deref(), overlay, &target)?;
-                if path.starts_with(&self.plan.project) {
+                if path.starts_with(&self.plan.project) && self.plan.follows_project {
                     let flags = mount::FsPickFlags::FSPICK_CLOEXEC | mount::FsPickFlags::FSPICK_EMPTY_PATH;
                     self.workspace.push(mount::fspick(self.skeleton.handle(&target)?, "", flags)?);
                 }
@@ -174,13 +236,19 @@ impl<'a> Builder<'a> {
     fn mount_overlay(&mut self, own_layer: Option<&Path>, overlay: &Overlay, target: &Path) -> io::Result<()> {
         let mut lowers = Vec::from_iter(own_layer.map(|layer| self.skeleton.handle(layer)).transpose()?);
         for lower in &overlay.lowers {
-            lowers.push(Tree::open(lower)?.as_fd().try_clone_to_owned()?);
+            lowers.push(Tree::open(lower)?.into());
         }
-        let upper = Tree::open(&self.plan.places.top)?.handle(&overlay.upper)?;
-        let work = Tree::open(&self.plan.work_folder(self.overlays))?;
-        self.overlays += 1;
+        let (upper, work) = if overlay.is_in_memory {
+            let (upper, work) = (self.fresh_name(), self.fresh_name());
+            [&upper, &work].into_iter().try_for_each(|folder| self.skeleton.folder(folder, 0o755))?;
+            (self.skeleton.handle(&upper)?, self.skeleton.handle(&work)?)
+        } else {
+            self.overlays += 1;
+            let work = Tree::open(&self.plan.work_folder(self.overlays - 1))?;
+            (Tree::open(&self.plan.places.top)?.handle(&overlay.upper)?, work.into())
+        };
         let lowers: Vec<_> = lowers.iter().map(AsFd::as_fd).collect();
-        self.mount_new("overlay", PLAIN, &overlay::mount_options(&lowers, upper.as_fd(), work.as_fd())?, target)
+        self.mount_new("overlay", PLAIN, &overlay::mount_options(&lowers, Some((upper.as_fd(), work.as_fd())))?, target)
     }
 
     fn mount_new(&self, kind: &str, flags: MountFlags, options: &CStr, target: &Path) -> io::Result<()> {
@@ -218,9 +286,9 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// A layer of whiteouts. Unlike a mount over a file, it also hides what the host later makes or replaces.
 fn write_mask(skeleton: &mut Skeleton, layer: &Path, overlay: &Overlay) -> io::Result<()> {
-    overlay.hidden.iter().try_for_each(|path| skeleton.whiteout(&path.under(layer)))?;
+    skeleton.folder(layer, 0o755)?;
+    overlay.lowers.last().map_or(Ok(()), |host| skeleton.mask(layer, host, &overlay.hidden))?;
     overlay.replaced.iter().try_for_each(|(path, bytes)| skeleton.file(&path.under(layer), 0o644, bytes))
 }
 

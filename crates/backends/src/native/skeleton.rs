@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags};
-use sandtree_files::{RelPath, Tree};
+use sandtree_files::{Kind, RelPath, Tree};
 use sandtree_layers::overlay;
 
 /// Paths are from the top of the tmpfs. All is made before any link is and before anything is mounted on the way.
@@ -31,6 +32,31 @@ impl Skeleton {
             self.make_parent(path)?;
             fs::mkdirat(&self.top, path, Mode::from_raw_mode(mode))?;
             self.folders.insert(path.to_owned());
+        }
+        Ok(())
+    }
+
+    pub fn has_folder(&self, path: &Path) -> bool {
+        self.folders.contains(path)
+    }
+
+    /// Gives `folder` of `layer` whatever `from` has and it lacks, as an overlay with `from` below it would.
+    pub fn seed(&self, from: &Path, layer: &Tree, folder: &RelPath) -> io::Result<()> {
+        let from = RelPath::below(Path::new(""), from).ok_or(io::ErrorKind::InvalidInput)?;
+        if layer.status(folder)?.is_none() {
+            layer.create_folders(&folder.parent(), 0o755)?;
+            layer.create_folder(folder, self.top.status(&from)?.map_or(0o755, |status| status.mode))?;
+        }
+        for (name, status) in self.top.list(&from)? {
+            let (from, to) = (from.join(name.as_bytes()), folder.join(name.as_bytes()));
+            match (status.kind, layer.status(&to)?.map(|found| found.kind)) {
+                (Kind::Folder, None | Some(Kind::Folder)) => self.seed(from.as_path(), layer, &to)?,
+                (Kind::Symlink, None) => layer.create_link(&to, &self.top.read_link(&from)?)?,
+                (Kind::File, None) => {
+                    layer.create_file(&to, status.mode)?.write_all(&self.top.read(&from, u64::MAX)?)?
+                }
+                _ => {}
+            }
         }
         Ok(())
     }
