@@ -72,10 +72,8 @@ impl Policy {
                 policy.rules.push(stated.clone());
             }
         }
-        for stated in &policy.rules {
-            policy.require_below_ceiling(stated, places.project)?;
-            policy.require_enforceable(stated, places)?;
-        }
+        policy.rules.iter().try_for_each(|stated| policy.require_below_ceiling(stated, places.project))?;
+        policy.rules.iter().try_for_each(|stated| policy.require_enforceable(stated, places))?;
         Ok(policy)
     }
 

@@ -127,17 +127,6 @@ fn scripts_run_where_there_is_no_bash() {
     }
 }
 
-#[test]
-fn a_state_folder_that_cannot_hold_an_overlay_is_named_as_the_cause() {
-    for fixture in [fixture!(), fixture!().committed()] {
-        if can_mount(&fixture) {
-            let setup = "mkdir ../state; mount -t ramfs none ../state";
-            let outcome = with_mounts(&fixture, setup, "$SANDTREE run -- echo ran");
-            outcome.refuses("overlay_unavailable").says("SANDTREE_HOME").prints("");
-        }
-    }
-}
-
 /// The limit is that of the test's own user namespace.
 #[test]
 fn where_user_namespaces_are_forbidden_nothing_runs_and_the_error_names_the_fix() {

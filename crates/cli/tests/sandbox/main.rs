@@ -3,16 +3,21 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails fails its test")]
 
 mod calls;
+mod copies;
 mod copying;
 mod files;
+mod grants;
 mod host;
 mod layout;
 mod lifecycle;
 mod machine;
+mod nesting;
 mod network;
+mod policy;
 mod privileges;
 mod runs;
 mod shell_state;
 mod terminal;
+mod through;
 mod toolchains;
 mod usage;

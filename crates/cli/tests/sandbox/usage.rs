@@ -7,7 +7,7 @@ use crate::host::{listed, with_sandbox};
 /// After a deliberate change, run this with `SANDTREE_TEST_UPDATE` set.
 #[test]
 fn help_is_as_recorded() {
-    let script = "for c in '' run create exec shell cp diff merge undo ls stop discard; do
+    let script = "for c in '' run create exec shell cp diff merge undo ls stop discard policy 'policy show' trust; do
         echo \"\\$ sandtree $c${c:+ }--help\"; $SANDTREE $c --help || exit; done";
     let help = fixture!().host(script).ok();
     if std::env::var_os("SANDTREE_TEST_UPDATE").is_some() {
@@ -78,10 +78,4 @@ fn an_unusable_home_or_state_folder_is_refused() {
     run("SANDTREE_HOME", "../file").exits(125).says("hint: ").prints("");
     run("SANDTREE_HOME", "../relative").ok().prints("ran\n");
     fixture.host("stat -c %a ../relative").prints("700\n");
-}
-
-#[test]
-fn a_policy_that_would_not_be_enforced_runs_nothing() {
-    let fixture = fixture!().with_files(&[("sandtree.toml", "\nhdie = [\".env\"]\n")]);
-    fixture.inside("echo ran").refuses("policy_invalid").says("sandtree.toml, line 2").prints("");
 }
