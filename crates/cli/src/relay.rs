@@ -47,6 +47,7 @@ struct Relay<'a> {
     is_closed: [bool; 2],
     /// Output that could not be delivered, for another reason than its reader having gone.
     failure: Option<Error>,
+    limits_hit: Vec<Error>,
 }
 
 pub fn attend(connection: &mut Connection, wiring: Wiring) -> Result<Status> {
@@ -63,13 +64,18 @@ pub fn attend(connection: &mut Connection, wiring: Wiring) -> Result<Status> {
         unconsumed: 0,
         is_closed: [false; 2],
         failure: None,
+        limits_hit: Vec::new(),
     };
     match wiring {
         Wiring::Aside => relay.end_input(),
         Wiring::Through(_) => relay.take_terminal(),
     }
-    let status = relay.run()?;
-    relay.failure.take().map_or(Ok(status), Err)
+    let status = relay.run();
+    relay.raw = None;
+    for Error { code, message, hint } in &relay.limits_hit {
+        crate::output::say(format_args!("sandtree[{code}]: {message}\nhint: {hint}"));
+    }
+    status.and_then(|status| relay.failure.take().map_or(Ok(status), Err))
 }
 
 impl Relay<'_> {
@@ -87,6 +93,7 @@ impl Relay<'_> {
                     Event::InputConsumed(count) => self.unconsumed = self.unconsumed.saturating_sub(count),
                     Event::Suspended if self.raw.is_some() => self.suspend(),
                     Event::Denied(denial) => self.connection.denial = Some(denial),
+                    Event::Limited(hit) => self.limits_hit.push(hit),
                     Event::Idle => self.connection.is_idle = true,
                     Event::Ended(status) => return Ok(status),
                     Event::Failed(error) => return Err(error),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Pid;
 
 use crate::aside::Aside;
-use crate::usage;
+use crate::usage::{self, Usage};
 
 /// The time between two glances.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -18,20 +18,19 @@ const GLANCE: Duration = Duration::from_millis(50);
 /// How often a measurement that is under way is asked for its result.
 const COLLECT: Duration = Duration::from_millis(2);
 
-/// The rest after a measurement, as a multiple of the time that it took. The shorter is for when the file system has
+/// The rest after a measurement, as a multiple of the processor time that it took. The shorter is for when the file system has
 /// lost enough room for the threshold to have been passed. The longer finds writes that others' deletions mask.
 const SHORT_REST: u32 = 3;
 const LONG_REST: u32 = 50;
 
 /// A measurement that takes less is made at the end of every call.
-const CHEAP: Duration = Duration::from_millis(20);
+const CHEAP: Duration = Duration::from_millis(50);
 
 /// What a sandbox that is over its limit may still write, since removing files can itself take room.
 const SLACK: u64 = 1 << 20;
 
 struct Measurement {
-    process: Aside<u64>,
-    began: Instant,
+    process: Aside<Usage>,
     free: u64,
 }
 
@@ -54,12 +53,12 @@ pub struct DiskWatch {
 impl DiskWatch {
     /// Measures `top`, of which `baseline` bytes do not count. Without one, all that is there now is the baseline.
     pub fn new(top: PathBuf, init: Pid, limit: u64, baseline: Option<u64>) -> io::Result<Self> {
-        let (began, free) = (Instant::now(), free_bytes(&top));
-        let size = usage::measure(&top)?;
+        let free = free_bytes(&top);
+        let Usage { bytes: size, effort: cost } = usage::start(&top, None)?.wait()?;
         let baseline = baseline.unwrap_or(size);
         let written = size.saturating_sub(baseline);
         let threshold = if written > limit { written + SLACK } else { limit };
-        let (measured, cost, due) = (Instant::now(), began.elapsed(), Instant::now() + GLANCE);
+        let (measured, due) = (Instant::now(), Instant::now() + GLANCE);
         Ok(Self { top, init, baseline, limit, threshold, written, free, measured, cost, under_way: None, due })
     }
 
@@ -113,16 +112,14 @@ impl DiskWatch {
 
     /// One that cannot be made is tried again at the next glance.
     fn begin(&mut self, free: u64) {
-        let began = Instant::now();
-        self.under_way =
-            usage::start(&self.top, Some(self.init)).ok().map(|process| Measurement { process, began, free });
+        self.under_way = usage::start(&self.top, Some(self.init)).ok().map(|process| Measurement { process, free });
     }
 
     fn collect(&mut self) {
-        let Some(Measurement { process, began, free }) = self.under_way.take() else { return };
-        let Ok(size) = process.wait() else { return };
-        self.written = size.saturating_sub(self.baseline);
-        (self.free, self.measured, self.cost) = (free, Instant::now(), began.elapsed());
+        let Some(Measurement { process, free }) = self.under_way.take() else { return };
+        let Ok(Usage { bytes, effort }) = process.wait() else { return };
+        self.written = bytes.saturating_sub(self.baseline);
+        (self.free, self.measured, self.cost) = (free, Instant::now(), effort);
         let allowed = if self.written > self.limit { self.written + SLACK } else { self.limit };
         self.threshold = self.threshold.min(allowed);
     }

@@ -5,8 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use rustix::fs::Access;
-use rustix::io::Errno;
+use rustix::fs::{Access, StatVfsMountFlags};
 use sandtree_error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -42,14 +41,13 @@ pub(crate) struct Place {
 impl Place {
     /// For a scope, this process is moved into it, beside the sandbox's cgroup `name`.
     pub fn find(controller: Controller, own: &Own, name: &str) -> Result<Self> {
-        let access = writable(&own.folder);
-        if access == Err(Errno::ROFS) {
+        if rustix::fs::statvfs(&own.folder).is_ok_and(|fs| fs.f_flag.contains(StatVfsMountFlags::RDONLY)) {
             let hint = "in a container, limit the container instead, or give it a cgroup of its own that it may write";
             return Err(controller.unenforceable(format!("{} is read-only", own.mount.display()), hint));
         }
         if own.version == Version::V1 {
-            let parent = own.folder.clone();
-            return access.map(|()| Self { means: Means::CgroupV1, parent }).map_err(|_| undelegated(controller, own));
+            let place = Self { means: Means::CgroupV1, parent: own.folder.clone() };
+            return if is_writable(&own.folder) { Ok(place) } else { Err(undelegated(controller, own)) };
         }
         if !lists(&own.mount, "cgroup.controllers", controller) {
             let name = controller.kernel_name();
@@ -81,8 +79,8 @@ impl Place {
     }
 }
 
-fn writable(folder: &Path) -> Result<(), Errno> {
-    rustix::fs::access(folder, Access::WRITE_OK)
+fn is_writable(path: &Path) -> bool {
+    rustix::fs::access(path, Access::WRITE_OK).is_ok()
 }
 
 fn lists(folder: &Path, file: &str, controller: Controller) -> bool {
@@ -95,7 +93,7 @@ fn delegated(own: &Own) -> Option<&Path> {
     let is_root = !own.folder.join("cgroup.type").exists();
     let is_unit = own.folder.extension().is_some_and(|kind| kind == "scope" || kind == "service");
     let parent = own.lineage().nth(usize::from(!is_root)).filter(|_| !is_unit)?;
-    (writable(parent).is_ok() && writable(&parent.join("cgroup.procs")).is_ok()).then_some(parent)
+    (is_writable(parent) && is_writable(&parent.join("cgroup.procs"))).then_some(parent)
 }
 
 fn undelegated(controller: Controller, own: &Own) -> Error {

@@ -6,12 +6,15 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
+use rustix::time::{ClockId, clock_gettime};
 use sandtree_sys::process::Namespaces;
+use serde::{Deserialize, Serialize};
 
 use crate::aside::Aside;
 
@@ -19,13 +22,15 @@ const BLOCK: u64 = 512;
 const OVERLAY_MAGIC: u64 = 0x794c_7630;
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// The bytes that `top` takes.
-pub(crate) fn measure(top: &Path) -> io::Result<u64> {
-    start(top, None)?.wait()
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub bytes: u64,
+    /// The processor time that measuring took, which a busy machine does not lengthen.
+    pub effort: Duration,
 }
 
 /// `init` is the sandbox's pid 1.
-pub(crate) fn start(top: &Path, init: Option<Pid>) -> io::Result<Aside<u64>> {
+pub(crate) fn start(top: &Path, init: Option<Pid>) -> io::Result<Aside<Usage>> {
     Aside::start(|| {
         let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
         // This comes first: from a user namespace of our own, other processes' descriptors cannot be seen.
@@ -33,7 +38,8 @@ pub(crate) fn start(top: &Path, init: Option<Pid>) -> io::Result<Aside<u64>> {
         let _ = pass_all_modes();
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        deleted + walk(top)
+        let bytes = deleted + walk(top);
+        Usage { bytes, effort: clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default() }
     })
 }
 

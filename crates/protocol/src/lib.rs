@@ -154,6 +154,8 @@ pub enum Event {
     Ended(Status),
     /// From the supervisor: the call has run into something that a flag would allow.
     Denied(Denial),
+    /// From the keeper, just before the last event: the call has hit the limit that the code names.
+    Limited(Error),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

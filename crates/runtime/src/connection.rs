@@ -137,6 +137,7 @@ pub(crate) struct Exchange {
     channel: Channel,
     output: VecDeque<u8>,
     complaint: Vec<u8>,
+    limits_hit: Vec<String>,
     unconsumed: usize,
     ending: Option<Result<Status>>,
 }
@@ -147,6 +148,7 @@ impl From<Connection> for Exchange {
             channel: connection.channel,
             output: VecDeque::new(),
             complaint: Vec::new(),
+            limits_hit: Vec::new(),
             unconsumed: 0,
             ending: None,
         }
@@ -162,6 +164,7 @@ impl Exchange {
                 self.channel.send(&Request::OutputConsumed(bytes.len()));
             }
             Ok(Some(Event::InputConsumed(count))) => self.unconsumed = self.unconsumed.saturating_sub(count),
+            Ok(Some(Event::Limited(hit))) => self.limits_hit.push(hit.message),
             Ok(Some(Event::Ended(status))) => self.ending = Some(Ok(status)),
             Ok(Some(Event::Failed(error))) => self.ending = Some(Err(error)),
             Ok(Some(_)) => {}
@@ -177,6 +180,7 @@ impl Exchange {
     pub fn finish(mut self) -> Result<(Status, String)> {
         self.end_input();
         let _ = io::copy(&mut self, &mut io::sink());
+        self.limits_hit.iter().for_each(|hit| self.complaint.extend(format!("\n{hit}").bytes()));
         Ok((self.ending.unwrap_or_else(|| Err(Connection::lost()))?, escape::text(self.complaint.trim_ascii())))
     }
 }

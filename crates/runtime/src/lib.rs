@@ -11,6 +11,7 @@ mod discard;
 mod hidden;
 mod identity;
 mod keeper;
+mod limits;
 mod merge;
 mod name;
 mod policy;

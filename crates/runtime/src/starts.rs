@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal};
 use sandtree_error::{Context, Result};
 use sandtree_files::{optional, random_hex, remove_tree};
 
-use crate::Sandbox;
+use crate::{Sandbox, limits};
 
 const MARK: &str = "unsynced.";
 const WORK: &str = "work.";
@@ -62,6 +62,9 @@ pub fn clear_earlier(folder: &Path) -> Result<Vec<String>> {
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
+    }
+    if others.iter().any(|name| name == limits::CGROUPS) {
+        limits::remove_cgroups(folder);
     }
     remove_all(folder, &others, WORK);
     Ok(marks)

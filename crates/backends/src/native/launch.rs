@@ -43,7 +43,13 @@ pub struct Launched {
 /// Returns while the sandbox is still being set up. If that fails, the channel says so under [`SETUP`].
 ///
 /// `title` proves that the user's variables have been wiped from the memory that the supervisor inherits.
-pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(Launched, Channel)> {
+/// `admit` moves pid 1 into the sandbox's cgroups, before it has done anything.
+pub fn launch(
+    mut plan: Plan,
+    title: &Title,
+    await_pin: &dyn Fn(),
+    admit: Option<impl FnOnce(Pid) -> Result<()>>,
+) -> Result<(Launched, Channel)> {
     // Modes in the layers and the root are all given exactly.
     rustix::process::umask(Mode::empty());
     let disowned = match plan.is_root {
@@ -54,10 +60,11 @@ pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(La
     let (setup, inner_setup) = UnixStream::pair().doing(|| "connect to the sandbox")?;
     let keep: Vec<_> =
         disowned.values().map(AsRawFd::as_raw_fd).chain([inner_stream.as_raw_fd(), inner_setup.as_raw_fd()]).collect();
+    let is_moved = admit.is_some();
     let supervise = || {
         title.set("sandtree supervisor");
         let mut keeper = Channel::new(inner_stream);
-        match set_up(&plan, disowned, inner_setup) {
+        match set_up(&plan, disowned, inner_setup, is_moved) {
             Ok(renames) => i32::from(sandtree_supervisor::serve(keeper, renames).is_err()),
             Err(error) => {
                 keeper.send(&(SETUP, Event::Failed(error)));
@@ -69,6 +76,7 @@ pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(La
     let pid = fork(NAMESPACES, &keep, supervise).map_err(|cause| diagnose::namespaces(&cause))?;
     let mut launched = Launched { pid, setup, workspace: Vec::new() };
     identity::map_ids(pid, plan.is_root).map_err(|cause| diagnose::namespaces(&cause))?;
+    admit.map_or(Ok(()), |admit| admit(pid))?;
     // Where one of these fails, pid 1 has ended and has said why.
     let _ = launched.setup.write_all(b"i");
     sandtree_sys::cores::step_aside();
@@ -78,9 +86,19 @@ pub fn launch(mut plan: Plan, title: &Title, await_pin: &dyn Fn()) -> Result<(La
     Ok((launched, Channel::new(stream)))
 }
 
-fn set_up(plan: &Plan, disowned: HashMap<PathBuf, OwnedFd>, mut keeper: UnixStream) -> Result<Option<Listener>> {
+fn set_up(
+    plan: &Plan,
+    disowned: HashMap<PathBuf, OwnedFd>,
+    mut keeper: UnixStream,
+    is_moved: bool,
+) -> Result<Option<Listener>> {
     // The keeper says when our ids are mapped, and then when the layers are ready.
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
+    if is_moved {
+        // The namespace from the clone is rooted at the keeper's cgroups, from where the limits could be reached.
+        #[expect(deprecated, reason = "only unsharing descriptors is unsound")]
+        rustix::thread::unshare(Namespaces::NEWCGROUP).map_err(|cause| diagnose::namespaces(&cause.into()))?;
+    }
     let nesting = confine::settle_nesting(plan);
     let builder = Builder::lay_out(plan, disowned)?;
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;

@@ -10,6 +10,7 @@ mod grants;
 mod host;
 mod layout;
 mod lifecycle;
+mod limits;
 mod machine;
 mod nesting;
 mod network;

@@ -3,6 +3,7 @@
 //! This module is its life from fork to exit; [`relay`] is what it does in between.
 
 mod carried;
+mod limiter;
 mod relay;
 
 use std::cell::Cell;
@@ -22,6 +23,7 @@ use sandtree_protocol::{Channel, Event};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
 
+use self::limiter::Limiter;
 use self::relay::Relay;
 use crate::sandbox::RECORD;
 use crate::{Sandbox, discard, starts};
@@ -133,6 +135,8 @@ struct Parts {
     supervisor: Channel,
     listener: UnixListener,
     watch: Watch,
+    /// After `launched`, so that it is dropped when the processes have gone.
+    limiter: Limiter,
 }
 
 fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<Parts> {
@@ -148,8 +152,10 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
     };
     let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
     let plan = Plan::new(&*sandbox.view_to_start()?, places, user.unwrap_or("user"), await_pin)?;
+    let mut limiter = Limiter::new(sandbox)?;
+    let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
     let before_mount = Stamp::now().doing(|| "read the clock")?;
-    let (launched, supervisor) = native::launch(plan, &title, await_pin)?;
+    let (launched, supervisor) = native::launch(plan, &title, await_pin, admit)?;
     // All from here on runs while pid 1 is setting itself up.
     title.set("sandtree keeper");
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
@@ -158,6 +164,7 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
         // A new sandbox's mark is older than its files. This one must be made to reach the disk before they change.
         sandtree_files::durable::sync_folder(Path::new(".")).doing(|| "mark the sandbox as started")?;
     }
+    limiter.watch(sandbox, launched.pid())?;
     let listen = || {
         optional(fs::remove_file(CONTROL))?;
         let listener = UnixListener::bind(CONTROL)?;
@@ -165,7 +172,7 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
     };
     let listener = listen().doing(|| "open the sandbox's control socket")?;
     let watch = Watch::new(sandbox.project.root.clone(), sandbox.capture().file, before_mount);
-    Ok(Parts { launched, supervisor, listener, watch })
+    Ok(Parts { launched, supervisor, listener, watch, limiter })
 }
 
 /// Records the merge bases in a process of its own, so that calls are served meanwhile and the keeper stays small.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use rustix::process::Signal;
 use sandtree_error::Error;
+use sandtree_limits::Counters;
 use sandtree_protocol::{
     Call, CallId, Channel, Event, GRACE, Leftovers, Request, SETUP, ShellState, Status, VERSION, Waiting,
 };
@@ -47,6 +48,8 @@ struct Running {
     deadline: Option<Instant>,
     is_killed: bool,
     has_timed_out: bool,
+    /// The limits' counters as it started.
+    counters: Counters,
 }
 
 pub(super) struct Relay<'a> {
@@ -71,6 +74,8 @@ pub(super) struct Relay<'a> {
     stop_at: Option<Instant>,
     /// Why the calls that are still running will never end.
     failure: Option<Error>,
+    /// Kept blocked until the sandbox is down, so that a late TERM leaves no cgroup behind.
+    signals: Option<Signals>,
 }
 
 /// The clients of a sandbox that has stopped, which may have output still to read.
@@ -94,6 +99,7 @@ impl<'a> Relay<'a> {
             is_closed: false,
             stop_at: None,
             failure: None,
+            signals: None,
         }
     }
 
@@ -102,7 +108,7 @@ impl<'a> Relay<'a> {
     pub fn serve(&mut self, settle: impl Fn(), reap: impl Fn()) {
         let Ok(signals) = Signals::new(&[Signal::TERM, Signal::INT, Signal::HUP, Signal::CHILD]) else { return };
         let mut has_rested = false;
-        while !self.is_idle() && self.failure.is_none() {
+        while !self.is_idle() && self.failure.is_none() && !self.parts.limiter.is_disk_passed() {
             self.departed.clear();
             if self.turn(&signals, &reap).is_err() {
                 self.failure.get_or_insert_with(Connection::lost);
@@ -120,6 +126,7 @@ impl<'a> Relay<'a> {
                 }
             }
         }
+        self.signals = Some(signals);
     }
 
     fn follow_project(&mut self) {
@@ -140,8 +147,8 @@ impl<'a> Relay<'a> {
         self.clients
             .iter()
             .for_each(|(&id, client)| waiting.add(client.as_fd(), client.interest(), Source::Client(id)));
-        let deadline =
-            self.calls.values().filter_map(|call| call.deadline).chain(self.settle_at).chain(self.stop_at).min();
+        let deadlines = self.calls.values().map(|call| call.deadline);
+        let deadline = deadlines.chain([self.settle_at, self.stop_at, self.parts.limiter.due()]).flatten().min();
         for source in waiting.until(deadline)? {
             match source {
                 Source::Supervisor => self.hear_supervisor()?,
@@ -156,6 +163,7 @@ impl<'a> Relay<'a> {
             }
         }
         self.keep_time()?;
+        self.parts.limiter.attend();
         self.parts.supervisor.flush();
         self.clients.values_mut().for_each(Channel::flush);
         Ok(())
@@ -218,8 +226,12 @@ impl<'a> Relay<'a> {
         let is_carried_cwd = call.carried && call.cwd.is_none();
         let started_with = self.carried.complete(&mut call);
         let deadline = call.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        self.calls
-            .insert(id, Running { started_with, is_carried_cwd, deadline, is_killed: false, has_timed_out: false });
+        // What the sandbox's set-up ran into counts against the calls that waited for it.
+        let counters = Some(self.parts.limiter.begin_call()).filter(|_| self.is_up).unwrap_or_default();
+        self.calls.insert(
+            id,
+            Running { started_with, is_carried_cwd, deadline, is_killed: false, has_timed_out: false, counters },
+        );
         // The client hears first, so a call that it repeats has never run.
         self.tell(id, &Event::Accepted);
         self.clients.get_mut(&id).into_iter().for_each(Channel::flush);
@@ -276,6 +288,11 @@ impl<'a> Relay<'a> {
     }
 
     fn end(&mut self, id: CallId, mut event: Event) {
+        self.parts.limiter.catch_up();
+        if self.parts.limiter.is_disk_passed() {
+            // It is answered with the others, once no process is left to write.
+            return;
+        }
         let Some(call) = self.calls.remove(&id) else { return };
         match &mut event {
             _ if call.has_timed_out => event = Event::Ended(Status::TimedOut),
@@ -292,7 +309,7 @@ impl<'a> Relay<'a> {
             let _ = std::fs::remove_file(CONTROL);
             self.tell(id, &Event::Idle);
         }
-        self.tell(id, &event);
+        self.parts.limiter.judge(&call.counters, event).iter().for_each(|event| self.tell(id, event));
     }
 
     /// Unmounting would take the core from a client that is about to return to the user. No command is running.
@@ -310,11 +327,15 @@ impl<'a> Relay<'a> {
             let _ = std::fs::remove_file(CONTROL);
         }
         let failure = self.failure.take().unwrap_or_else(Connection::lost);
-        let unended: Vec<(CallId, bool)> = self.calls.iter().map(|(&id, call)| (id, call.has_timed_out)).collect();
+        let judge = |(&id, call): (&CallId, &Running)| {
+            let last = if call.has_timed_out { Event::Ended(Status::TimedOut) } else { Event::Failed(failure.clone()) };
+            (id, self.parts.limiter.judge(&call.counters, last))
+        };
+        let unended: Vec<(CallId, Vec<Event>)> = self.calls.iter().map(judge).collect();
+        let failure = self.parts.limiter.starved().unwrap_or(failure);
         drop(self.parts);
-        for (id, has_timed_out) in unended {
-            let last = if has_timed_out { Event::Ended(Status::TimedOut) } else { Event::Failed(failure.clone()) };
-            self.clients.get_mut(&id).into_iter().for_each(|client| client.send(&last));
+        for (id, events) in unended {
+            self.clients.get_mut(&id).into_iter().for_each(|client| events.iter().for_each(|event| client.send(event)));
         }
         // The first client cannot try another keeper, so it is told why this one failed.
         if !self.has_had_call {
