@@ -140,6 +140,9 @@ fn the_sandbox_is_inside_its_cgroups_and_the_keeper_outside() {
 #[test]
 fn a_nested_sandbox_that_mounts_cgroups_cannot_raise_its_limit() {
     let flags = ["--nested", "--memory", "64M"];
+    if is_root() {
+        return drop(run(&fixture!(), &flags, "true").refuses("nested_as_root"));
+    }
     let Some(fixture) = limited(&flags).filter(|_| has_programs(&["unshare", "mount"])) else { return };
     // It writes only once it has seen that the cgroup is the sandbox's own, which has pid 1 and no cgroup below it.
     let raise = format!(
@@ -268,9 +271,12 @@ fn the_disk_limit_counts_blocks_once_wherever_they_are() {
 }
 
 #[test]
-fn what_the_top_layer_held_before_the_first_start_does_not_count() {
-    let Some(fixture) = limited(&["--disk", "8M"]) else { return };
-    fixture.write(fixture.sandbox_folder("a").join("top/copy"), vec![1; 12 << 20]);
+fn a_copy_of_the_project_does_not_count_against_the_disk_limit() {
+    let fixture = fixture!();
+    fixture.write("of-the-project", vec![1; 12 << 20]);
+    let flags = ["--disk", "8M", "--copying", "always"];
+    hits_none(run(&fixture, &flags, &write(5, "one"))).ok();
+    fixture.sandtree(&[&["create", "a"], &flags[..]].concat()).ok();
     hits_none(fixture.run("a", &write(5, "one"))).ok();
     fixture.run("a", &write(5, "two")).exits(137).says("[limit_disk]");
 }
