@@ -60,6 +60,8 @@ pub enum Command {
     Policy(PolicyCommand),
     /// Show what the project's sandtree.toml grants, and accept it as it is now
     Trust(Trust),
+    /// Try what sandboxes need on this machine, and say how to fix what fails
+    Doctor(Format),
 }
 
 #[derive(Subcommand)]
@@ -305,6 +307,7 @@ impl Command {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(format)
+            | Self::Doctor(format)
             | Self::Trust(Trust { format, .. })
             | Self::Create(Create { format, .. })
             | Self::Diff(Diff { format, .. })

@@ -3,6 +3,7 @@
 mod arguments;
 mod calls;
 mod diff;
+mod doctor;
 mod manage;
 mod merge;
 mod output;
@@ -23,6 +24,7 @@ use crate::output::{Meter, say};
 /// sandtree's own exit statuses. A command's own passes through.
 mod exit {
     pub const CONFLICT: u8 = 1;
+    pub const CANNOT_START: u8 = 1;
     pub const USAGE: u8 = 2;
     pub const HELD_BACK: u8 = 3;
     pub const TIMED_OUT: u8 = 124;
@@ -56,10 +58,12 @@ fn fail(error: &Error, wants_json: bool) -> u8 {
 }
 
 fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
-    if let Command::Policy(PolicyCommand::Schema) = command {
-        return policy::schema();
-    }
-    let project = Project::find(&folder.unwrap_or_else(|| ".".into()))?;
+    let folder = folder.unwrap_or_else(|| ".".into());
+    let project = match &command {
+        Command::Policy(PolicyCommand::Schema) => return policy::schema(),
+        Command::Doctor(format) => return doctor::doctor(&folder, format),
+        _ => Project::find(&folder)?,
+    };
     if let Some(recovery) = project.recover()? {
         let outcome = if recovery.is_finished { "has been completed" } else { "has been taken back" };
         say(format_args!("sandtree: a merge was cut short, and {outcome}"));
@@ -79,6 +83,7 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Stop(stop) => manage::stop(&project, &stop),
         Command::Policy(command) => policy::policy(&project, &command),
         Command::Trust(trust) => policy::trust(&project, &trust),
+        Command::Doctor(format) => doctor::doctor(&folder, &format),
         Command::Discard(discard) => manage::discard(&project, &discard, &meter),
     }
 }

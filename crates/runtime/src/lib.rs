@@ -8,6 +8,7 @@ mod connection;
 mod copy;
 mod create;
 mod discard;
+mod doctor;
 mod hidden;
 mod identity;
 mod keeper;
@@ -31,6 +32,7 @@ pub use check::Check;
 pub use connection::Connection;
 pub use create::Creation;
 pub use discard::Force;
+pub use doctor::Checkup;
 pub use merge::{MergeOptions, Merged, Undone, Verdict};
 pub use name::Name;
 pub use policy::{Trusted, Wishes};
@@ -40,6 +42,7 @@ pub use review::{Review, Selection};
 pub use run::{Aftermath, Run, RunOptions};
 pub use sandbox::{Record, Sandbox};
 pub use sandtree_backends::Workspace;
+pub use sandtree_backends::native::Health;
 pub use sandtree_layers::Ignored;
 
 pub mod reported {

@@ -3,8 +3,10 @@
 //! [`Plan`] decides what is mounted where. [`launch`] carries it out, and refuses to run anything unless every step
 //! has succeeded.
 
+mod checkup;
 mod confine;
 mod diagnose;
+mod facts;
 mod identity;
 mod launch;
 mod mask;
@@ -18,7 +20,9 @@ mod shown;
 mod skeleton;
 mod spine;
 mod toolchains;
+mod trials;
 
+pub use checkup::{Finding, Health, check_kernel};
 pub use diagnose::overlay as overlay_unavailable;
 pub use launch::{Launched, launch};
 pub use plan::{Places, Plan};

@@ -5,6 +5,7 @@
 mod calls;
 mod copies;
 mod copying;
+mod doctor;
 mod files;
 mod grants;
 mod host;

@@ -1,0 +1,39 @@
+//! `doctor`.
+
+use std::path::Path;
+
+use sandtree_error::Result;
+use sandtree_files::escape;
+use sandtree_runtime::{Checkup, Health};
+
+use crate::arguments::Format;
+use crate::{exit, output};
+
+pub fn doctor(folder: &Path, format: &Format) -> Result<u8> {
+    let checkup = Checkup::run(folder)?;
+    if format.json {
+        output::json(&checkup)?
+    } else {
+        output::print(&escape::text(report(&checkup).as_bytes()))?
+    }
+    Ok(if checkup.can_start { 0 } else { exit::CANNOT_START })
+}
+
+fn report(checkup: &Checkup) -> String {
+    let mut text = String::new();
+    let mut fixes = Vec::new();
+    for check in &checkup.checks {
+        let status = match check.status {
+            Health::Ok => "ok",
+            Health::Warning => "warning",
+            Health::Failed => "FAILED",
+            Health::Skipped => "skipped",
+        };
+        text += &format!("{status:<8} {:<17} {}\n", check.name.replace('_', " "), check.found);
+        if let Some(fix) = &check.fix {
+            text += &format!("  fix: {}\n", if fixes.contains(&fix) { "as above" } else { fix });
+            fixes.push(fix);
+        }
+    }
+    text + if checkup.can_start { "\nSandboxes can start here.\n" } else { "\nSandboxes cannot start here.\n" }
+}

@@ -1,0 +1,114 @@
+//! `doctor`: tries all that sandboxes need on this machine, and last of all starts one.
+//!
+//! It needs no project, and leaves nothing behind but the state folder itself.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use std::time::Duration;
+
+use sandtree_backends::native::{self, Finding, Health};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Quiet, Tree, random_hex, remove_tree};
+use sandtree_protocol::{Call, Leftovers, Program, Status};
+use serde::Serialize;
+
+use crate::connection::Exchange;
+use crate::user::User;
+use crate::{Creation, Force, Project, Wishes};
+
+/// Its JSON is a public interface.
+#[derive(Serialize)]
+pub struct Checkup {
+    pub can_start: bool,
+    /// As the kernel gives it, where it has Landlock.
+    pub landlock_abi: Option<i32>,
+    pub checks: Vec<Finding>,
+}
+
+impl Checkup {
+    /// For this user, and for the project that `folder` is in, if it is in one.
+    pub fn run(folder: &Path) -> Result<Self> {
+        let project = match Project::find(folder) {
+            Err(error) if error.code == "project_refused" => None,
+            found => Some(found?.root),
+        };
+        let user = User::from_environment()?;
+        let state = user.host.state.clone();
+        let (scratch, mut checks) = match Scratch::below(&state) {
+            Ok(scratch) => (Some(scratch), vec![Finding::ok("state_folder", state.display().to_string())]),
+            Err(error) => (None, vec![Finding::failed("state_folder", error)]),
+        };
+        let scratch_folder = scratch.as_ref().map(|scratch| scratch.0.as_path());
+        checks.extend(native::check_kernel(&state, scratch_folder, project.as_deref()));
+        checks.push(git());
+        checks.push(match scratch_folder.map(|scratch| start(user, scratch)) {
+            Some(Ok(())) => Finding::ok("start", "`true` ran in a sandbox"),
+            Some(Err(error)) => Finding::failed("start", error),
+            None => Finding::skipped("start", "needs the state folder"),
+        });
+        let can_start = checks.iter().all(|check| check.status != Health::Failed);
+        Ok(Self { can_start, landlock_abi: sandtree_sys::landlock::abi_version().ok(), checks })
+    }
+}
+
+/// A folder for the trials, which is removed when this is dropped.
+struct Scratch(PathBuf);
+
+impl Scratch {
+    fn below(state: &Path) -> Result<Self> {
+        let hint = "set SANDTREE_HOME to a folder of your own";
+        if state.metadata().is_ok_and(|folder| folder.uid() != rustix::process::geteuid().as_raw()) {
+            let message = format!("the state folder {} belongs to another user", state.display());
+            return Err(Error::new("state_foreign", message, hint));
+        }
+        let folder = state.join(format!("doctor-{}", random_hex(16)));
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let made = made.doing(|| format!("write in the state folder {}", state.display()));
+        made.map(|()| Self(folder)).map_err(|error| Error { hint: format!("{}, or {hint}", error.hint), ..error })
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // The trial's keeper may still be removing its own part.
+        for _ in 0..100 {
+            if remove_tree(&self.0).is_ok() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+fn git() -> Finding {
+    let answer = Command::new("git").arg("--version").stdin(Stdio::null()).output();
+    match answer.ok().filter(|answer| answer.status.success()) {
+        Some(answer) => Finding::ok("git", String::from_utf8_lossy(&answer.stdout).trim()),
+        None => Finding::warning("git", "no git on PATH runs, so commits cannot be merged", "install git"),
+    }
+}
+
+/// Runs `true` under the user's own policy, in an empty project that has a state folder of its own.
+fn start(mut user: User, scratch: &Path) -> Result<()> {
+    let root = scratch.join("project");
+    user.host.state = scratch.join("state");
+    let tree = fs::create_dir(&root).and_then(|()| Tree::open(&root)).doing(|| format!("make {}", root.display()))?;
+    let state = user.host.state.join("projects/trial");
+    let project = Project { here: root.clone(), root, tree: Rc::new(tree), state, user };
+    let creation = Creation { policy: project.policy(&Wishes::default())?, ..Creation::default() };
+    let run = project.run(None, true, &creation, &Call::new(Program::Argv(vec!["true".into()]), Leftovers::End))?;
+    let ended = Exchange::from(run.connection).finish();
+    // This waits for the keeper, which may have dropped the sandbox by itself.
+    let _ = project.discard(&run.sandbox.name, Force::Yes, &Quiet);
+    match ended? {
+        (Status::Exited(0), _) => Ok(()),
+        (status, complaint) => Err(Error::new(
+            "trial_failed",
+            format!("`true` failed in a sandbox ({status:?}): {complaint}"),
+            "see what `sandtree policy show` hides or limits",
+        )),
+    }
+}
