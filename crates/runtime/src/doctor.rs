@@ -12,6 +12,7 @@ use std::time::Duration;
 use sandtree_backends::native::{self, Finding, Health};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Quiet, Tree, random_hex, remove_tree};
+use sandtree_limits::Controller;
 use sandtree_protocol::{Call, Leftovers, Program, Status};
 use serde::Serialize;
 
@@ -44,6 +45,7 @@ impl Checkup {
         let scratch_folder = scratch.as_ref().map(|scratch| scratch.0.as_path());
         checks.extend(native::check_kernel(&state, scratch_folder, project.as_deref()));
         checks.push(git());
+        checks.extend(Controller::ALL.map(limit));
         checks.push(match scratch_folder.map(|scratch| start(user, scratch)) {
             Some(Ok(())) => Finding::ok("start", "`true` ran in a sandbox"),
             Some(Err(error)) => Finding::failed("start", error),
@@ -88,6 +90,19 @@ fn git() -> Finding {
     match answer.ok().filter(|answer| answer.status.success()) {
         Some(answer) => Finding::ok("git", String::from_utf8_lossy(&answer.stdout).trim()),
         None => Finding::warning("git", "no git on PATH runs, so commits cannot be merged", "install git"),
+    }
+}
+
+fn limit(controller: Controller) -> Finding {
+    let name = match controller {
+        Controller::Memory => "memory_limit",
+        Controller::Cpus => "cpus_limit",
+        Controller::Pids => "pids_limit",
+    };
+    match sandtree_limits::probe(controller) {
+        Ok(means) => Finding::ok(name, format!("can be enforced by {means}")),
+        // Only a start that asks for this limit is refused.
+        Err(error) => Finding { status: Health::Warning, ..Finding::failed(name, error) },
     }
 }
 

@@ -120,6 +120,18 @@ fn the_limit_that_forbids_a_namespace_is_named() {
 }
 
 #[test]
+fn limits_that_cannot_be_enforced_are_warnings_with_a_fix() {
+    let fixture = fixture!();
+    if can_mount(&fixture) {
+        let report = with_mounts(&fixture, "mount -t tmpfs -o ro none /sys/fs/cgroup", DOCTOR).ok().json();
+        for name in ["memory_limit", "cpus_limit", "pids_limit"] {
+            let limit = check(&report, name, "warning");
+            assert!(limit["code"] == "limit_unenforceable" && !text(&limit, "fix").is_empty(), "{limit}");
+        }
+    }
+}
+
+#[test]
 fn a_masked_proc_is_named() {
     let fixture = fixture!();
     if can_mount(&fixture) {
