@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use crate::connection::Exchange;
 use crate::user::User;
-use crate::{Creation, Force, Project, Wishes};
+use crate::{Force, Project, RunOptions, Wishes};
 
 /// Its JSON is a public interface.
 #[derive(Serialize)]
@@ -113,8 +113,8 @@ fn start(mut user: User, scratch: &Path) -> Result<()> {
     let tree = fs::create_dir(&root).and_then(|()| Tree::open(&root)).doing(|| format!("make {}", root.display()))?;
     let state = user.host.state.join("projects/trial");
     let project = Project { here: root.clone(), root, tree: Rc::new(tree), state, user };
-    let creation = Creation { policy: project.policy(&Wishes::default())?, ..Creation::default() };
-    let run = project.run(None, true, &creation, &Call::new(Program::Argv(vec!["true".into()]), Leftovers::End))?;
+    let options = RunOptions { name: None, remove: true, wishes: Wishes::default(), label: "true".into() };
+    let run = project.run(&options, &Call::new(Program::Argv(vec!["true".into()]), Leftovers::End), &Quiet)?;
     let ended = Exchange::from(run.connection).finish();
     // This waits for the keeper, which may have dropped the sandbox by itself.
     let _ = project.discard(&run.sandbox.name, Force::Yes, &Quiet);

@@ -1,15 +1,19 @@
 //! The kernel's part of `doctor`: which trials are made, and what each result means for a sandbox.
 
+use std::io;
 use std::path::Path;
 
 use rustix::io::Errno;
 use sandtree_error::Error;
 use serde::Serialize;
 
-use super::diagnose::{self, OLDEST_LANDLOCK, Step};
+use super::diagnose::{self};
 use super::facts::Facts;
-use super::spine;
 use super::trials::{self, Tried};
+use super::{probe, spine};
+
+const WILL_COPY: &str = "sandboxes will use a copy of the project";
+const SOUND_PLACE: &str = "a folder on a local ext4, XFS or Btrfs; in a container, that takes a volume";
 
 /// What sandtree uses of each later Landlock: its version, the kernel that brought it, and what it fences.
 const LATER_LANDLOCK: &[(i32, &str, &str)] = &[
@@ -120,52 +124,44 @@ fn with_file_system(folder: &Path) -> String {
     format!("{}{}", folder.display(), name.unwrap_or_default())
 }
 
+/// A start takes some file systems at their word. Where it is wrong to, it does not copy unless it is told to.
+fn unforeseen(name: &'static str, folder: &Path, cause: &io::Error) -> Finding {
+    let error = diagnose::overlay(folder, cause);
+    Finding { status: Health::Warning, ..Finding::failed(name, error) }
+}
+
 fn state_overlay(state: &Path, scratch: &Path) -> Finding {
     let (name, place) = ("state_overlay", with_file_system(state));
-    let Err((_, cause)) = trials::upper_layer(&scratch.join("overlay")) else {
-        return Finding::ok(name, format!("{place} can hold an overlay"));
-    };
-    let found = format!("{place} cannot hold an overlay: {cause}; each sandbox will use a copy of the project");
-    match Errno::from_io_error(&cause) {
-        Some(Errno::NODEV | Errno::NOSPC | Errno::DQUOT) => {
-            Finding::warning(name, found, diagnose::overlay(state, &cause).hint)
-        }
-        _ => Finding::warning(
-            name,
-            found,
-            "to start without copying, set SANDTREE_HOME to a folder of yours on a local ext4, XFS or Btrfs; in a container, a volume",
-        ),
+    if let Err(cause) = probe::as_upper(state, scratch) {
+        let found = format!("{place} cannot hold an overlay: {cause}; {WILL_COPY}");
+        return Finding::warning(name, found, format!("to start without copying, set SANDTREE_HOME to {SOUND_PLACE}"));
+    }
+    match trials::upper_layer(&scratch.join("overlay")) {
+        Ok(()) => Finding::ok(name, format!("{place} can hold an overlay")),
+        Err((_, cause)) => unforeseen(name, state, &cause),
     }
 }
 
 fn project_overlay(project: &Path, point: &Path) -> Finding {
     let (name, place) = ("project_overlay", with_file_system(project));
-    let is_below = |mount: &std::path::PathBuf| mount != project && mount.starts_with(project);
-    if spine::host_mounts().is_ok_and(|mounts| mounts.iter().any(is_below)) {
+    if probe::remote_kind(project).is_some() || probe::as_lower(project, point).is_err() {
+        let found = format!("{place} cannot lie under an overlay; {WILL_COPY}");
+        return Finding::warning(name, found, format!("to start without copying, move the project to {SOUND_PLACE}"));
+    }
+    if spine::host_mounts().is_ok_and(|mounts| !spine::below(&mounts, project).is_empty()) {
         return Finding::skipped(name, "the project has mounts in it, so a start mounts it in parts");
     }
     match trials::lower_layer(project, point) {
         Ok(()) => Finding::ok(name, format!("{place} can lie under an overlay")),
-        Err((_, cause)) => Finding::warning(
-            name,
-            format!("{place} cannot lie under an overlay: {cause}"),
-            "give --copying always, or move the project to a local ext4, XFS or Btrfs",
-        ),
+        Err((_, cause)) => unforeseen(name, project, &cause),
     }
 }
 
 fn landlock(facts: &Facts) -> Finding {
-    let error = match sandtree_sys::landlock::abi_version() {
-        Err(cause) => diagnose::failed(Step::Landlock, &cause, facts),
-        Ok(version @ ..OLDEST_LANDLOCK) => {
-            diagnose::explained(Step::Landlock, &format_args!("the kernel has only version {version}"), None, facts)
-        }
-        Ok(version) => match trials::landlock(version) {
-            Ok(()) => return working_landlock(version),
-            Err((step, cause)) => diagnose::failed(step, &cause, facts),
-        },
-    };
-    Finding::failed("landlock", error)
+    let tried = diagnose::landlock_version().and_then(|version| {
+        trials::landlock(version).map(|()| version).map_err(|(step, cause)| diagnose::failed(step, &cause, facts))
+    });
+    tried.map_or_else(|error| Finding::failed("landlock", error), working_landlock)
 }
 
 fn working_landlock(version: i32) -> Finding {

@@ -7,13 +7,13 @@ use std::io;
 use std::path::Path;
 
 use rustix::io::Errno;
-use sandtree_error::Error;
+use sandtree_error::{Error, Result};
 
 use super::facts::{Enclosure, Facts};
 use super::plan::{Mount, Source};
 
 /// The first version that allows a link or rename between two folders, and the kernel that brought it.
-pub(super) const OLDEST_LANDLOCK: i32 = 2;
+const OLDEST_LANDLOCK: i32 = 2;
 const OLDEST_KERNEL: (u32, u32) = (5, 19);
 const NEWER_KERNEL: &str = "use Linux 5.19 or later; on Ubuntu 22.04 that is the package linux-generic-hwe-22.04";
 
@@ -38,9 +38,11 @@ pub fn overlay(folder: &Path, cause: &io::Error) -> Error {
     let message = format!("cannot mount a copy-on-write view of {}: {cause}", folder.display());
     let hint = match Errno::from_io_error(cause) {
         _ if is_too_old(&Facts::gather()) => NEWER_KERNEL,
-        Some(Errno::NODEV) => "the kernel has no overlayfs; load it: sudo modprobe overlay",
+        Some(Errno::NODEV) => {
+            "the kernel has no overlayfs; load it: sudo modprobe overlay; --copying always needs none"
+        }
         Some(Errno::INVAL | Errno::PERM | Errno::ROFS | Errno::OPNOTSUPP) => {
-            "it takes overlayfs, and a state folder on ext4, XFS or Btrfs; SANDTREE_HOME moves that folder"
+            "it takes overlayfs, and a state folder on ext4, XFS or Btrfs; SANDTREE_HOME moves that folder, and --copying always needs neither"
         }
         _ => return Error { message, ..Error::io("", cause) },
     };
@@ -56,6 +58,21 @@ pub(super) fn mount(mount: &Mount, cause: &io::Error) -> Error {
     }
 }
 
+/// The kernel's Landlock ABI, where that will do.
+pub(super) fn landlock_version() -> Result<i32> {
+    let version =
+        sandtree_sys::landlock::abi_version().map_err(|cause| failed(Step::Landlock, &cause, &Facts::gather()))?;
+    if version < OLDEST_LANDLOCK {
+        return Err(explained(
+            Step::Landlock,
+            &format_args!("the kernel has only version {version}"),
+            None,
+            &Facts::gather(),
+        ));
+    }
+    Ok(version)
+}
+
 pub(super) fn failed(step: Step, cause: &io::Error, facts: &Facts) -> Error {
     match Errno::from_io_error(cause) {
         Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => Error::io("start the sandbox", cause),
@@ -63,7 +80,7 @@ pub(super) fn failed(step: Step, cause: &io::Error, facts: &Facts) -> Error {
     }
 }
 
-pub(super) fn explained(step: Step, cause: &dyn Display, errno: Option<Errno>, facts: &Facts) -> Error {
+fn explained(step: Step, cause: &dyn Display, errno: Option<Errno>, facts: &Facts) -> Error {
     let (code, action) = match step {
         Step::Clone | Step::SetUp => ("namespaces_unavailable", "set up the sandbox's namespaces"),
         Step::Proc => ("proc_masked", "mount /proc"),

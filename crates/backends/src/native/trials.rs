@@ -68,7 +68,7 @@ pub(super) fn proc(point: &Path) -> Tried {
 fn mount_overlay(lower: &Path, folder: &Path) -> io::Result<()> {
     let make = |name| fs::create_dir(folder.join(name)).and_then(|()| Tree::open(&folder.join(name)));
     let (lower, upper, work) = (Tree::open(lower)?, make("upper")?, make("work")?);
-    let options = mount_options(&[lower.as_fd()], upper.as_fd(), work.as_fd())?;
+    let options = mount_options(&[lower.as_fd()], Some((upper.as_fd(), work.as_fd())))?;
     Ok(mount("overlay", folder, "overlay", MountFlags::NOSUID | MountFlags::NODEV, &*options)?)
 }
 

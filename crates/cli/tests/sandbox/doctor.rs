@@ -161,7 +161,7 @@ fn a_landlock_that_is_switched_off_is_named() {
 fn a_state_folder_that_cannot_hold_an_overlay_is_a_warning_that_names_the_way_back_to_speed() {
     let fixture = fixture!();
     if can_mount(&fixture) {
-        let report = with_mounts(&fixture, "mkdir ../state; mount -t ramfs none ../state", DOCTOR).json();
+        let report = with_mounts(&fixture, "mkdir ../state; mount -t ramfs none ../state", DOCTOR).ok().json();
         let state = check(&report, "state_overlay", "warning");
         assert!(text(&state, "found").contains("(ramfs)") && text(&state, "fix").contains("SANDTREE_HOME"));
         check(&report, "project_overlay", "ok");
@@ -175,7 +175,7 @@ fn a_project_on_too_many_overlays_is_a_warning() {
         let setup = "mkdir ../a ../b; mount -t overlay -o lowerdir=../project:../temp none ../a
             mount -t overlay -o lowerdir=../a:../temp none ../b; cd ../b";
         let report = with_mounts(&fixture, setup, DOCTOR).ok().json();
-        assert!(text(&check(&report, "project_overlay", "warning"), "fix").contains("--copying always"));
+        assert!(text(&check(&report, "project_overlay", "warning"), "found").contains("will use a copy"));
     }
 }
 
@@ -189,8 +189,8 @@ fn inside_a_sandbox_the_fix_is_nested_and_it_works() {
     };
     if can_mount(&fixture) {
         assert!(agreed_fix(inside("", DOCTOR_THEN_START), "user_namespace").contains("--nested"));
-        let report = inside("--nested", DOCTOR).json();
-        check(&report, "proc", "ok");
+        let report = inside("--nested", DOCTOR).ok().json();
+        check(&report, "start", "ok");
         check(&report, "seccomp_listener", "warning");
     }
 }
