@@ -20,6 +20,7 @@ pub fn policy(project: &Project, command: &PolicyCommand) -> Result<u8> {
                 Some(name) => project.sandbox(name)?.record().clone(),
                 None => {
                     let creation = Creation { policy: project.policy(&show.policy.wishes())?, command: None };
+                    project.require_limits(&creation.policy)?;
                     project.resolve(&"new".parse()?, &creation)?
                 }
             };

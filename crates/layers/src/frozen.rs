@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sandtree_error::{Context, Result};
@@ -58,7 +59,8 @@ impl Freezer {
         Ok(Self { folder, _lock: lock })
     }
 
-    /// Makes `link` lead to a copy of `project` as it is now, without the folders in `left_out`.
+    /// Makes `link` lead to a copy of `project` as it is now, without the folders in `left_out`. The copy is kept for as
+    /// long as the file that this puts beside `link` is.
     pub fn freeze(&self, project: &Tree, left_out: &[RelPath], link: &Path, progress: &dyn Progress) -> Result<()> {
         let action = || "freeze the project";
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").doing(action)?;
@@ -87,6 +89,7 @@ impl Freezer {
         let below = files.strip_prefix(link.ancestors().nth(depth + 1).unwrap_or(Path::new(""))).unwrap_or(&files);
         fs::create_dir_all(link.parent().unwrap_or(link))
             .and_then(|()| std::os::unix::fs::symlink(Path::new(&"../".repeat(depth)).join(below), link))
+            .and_then(|()| fs::hard_link(files.with_file_name(MANIFEST), link.with_added_extension(MANIFEST)))
             .doing(action)
     }
 
@@ -113,16 +116,19 @@ impl Freezer {
         Manifest(copier.marks).save(&copy.join(MANIFEST)).doing(action)
     }
 
-    /// Removes every copy but the newest and those to which one of `links` leads.
-    pub fn thin_out(&self, links: impl Iterator<Item = PathBuf>) -> io::Result<()> {
-        let used: Vec<PathBuf> =
-            links.chain([self.folder.join(NEWEST)]).filter_map(|link| link.canonicalize().ok()).collect();
-        for entry in fs::read_dir(self.folder.canonicalize()?)? {
-            let copy = entry?.path();
-            if !copy.ends_with(NEWEST) && !used.iter().any(|files| files.starts_with(&copy)) {
-                remove_tree(&copy)?;
+    /// Removes every copy but the newest and those in use, whose manifests have a second name.
+    pub fn thin_out(&self) -> Result<()> {
+        let newest = fs::read_link(self.folder.join(NEWEST)).unwrap_or_default();
+        let thin_out = || {
+            for entry in fs::read_dir(&self.folder)? {
+                let copy = entry?.path();
+                let is_used = optional(copy.join(MANIFEST).metadata())?.is_some_and(|manifest| manifest.nlink() > 1);
+                if !is_used && !copy.ends_with(NEWEST) && copy.file_name() != Some(newest.as_os_str()) {
+                    remove_tree(&copy)?;
+                }
             }
-        }
-        Ok(())
+            io::Result::Ok(())
+        };
+        thin_out().doing(|| "remove old frozen copies")
     }
 }

@@ -49,8 +49,7 @@ fn pass_all_modes() -> io::Result<()> {
     if uid == 0 {
         return Ok(());
     }
-    #[expect(deprecated, reason = "only unsharing descriptors is unsound")]
-    rustix::thread::unshare(Namespaces::NEWUSER)?;
+    sandtree_sys::process::unshare(Namespaces::NEWUSER)?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
     fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))

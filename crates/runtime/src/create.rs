@@ -30,6 +30,7 @@ pub struct Creation {
 impl Project {
     /// Creates a sandbox and records its merge bases. It starts on its first call.
     pub fn create(&self, name: &Name, creation: &Creation, progress: &dyn Progress) -> Result<Sandbox<'_>> {
+        self.require_limits(&creation.policy)?;
         let (draft, lock) = self.draft(name, creation)?;
         let folder = draft.folder.clone();
         let published = draft.publish(progress).and_then(|sandbox| sandbox.ok_or_else(|| name_is_taken(name)));

@@ -78,6 +78,7 @@ impl Project {
     pub(crate) fn remove_buried(&self, buried: &Path, progress: &dyn Progress) -> Result<()> {
         crate::limits::remove_cgroups(buried);
         remove_tree_showing(buried, progress).doing(|| format!("remove {}", buried.display()))?;
+        self.release_frozen()?;
         self.release_objects().doing(|| "release git's objects")
     }
 

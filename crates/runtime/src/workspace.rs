@@ -60,13 +60,9 @@ impl Project {
         let _ = durable::save_unsynced(&self.state.join(FOREIGN), path);
     }
 
-    /// Removes the frozen copies that no sandbox uses, but for the newest.
-    pub(crate) fn thin_out_frozen(&self, freezer: &Freezer) -> Result<()> {
-        let thin_out = || {
-            let sandboxes = fs::read_dir(self.sandboxes_folder())?.collect::<std::io::Result<Vec<_>>>()?;
-            freezer.thin_out(sandboxes.iter().map(|sandbox| sandbox.path().join("pin").join(FROZEN)))
-        };
-        thin_out().doing(|| "remove old frozen copies")
+    pub(crate) fn release_frozen(&self) -> Result<()> {
+        let folder = self.state.join(FROZEN);
+        if folder.exists() { Freezer::open(folder)?.thin_out() } else { Ok(()) }
     }
 }
 
@@ -108,7 +104,7 @@ impl Sandbox<'_> {
             Workspace::Frozen => {
                 let freezer = Freezer::open(project.state.join(FROZEN))?;
                 freezer.freeze(&project.tree, &pinned, &self.pin().join(FROZEN), progress)?;
-                project.thin_out_frozen(&freezer)
+                freezer.thin_out()
             }
             Workspace::Copy => {
                 self.copy_zone(&Zone::Workspace, &project.root, Some(&pinned), progress)?;
@@ -157,7 +153,12 @@ impl Sandbox<'_> {
         } else {
             "the workspace is a copy of the project"
         };
-        self.record.copy_reason.as_ref().map(|reason| format!("{what}, because {reason}{toolchains}"))
+        let is_as_asked = self.record.policy.copying() == Copying::Always && view.overlays == Overlays::InMemory;
+        self.record
+            .copy_reason
+            .as_ref()
+            .filter(|_| !is_as_asked)
+            .map(|reason| format!("{what}, because {reason}{toolchains}"))
     }
 
     pub fn is_in_place(&self) -> bool {

@@ -42,6 +42,12 @@ pub fn fork(namespaces: Namespaces, keep: &[RawFd], child: impl FnOnce() -> i32)
     exit_now(status)
 }
 
+/// Moves this process into new `namespaces`.
+pub fn unshare(namespaces: Namespaces) -> io::Result<()> {
+    // SAFETY: only unsharing the descriptor table can invalidate what Rust owns, and that flag is taken out.
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces.difference(Namespaces::FILES)) }?)
+}
+
 /// Lets this process run only when a core has nothing else to do.
 pub fn yield_to_all() -> io::Result<()> {
     // SAFETY: `sched_param` is plain integers, for which all zeroes is a valid value.

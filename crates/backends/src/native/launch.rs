@@ -16,10 +16,10 @@ use sandtree_error::{Context, Result};
 use sandtree_protocol::{Channel, Event, SETUP};
 use sandtree_sys::memory::Title;
 use sandtree_sys::network::PendingNetwork;
-use sandtree_sys::process::{Namespaces, fork};
+use sandtree_sys::process::{Namespaces, fork, unshare};
 use sandtree_sys::seccomp::Listener;
 
-use super::root::Builder;
+use super::root::{Builder, Rooted};
 use super::{Plan, confine, diagnose, identity};
 
 const NAMESPACES: Namespaces = Namespaces::NEWUSER
@@ -29,15 +29,16 @@ const NAMESPACES: Namespaces = Namespaces::NEWUSER
     .union(Namespaces::NEWUTS)
     .union(Namespaces::NEWCGROUP);
 
-/// The most overlays of one workspace that are refreshed.
-const MAX_REFRESHED: usize = 64;
+/// The most overlays that are refreshed, which is about what one message can carry.
+const MAX_REFRESHED: usize = 250;
 
 /// A sandbox's pid 1. Dropping this kills every process in the sandbox, and waits until they are gone.
 pub struct Launched {
     pid: Pid,
     /// Only set-up code ever holds the other end.
     setup: UnixStream,
-    workspace: Vec<OwnedFd>,
+    /// File system contexts: of the workspace's overlays, and of those of the granted paths. `None` until pid 1 sends them.
+    contexts: Option<(Vec<OwnedFd>, Vec<OwnedFd>)>,
 }
 
 /// Returns while the sandbox is still being set up. If that fails, the channel says so under [`SETUP`].
@@ -74,7 +75,7 @@ pub fn launch(
         }
     };
     let pid = fork(NAMESPACES, &keep, supervise).map_err(|cause| diagnose::namespaces(&cause))?;
-    let mut launched = Launched { pid, setup, workspace: Vec::new() };
+    let mut launched = Launched { pid, setup, contexts: None };
     identity::map_ids(pid, plan.is_root).map_err(|cause| diagnose::namespaces(&cause))?;
     admit.map_or(Ok(()), |admit| admit(pid))?;
     // Where one of these fails, pid 1 has ended and has said why.
@@ -96,8 +97,7 @@ fn set_up(
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
     if is_moved {
         // The namespace from the clone is rooted at the keeper's cgroups, from where the limits could be reached.
-        #[expect(deprecated, reason = "only unsharing descriptors is unsound")]
-        rustix::thread::unshare(Namespaces::NEWCGROUP).map_err(|cause| diagnose::namespaces(&cause.into()))?;
+        unshare(Namespaces::NEWCGROUP).map_err(|cause| diagnose::namespaces(&cause))?;
     }
     let nesting = confine::settle_nesting(plan);
     let builder = Builder::lay_out(plan, disowned)?;
@@ -106,17 +106,22 @@ fn set_up(
     let network = (!plan.has_hosts_network).then(PendingNetwork::begin);
     let network = network.transpose().map_err(|cause| diagnose::namespaces(&cause))?;
     let rooted = builder.enter()?;
-    hand_over(keeper, &rooted.workspace).doing(|| "hand the workspace to the keeper")?;
+    hand_over(keeper, &rooted).doing(|| "hand the workspace to the keeper")?;
     // Seccomp comes last: the filter forbids calls that the earlier steps need.
     rooted.restrict_paths(plan)?.cut_off(network)?.drop_capabilities()?.filter_syscalls(nesting)
 }
 
-fn hand_over(keeper: UnixStream, workspace: &[OwnedFd]) -> io::Result<()> {
-    let descriptors: Vec<_> = workspace.iter().take(MAX_REFRESHED).map(AsFd::as_fd).collect();
+fn hand_over(keeper: UnixStream, Rooted { workspace, grants }: &Rooted) -> io::Result<()> {
+    let descriptors: Vec<_> = workspace.iter().chain(grants).take(MAX_REFRESHED).map(AsFd::as_fd).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_REFRESHED))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
-    net::sendmsg(keeper, &[IoSlice::new(b"w")], &mut ancillary, net::SendFlags::NOSIGNAL)?;
+    net::sendmsg(
+        keeper,
+        &[IoSlice::new(&[workspace.len().min(MAX_REFRESHED) as u8])],
+        &mut ancillary,
+        net::SendFlags::NOSIGNAL,
+    )?;
     Ok(())
 }
 
@@ -125,22 +130,29 @@ impl Launched {
         self.pid
     }
 
-    /// Drops the workspace's cached folder entries, so that it shows the project as it is now.
-    pub fn refresh(&mut self) {
+    fn receive_contexts(&self) -> Option<(Vec<OwnedFd>, Vec<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_REFRESHED))];
-        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let (mut ancillary, mut count) = (RecvAncillaryBuffer::new(&mut space), [0]);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-        if self.workspace.is_empty()
-            && net::recvmsg(&self.setup, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, flags).is_ok()
-        {
-            for message in ancillary.drain() {
-                if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-                    self.workspace.extend(descriptors);
-                }
+        net::recvmsg(&self.setup, &mut [IoSliceMut::new(&mut count)], &mut ancillary, flags).ok()?;
+        let mut all = Vec::new();
+        for message in ancillary.drain() {
+            if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+                all.extend(descriptors);
             }
         }
+        let grants = all.split_off(usize::from(count[0]).min(all.len()));
+        Some((all, grants))
+    }
+
+    /// Drops cached folder entries, so that the host's files show as they are now. That costs the warm cache, so the
+    /// workspace's go only if `project_has_changed`.
+    pub fn refresh(&mut self, project_has_changed: impl FnOnce() -> bool) {
+        self.contexts = self.contexts.take().or_else(|| self.receive_contexts());
+        let Some((workspace, grants)) = &self.contexts else { return };
+        let workspace = if !workspace.is_empty() && project_has_changed() { &workspace[..] } else { &[] };
         // A view that follows late breaks no promise.
-        self.workspace.iter().for_each(|context| _ = rustix::mount::fsconfig_reconfigure(context));
+        workspace.iter().chain(grants).for_each(|context| _ = rustix::mount::fsconfig_reconfigure(context));
     }
 }
 

@@ -19,7 +19,7 @@ use sandtree_policy::folders::TEMPORARY;
 use sandtree_sys::mount::{Reach, restrict};
 
 use super::diagnose;
-use super::plan::{Mount, Overlay, Plan, Source};
+use super::plan::{Mount, Overlay, Plan, Reader, Source};
 use super::skeleton::Skeleton;
 use crate::view::{PRIVATE, Zone};
 
@@ -32,9 +32,12 @@ const LAYER: &str = "layer";
 const SHARED: &str = "shared";
 
 /// A process whose root is the sandbox's.
+#[derive(Default)]
 pub(super) struct Rooted {
     /// The file system contexts of the workspace's overlays, by which the keeper refreshes them.
     pub workspace: Vec<OwnedFd>,
+    /// The same for the paths that the policy lets it read.
+    pub grants: Vec<OwnedFd>,
 }
 
 /// A root that is laid out, with nothing mounted in it yet.
@@ -45,7 +48,7 @@ pub(super) struct Builder<'a> {
     names: usize,
     overlays: usize,
     disowned: HashMap<PathBuf, OwnedFd>,
-    workspace: Vec<OwnedFd>,
+    rooted: Rooted,
 }
 
 /// Where the absolute `path` is in the private zone of `top`, a folder of the skeleton.
@@ -56,7 +59,7 @@ fn inside(top: &str, path: &Path) -> PathBuf {
 impl<'a> Builder<'a> {
     pub fn lay_out(plan: &'a Plan, disowned: HashMap<PathBuf, OwnedFd>) -> Result<Self> {
         let skeleton = Skeleton::mount(&plan.places.scratch).map_err(|cause| diagnose::namespaces(&cause))?;
-        let mut builder = Self { plan, skeleton, names: 0, overlays: 0, disowned, workspace: Vec::new() };
+        let mut builder = Self { plan, skeleton, names: 0, overlays: 0, disowned, rooted: Rooted::default() };
         builder.make_mount_points().doing(|| "lay out the sandbox's root")?;
         Ok(builder)
     }
@@ -78,7 +81,7 @@ impl<'a> Builder<'a> {
             self.seal(path).doing(|| format!("make {} read-only in the sandbox", path.display()))?;
         }
         self.pivot(&root).doing(|| "enter the sandbox's root")?;
-        Ok(Rooted { workspace: self.workspace })
+        Ok(self.rooted)
     }
 
     fn make_mount_points(&mut self) -> io::Result<()> {
@@ -173,7 +176,13 @@ impl<'a> Builder<'a> {
         let target = inside(LAYER, path);
         let no_devices = READ_ONLY | MountAttrFlags::MOUNT_ATTR_NODEV;
         match source {
-            Source::ReadOnly { host, mask: Some(hidden), .. } => self.mount_masked(path, host, hidden),
+            Source::ReadOnly { host, mask: Some(hidden), reader, .. } => {
+                self.mount_masked(path, host, hidden)?;
+                if *reader == Reader::User {
+                    self.rooted.grants.push(self.context_of(&target)?);
+                }
+                Ok(())
+            }
             Source::Through(_) => self.bind(clone_mount(rustix::fs::CWD, path)?, WRITABLE, &target),
             Source::Plain(place) => self.bind_plain(place, &target),
             Source::Private if !self.plan.is_layered => self.bind_plain(&Self::in_private_zone(path), &target),
@@ -190,8 +199,7 @@ impl<'a> Builder<'a> {
                 mask.iter().try_for_each(|mask| write_mask(&mut self.skeleton, mask, overlay))?;
                 self.mount_overlay(mask.as_deref(), overlay, &target)?;
                 if path.starts_with(&self.plan.project) && self.plan.follows_project {
-                    let flags = mount::FsPickFlags::FSPICK_CLOEXEC | mount::FsPickFlags::FSPICK_EMPTY_PATH;
-                    self.workspace.push(mount::fspick(self.skeleton.handle(&target)?, "", flags)?);
+                    self.rooted.workspace.push(self.context_of(&target)?);
                 }
                 Ok(())
             }
@@ -253,6 +261,11 @@ impl<'a> Builder<'a> {
 
     fn mount_new(&self, kind: &str, flags: MountFlags, options: &CStr, target: &Path) -> io::Result<()> {
         Ok(mount::mount(kind, fd_path(self.skeleton.handle(target)?.as_fd()), kind, flags, options)?)
+    }
+
+    fn context_of(&self, mount: &Path) -> io::Result<OwnedFd> {
+        let flags = mount::FsPickFlags::FSPICK_CLOEXEC | mount::FsPickFlags::FSPICK_EMPTY_PATH;
+        Ok(mount::fspick(self.skeleton.handle(mount)?, "", flags)?)
     }
 
     fn clone_from(&self, source: &Path) -> io::Result<OwnedFd> {

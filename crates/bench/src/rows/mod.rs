@@ -2,6 +2,7 @@
 
 mod build;
 mod memory;
+mod policy;
 mod review;
 mod start;
 mod status;
@@ -31,6 +32,8 @@ pub enum Row {
     Status,
     /// The memory of an idle live sandbox
     Memory,
+    /// `run -- true` with fifty rules, and with `--frozen`
+    Policy,
 }
 
 impl Row {
@@ -42,6 +45,7 @@ impl Row {
             Self::Merge => review::measure(bench, report),
             Self::Build => build::measure(bench, report),
             Self::Status => status::measure(bench, report),
+            Self::Policy => policy::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }

@@ -25,6 +25,9 @@ fn what_a_commit_holds_beyond_the_diff_is_listed() {
 
 #[test]
 fn a_commit_of_the_hosts_other_branch_is_listed() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     let project = repository("seq 9 | tee f g");
     project.work("true");
     project.edit("git switch -qc other; echo other > g; git commit -qam outside");

@@ -180,6 +180,9 @@ fn an_edit_that_keeps_size_and_time_is_still_seen() {
 
 #[test]
 fn a_change_made_on_top_of_the_projects_later_edit_merges() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     with_and_without_git("seq 9 > f", |project| {
         project.work("true");
         project.edit("echo host >> f");

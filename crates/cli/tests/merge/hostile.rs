@@ -47,6 +47,9 @@ fn a_folder_that_the_host_has_made_a_symlink_is_not_written_through() {
 
 #[test]
 fn forged_whiteouts_and_attributes_delete_only_what_the_sandbox_could_have() {
+    if !sandtree_testkit::has_overlay() {
+        return;
+    }
     let start =
         "mkdir d e other; touch d/f e/f other/f; ln -s ../outside link; echo .env > .gitignore; touch .env d/.env";
     beside_a_canary(start, |project| {

@@ -72,6 +72,9 @@ fn a_copy_that_cannot_be_made_says_why() {
 
 #[test]
 fn a_special_file_is_not_replaced() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     let fixture = with_sandbox(fixture!());
     fixture.host("mkdir d ../d; seq 500000 >d/pipe; mkfifo ../d/pipe; ln -s d/pipe ../link").ok();
     fixture.exec("a", "mkfifo /tmp/pipe").ok();
@@ -84,6 +87,9 @@ fn a_special_file_is_not_replaced() {
 
 #[test]
 fn a_file_that_is_replaced_keeps_its_mode() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     let fixture = with_sandbox(fixture!());
     fixture
         .host("echo new >from; echo old | tee private ../private; chmod 755 from; chmod 600 private ../private")

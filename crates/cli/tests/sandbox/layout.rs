@@ -80,6 +80,9 @@ fn a_run_that_changes_nothing_beside_a_mount_is_dropped() {
 
 #[test]
 fn a_project_with_a_mount_still_follows_the_host() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     let fixture = fixture!().with_files(&[("sub/covered", ""), ("file", "old\n")]);
     if can_mount(&fixture) {
         let script = "$SANDTREE create a; $SANDTREE exec -- cat file; echo new >file; $SANDTREE stop
@@ -151,6 +154,9 @@ fn where_proc_is_masked_as_in_a_container_nothing_runs_and_the_error_names_the_f
 
 #[test]
 fn files_of_another_owner_or_group_are_edited_or_named_as_the_cause() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     let fixture = fixture!().with_files(&[("d/file", "old\n")]);
     if !is_root() {
         // An ordinary user can only give files to another group of their own.

@@ -93,6 +93,9 @@ fn killing_the_keeper_ends_the_sandbox_and_loses_no_file() {
 
 #[test]
 fn a_live_sandbox_sees_the_hosts_later_edits() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     let files = [("edited", "old\n"), ("d/replaced", "old\n"), ("removed", "old\n"), ("own", "old\n")];
     let fixture = with_sandbox(fixture!().with_files(&files).committed());
     let read = "cat edited d/replaced removed d/added own";
@@ -210,6 +213,9 @@ fn a_sandbox_that_has_shut_its_own_home_starts_again() {
 /// With this many folders, the keeper has the kernel tell it of changes.
 #[test]
 fn a_live_sandbox_of_a_large_project_sees_the_hosts_later_edits() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     let fixture = fixture!();
     (0..100).for_each(|number| fixture.write(format!("d{number}/file"), "old\n"));
     fixture.sandtree(&["create", "a"]).ok();

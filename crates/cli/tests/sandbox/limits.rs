@@ -217,6 +217,7 @@ fn a_limit_that_cannot_be_enforced_is_refused_and_nothing_runs() {
     for (setup, why) in [("mount -t tmpfs none /sys/fs/cgroup", "no mounted cgroup"), (read_only, "is read-only")] {
         let run = |flags: &str| with_mounts(&fixture, setup, &format!("$SANDTREE run {flags} -- echo ran"));
         run("--disk 8M").ok().prints("ran\n");
+        with_mounts(&fixture, setup, "$SANDTREE create a --pids 50").refuses("limit_unenforceable");
         for limit in ALL.chunks(2) {
             let refused = run(&limit.join(" ")).refuses("limit_unenforceable").prints("");
             refused.says(&format!("cannot enforce the {} limit", &limit[0][2..])).says(why);

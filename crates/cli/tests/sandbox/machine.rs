@@ -113,6 +113,9 @@ fn a_rename_that_must_fail_leaves_the_folder_alone() {
 
 #[test]
 fn a_folder_that_cannot_be_rebuilt_leaves_no_change() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     if !is_root() || !has_programs(&["perl"]) {
         return;
     }

@@ -13,6 +13,9 @@ fn with_home(files: &[(&str, &str)]) -> Fixture {
 
 #[test]
 fn toolchains_are_copy_on_write() {
+    if !sandtree_testkit::has_overlay() {
+        return;
+    }
     let fixture = with_home(&[(".cargo/registry/crate", "old\n"), (".cache/pip/wheel", "old\n")]);
     let before = snapshot(&fixture.home, &[]);
     fixture.run("a", "cd && echo new >>.cargo/registry/crate && mv .cache/pip/wheel .cache/pip/moved").ok();

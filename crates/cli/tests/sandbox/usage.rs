@@ -7,7 +7,8 @@ use crate::host::{listed, with_sandbox};
 /// After a deliberate change, run this with `SANDTREE_TEST_UPDATE` set.
 #[test]
 fn help_is_as_recorded() {
-    let script = "for c in '' run create exec shell cp diff merge undo ls stop discard policy 'policy show' trust; do
+    let script =
+        "for c in '' run create exec shell cp diff merge undo ls stop discard policy 'policy show' trust doctor; do
         echo \"\\$ sandtree $c${c:+ }--help\"; $SANDTREE $c --help || exit; done";
     let help = fixture!().host(script).ok();
     if std::env::var_os("SANDTREE_TEST_UPDATE").is_some() {

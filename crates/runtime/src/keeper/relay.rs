@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::Signal;
+use sandtree_backends::Workspace;
 use sandtree_error::Error;
 use sandtree_limits::Counters;
 use sandtree_protocol::{
@@ -117,7 +118,7 @@ impl<'a> Relay<'a> {
                 settle();
             }
             if self.stays && self.calls.is_empty() && self.stop_at.is_none() {
-                let is_cold = self.parts.watch.is_cold();
+                let is_cold = self.sandbox.record.view.workspace == Workspace::Overlay && self.parts.watch.is_cold();
                 if is_cold {
                     self.follow_project();
                 }
@@ -130,9 +131,7 @@ impl<'a> Relay<'a> {
     }
 
     fn follow_project(&mut self) {
-        if self.parts.watch.has_changed() {
-            self.parts.launched.refresh();
-        }
+        self.parts.launched.refresh(|| self.parts.watch.has_changed());
     }
 
     fn is_idle(&self) -> bool {
