@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sandtree_testkit::{Fixture, fixture, follows_project, has_overlay, is_root};
+use sandtree_testkit::{Fixture, eventually, fixture, follows_project, has_overlay, is_root};
 
 use crate::grants::under;
 use crate::host::{can_mount, with_mounts};
@@ -105,5 +105,6 @@ fn a_frozen_copy_is_shared_until_the_project_changes_in_any_way() {
     fixture.host("stat -c %h ../state/projects/*/frozen/newest/files/c/same | grep -vx 1").ok();
     fixture.run("first", "grep -r . | sort; stat -c %a a/file").ok().prints(&first.0);
     fixture.sandtree(&["discard", "first"]).ok();
-    assert!(!first.1.exists());
+    // The keeper of an earlier run may still hold it, since that cleans up only when the machine is idle.
+    eventually("the first copy is gone", || !first.1.exists());
 }
