@@ -31,6 +31,10 @@ impl View {
         self.read.dedup_by(|inner, outer| inner.starts_with(outer));
         let granted: Vec<HostPath> = self.read.iter().chain(&self.write_through).cloned().collect();
         self.programs.retain(|folder| !granted.iter().any(|top| folder.starts_with(top)));
+        self.home_files.retain(|(file, _)| !granted.iter().any(|top| file.under(&self.home).starts_with(top)));
+        let named: Vec<&HostPath> =
+            self.links.iter().map(|(link, _)| link).filter(|link| **link != self.home).collect();
+        self.home_files.retain(|(file, _)| !named.iter().any(|link| file.under(&self.home) == ***link));
         let written = &self.write_through;
         self.toolchains.retain(|toolchain| !written.iter().any(|top| toolchain.folder.starts_with(top)));
         if self.is_cooperative {

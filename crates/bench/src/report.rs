@@ -47,7 +47,7 @@ impl Report {
             ours.to_string(),
             format!("{peer}: {theirs}"),
             format!("{ratio:.3}"),
-            target.map(|target| format!("≤ {target:.1}")).unwrap_or_default(),
+            target.map(|target| format!("≤ {target:?}")).unwrap_or_default(),
             target.map(|target| verdict(ratio <= target)).unwrap_or_default(),
         ]);
     }

@@ -8,7 +8,7 @@ use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, Progress};
 use sandtree_policy::environment::TERMINAL;
 use sandtree_protocol::{Call, Denial, Leftovers, Program, Status};
-use sandtree_runtime::{Connection, Project, RunOptions, Sandbox};
+use sandtree_runtime::{Aftermath, Connection, Project, RunOptions, Sandbox};
 
 use crate::arguments::{CallOptions, Exec, Run, Shell};
 use crate::output::say;
@@ -29,7 +29,9 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let (name, wrote_through) = (running.sandbox.name().clone(), summary::written_through(&running.sandbox));
     match running.finish(progress) {
         Ok((aftermath, connection)) => {
-            summary::after_run(&name, &aftermath, wrote_through);
+            if status.is_ok() || !matches!(aftermath, Aftermath::Unchanged) {
+                summary::after_run(&name, &aftermath, wrote_through);
+            }
             std::mem::forget(connection);
         }
         // The command's status is what the caller waits for, and the sandbox is still there.

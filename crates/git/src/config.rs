@@ -161,9 +161,9 @@ impl Config {
         [&write(self.settings.iter().filter(is_carried)), NO_SIGNING].concat()
     }
 
-    /// What `file`, the config of `repository`, says without its credentials.
-    pub fn scrubbed(file: &Path, user: &User, repository: &Repository) -> Result<Vec<u8>> {
-        Ok(Self::read(&[file.into()], user, Some(&repository.git_dir))?.without_credentials())
+    /// What `file`, a config of the repository at `git_dir`, says without its credentials.
+    pub fn scrubbed(file: &Path, user: &User, git_dir: &Path) -> Result<Vec<u8>> {
+        Ok(Self::read(&[file.into()], user, Some(git_dir))?.without_credentials())
     }
 
     /// A repository's config for a sandbox: all of it but credentials and signing.

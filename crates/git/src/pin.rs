@@ -108,7 +108,7 @@ fn pin_folder(folder: &Path, pinned: &Path, repository: &Repository, user: &User
             }
             Some(Take::Link) => link_tree(&entry, &to),
             Some(Take::Copy) => copy_tree(&from, &to),
-            Some(Take::Config) => fs::write(&to, Config::scrubbed(&from, user, repository)?),
+            Some(Take::Config) => fs::write(&to, Config::scrubbed(&from, user, &repository.git_dir)?),
             Some(Take::Some(is_wanted)) => copy_some(&from, &to, is_wanted),
             None => Ok(()),
         }

@@ -55,9 +55,9 @@ impl Policy {
                 .iter()
                 .filter(|other| other.rule.competes_with(&stated.rule) && other.origin.source < Source::Project);
             is_untrusted(stated)
-                && before
-                    .max_by_key(|other| other.origin.source)
-                    .is_some_and(|other| other.rule.looseness() < stated.rule.looseness())
+                && before.max_by_key(|other| other.origin.source).is_some_and(|other| {
+                    other.rule.looseness() < stated.rule.looseness() || matches!(other.rule, Rule::Copying(_))
+                })
         };
         let is_replaced = |stated: &Stated| {
             all.iter().any(|other| {

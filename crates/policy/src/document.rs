@@ -35,6 +35,9 @@ pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Re
             DeValue::Table(_) => {
                 document.error(at, &format!("unknown section `{name}`"), "remove the line: keys stand at the top")
             }
+            _ if strsim::jaro(&name.to_lowercase(), &nearest) < 0.7 => {
+                document.error(at, &format!("unknown key `{name}`"), SEE_KEYS)
+            }
             _ => document.error(at, &format!("unknown key `{name}`; the nearest is `{nearest}`"), SEE_KEYS),
         })?;
         match value.get_ref() {

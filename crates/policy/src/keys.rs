@@ -156,6 +156,9 @@ impl Anchors<'_> {
     }
 
     fn pattern(&self, text: &[u8]) -> Result<Pattern, String> {
+        if text.contains(&b'{') && text.contains(&b',') {
+            return Err("has alternatives in braces; write one pattern for each".into());
+        }
         let pattern = match self.expand(text)?.strip_prefix(self.project) {
             Ok(rest) if matches!(text[0], b'/' | b'~' | b'$') => {
                 Pattern::new(&RelPath::root(), &[b"./", rest.as_os_str().as_bytes()].concat())
@@ -163,7 +166,7 @@ impl Anchors<'_> {
             Ok(_) => RelPath::below(self.project, self.base).and_then(|folder| Pattern::new(&folder, text)),
             Err(_) => None,
         };
-        pattern.ok_or("is not below the project, or has `..` in it; outside the project, name each path".into())
+        pattern.ok_or("is not below the project, or has `..` in it".into())
     }
 }
 

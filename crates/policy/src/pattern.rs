@@ -43,8 +43,12 @@ impl Pattern {
 
     /// Whether a link at `path` could lead a path that it names elsewhere.
     pub fn goes_through(&self, path: &RelPath) -> bool {
-        let starts = RelPath::new(&*self.0).into_iter().flat_map(|whole| whole.ancestors().collect::<Vec<_>>());
-        starts.filter(|start| start.name() != "**").any(|start| Self(start.as_bytes().into()).matches(path))
+        self.folders().filter(|start| start.name() != "**").any(|start| Self(start.as_bytes().into()).matches(path))
+    }
+
+    /// The pattern up to each of its slashes.
+    pub fn folders(&self) -> impl Iterator<Item = RelPath> {
+        RelPath::new(&*self.0).into_iter().flat_map(|whole| whole.ancestors().collect::<Vec<_>>())
     }
 }
 

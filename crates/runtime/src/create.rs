@@ -12,7 +12,7 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Progress, RelPath, durable, remove_tree};
 use sandtree_git::pin;
 use sandtree_layers::overlay;
-use sandtree_policy::{Copying, Policy};
+use sandtree_policy::{Copying, Policy, Rule, Source};
 
 use crate::resolve::alternates;
 use crate::sandbox::{RECORD, store_name};
@@ -109,7 +109,13 @@ impl Sandbox<'_> {
         let warning = self.hide_from_git()?;
         self.copy_project(progress)?;
         durable::save_unsynced(&self.folder.join(RECORD), &self.record)?;
-        Ok(self.workspace_note().into_iter().chain(warning).collect())
+        let absent = self.record.policy.rules().iter().filter_map(|stated| match &stated.rule {
+            Rule::Hide(path) if stated.origin.source == Source::Flag && path.symlink_metadata().is_err() => {
+                Some(format!("{path} does not exist; it is hidden if it appears"))
+            }
+            _ => None,
+        });
+        Ok(self.workspace_note().into_iter().chain(warning).chain(absent).collect())
     }
 
     /// Makes the pin of `git_dir` all that shows there, and gives the folders on the way the host's modes.

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use sandtree_backends::View;
-use sandtree_error::{Context, Result};
+use sandtree_error::{Context, Error, Result};
 use sandtree_files::{HostPath, RelPath, durable};
 use sandtree_git::{Config, Index, Repository};
 use sandtree_layers::{Bar, Bars, MAX_DEPTH};
@@ -44,6 +44,19 @@ pub(crate) fn is_packages(path: &RelPath) -> bool {
     PACKAGES.iter().any(|name| path.name() == *name)
 }
 
+/// The policy has checked the paths that it names. This is for those that a search has found.
+pub(crate) fn require_hideable(view: &View) -> Result<()> {
+    for written in &view.write_through {
+        if let Some(hidden) =
+            view.hidden.iter().find(|hidden| hidden.starts_with(written) || written.starts_with(hidden))
+        {
+            let message = format!("{hidden} is to be hidden, and nothing can be where writes go through to {written}");
+            return Err(Error::new("policy_conflict", message, "move it elsewhere, or drop one of the two rules"));
+        }
+    }
+    Ok(())
+}
+
 impl Project {
     pub(crate) fn find_hidden(&self, policy: &Policy, repositories: &[Repository]) -> Result<BTreeSet<HostPath>> {
         let (patterns, is_exclusive) =
@@ -58,7 +71,8 @@ impl Project {
                 return Ok(false);
             }
             if is_exclusive
-                && is_secret(path.name().as_bytes(), is_folder)
+                // A link may stand for a folder.
+                && [is_folder, true].iter().any(|&is_folder| is_secret(path.name().as_bytes(), is_folder))
                 && !path.ancestors().any(|folder| is_packages(&folder))
             {
                 secrets.push(path.clone());
@@ -97,13 +111,16 @@ impl Sandbox<'_> {
             }
             if !hidden.is_empty() {
                 view.to_mut().hidden.extend(hidden);
+                require_hideable(&view)?;
             }
         }
         Ok(view)
     }
 
     pub(crate) fn bars(&self) -> Result<Bars> {
-        let (view, since) = (&self.record.view, self.hidden_since()?);
+        let (view, mut since) = (&self.record.view, self.hidden_since()?);
+        // A secret that the host has made since the last start must not show in a conflict.
+        since.extend(self.project.find_hidden(&self.record.policy, &self.record.repositories)?);
         let all = (view.write_through.iter().map(|path| (path, Bar::WrittenThrough)))
             .chain(view.read_only.iter().map(|path| (path, Bar::ReadOnly)))
             .chain(view.hidden.iter().chain(&since).map(|path| (path, Bar::Hidden)));

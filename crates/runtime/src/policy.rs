@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Digest, HostPath, durable, optional};
+use sandtree_files::{Digest, HostPath, RelPath, durable, optional};
 use sandtree_policy::{Anchors, Places, Policy, Rule, Source, Stated, Trust};
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,8 @@ pub struct Wishes {
 pub struct Trusted {
     pub file: HostPath,
     pub hash: Digest,
+    /// With their real paths, since a link on the way can change while the file does not.
+    grants: Vec<Rule>,
 }
 
 /// `None` where there is no such file. A link that leads nowhere is an error, since rules were meant to be there.
@@ -119,10 +121,11 @@ impl Project {
             usual.into_iter().chain(wishes.files.iter().map(|file| (self.here.join(file), Source::File)))
         {
             let Some(bytes) = read(&file, source)? else { continue };
-            if source == Source::Project && self.trusted() == Some(self.pin_of(&bytes)) {
+            let own = self.rules_in(&file, &bytes, source)?;
+            if source == Source::Project && self.trusted() == Some(self.pin_of(&bytes, &own)) {
                 trust = Trust::Given;
             }
-            rules.extend(self.rules_in(&file, &bytes, source)?);
+            rules.extend(own);
         }
         let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
         let flags: Vec<Stated> = flags.collect::<Result<_>>()?;
@@ -168,6 +171,7 @@ impl Project {
     fn with_real_paths(&self, rules: Vec<Stated>) -> Result<Vec<Stated>> {
         let mut resolved = Vec::new();
         for stated in rules {
+            self.require_effect(&stated)?;
             let (path, kind): (&Path, fn(HostPath) -> Rule) = match &stated.rule {
                 Rule::Read(path) => (path, Rule::Read),
                 Rule::Hide(path) => (path, Rule::Hide),
@@ -183,12 +187,41 @@ impl Project {
                 self.require_sound(&stated, &trail)?;
             }
             let with = |real: &Path, named| Stated { rule: kind(real.into()), origin: stated.origin.clone(), named };
-            // A hidden link goes too, or it would show whatever the host points it at next.
-            let names = trail.links.iter().filter(|(_, is_name)| *is_name && matches!(stated.rule, Rule::Hide(_)));
+            // A denial holds for the link too, which could otherwise be pointed elsewhere.
+            let names = trail.links.iter().filter(|(_, is_name)| *is_name && !stated.rule.is_grant());
             resolved.extend(names.map(|(link, _)| with(link, None)));
-            resolved.push(with(&trail.real, (!trail.links.is_empty()).then(|| path.into())));
+            let is_plain = !path.components().any(|part| part == Component::ParentDir);
+            let named = trail
+                .links
+                .iter()
+                .find(|(_, is_name)| *is_name || is_plain)
+                .map(|(link, _)| if is_plain { path } else { link });
+            resolved.push(with(&trail.real, named.map(Into::into)));
         }
         Ok(resolved)
+    }
+
+    /// Refuses the ways of writing `hide` that look right and would hide nothing.
+    fn require_effect(&self, stated: &Stated) -> Result<()> {
+        let (why, hint) = match &stated.rule {
+            Rule::HideMatching(pattern) => match pattern.folders().find(|folder| folder.under(&self.root).is_symlink())
+            {
+                Some(link) => (
+                    format!("goes through the link {link}"),
+                    "write the pattern from the folder that it leads to".into(),
+                ),
+                None => return Ok(()),
+            },
+            Rule::Hide(path) if !path.starts_with(&self.root) => match RelPath::below(Path::new("/"), path) {
+                Some(rest) if rest.under(&self.root).exists() && !path.exists() => (
+                    "is a path from the root of the machine, where there is none".into(),
+                    format!("for the project's, write {rest}"),
+                ),
+                _ => return Ok(()),
+            },
+            _ => return Ok(()),
+        };
+        Err(stated.refusal("policy_invalid", why, hint))
     }
 
     fn require_sound(&self, grant: &Stated, trail: &Trail) -> Result<()> {
@@ -209,8 +242,9 @@ impl Project {
         }
     }
 
-    fn pin_of(&self, bytes: &[u8]) -> Trusted {
-        Trusted { file: self.policy_file().into(), hash: Digest::of(bytes) }
+    fn pin_of(&self, bytes: &[u8], rules: &[Stated]) -> Trusted {
+        let grants = rules.iter().map(|stated| stated.rule.clone()).filter(Rule::is_grant).collect();
+        Trusted { file: self.policy_file().into(), hash: Digest::of(bytes), grants }
     }
 
     /// A pin that cannot be read trusts nothing.
@@ -226,7 +260,8 @@ impl Project {
         })?;
         let mut rules = self.rules_in(&file, &bytes, Source::Project)?;
         rules.retain(|stated| stated.rule.is_grant());
-        Ok((rules, self.pin_of(&bytes)))
+        let pin = self.pin_of(&bytes, &rules);
+        Ok((rules, pin))
     }
 
     pub fn trust(&self, pin: &Trusted) -> Result<()> {

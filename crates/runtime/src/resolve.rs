@@ -11,6 +11,7 @@ use sandtree_policy::folders::TOOLCHAINS;
 use sandtree_policy::{Policy, Profile};
 use sandtree_protocol::Variables;
 
+use crate::hidden::require_hideable;
 use crate::sandbox::{FORMAT, Record, store_name};
 use crate::{Creation, Name, Project};
 
@@ -52,14 +53,14 @@ impl Project {
         self.add_home_files(&mut view, repositories.first())?;
         view.apply(policy)?;
         view.hidden.extend(self.find_hidden(policy, &repositories)?);
+        require_hideable(&view)?;
         let copy_reason = self.choose_workspace(policy, &mut view)?;
         let objects = place_for_objects(&view);
         self.add_git(&mut view, &repositories, &objects);
         if view.workspace == Workspace::InPlace {
-            self.show_git_in_place(&mut view, &std::mem::take(&mut repositories))?;
+            repositories.clear();
         }
-        let guarded = self.find_guarded(&view, policy)?;
-        view.read_only.extend(guarded.iter().map(|(path, _)| path.clone()));
+        let guarded = self.guard(&mut view, policy)?;
         Ok(Record {
             format: FORMAT,
             id: random_hex(16),

@@ -13,8 +13,8 @@ use sandtree_error::Result;
 use sandtree_files::{ByteString, HostPath, RelPath, Status};
 use sandtree_git::{Config, Ignores, Repository};
 use sandtree_merge::Admission;
-use sandtree_policy::Policy;
 use sandtree_policy::protected::starting_with;
+use sandtree_policy::{Policy, Rule};
 
 use crate::hidden::{is_packages, walk};
 use crate::{Project, Sandbox};
@@ -41,7 +41,7 @@ fn protected_at(path: &Path) -> Vec<PathBuf> {
 
 impl Project {
     /// The protected paths that exist where `view` writes through.
-    pub(crate) fn find_guarded(&self, view: &View, policy: &Policy) -> Result<Vec<Guarded>> {
+    fn find_guarded(&self, view: &View, policy: &Policy) -> Result<Vec<Guarded>> {
         let is_in_place = view.workspace == Workspace::InPlace;
         let mut tops: Vec<&HostPath> = view.write_through.iter().collect();
         tops.extend(is_in_place.then_some(&view.project));
@@ -84,14 +84,39 @@ impl Project {
         Ok(found.into_iter().filter(is_written).filter_map(with_inode).collect())
     }
 
-    /// In place there is no pin, so the git folders are the host's own. Their credentials still stay out.
-    pub(crate) fn show_git_in_place(&self, view: &mut View, repositories: &[Repository]) -> Result<()> {
-        for repository in repositories {
-            for file in [repository.common_dir.join("config"), repository.git_dir.join("config.worktree")] {
-                if file.symlink_metadata().is_ok_and(|found| found.is_file()) && !view.is_cooperative {
-                    let scrubbed = ByteString(Config::scrubbed(&file, &self.user.git, repository)?);
-                    view.replaced.push((file.into(), scrubbed));
-                }
+    /// Makes the protected paths read-only where `view` writes through, and takes the credentials out of git's config.
+    pub(crate) fn guard(&self, view: &mut View, policy: &Policy) -> Result<Vec<Guarded>> {
+        let guarded = self.find_guarded(view, policy)?;
+        for (file, _) in guarded.iter().filter(|_| !view.is_cooperative) {
+            let git_dir = file.parent().filter(|folder| folder.join("HEAD").exists());
+            let is_config = file.ends_with("config") || file.ends_with("config.worktree");
+            if let Some(git_dir) = git_dir.filter(|_| is_config && file.is_file() && !file.is_symlink()) {
+                view.replaced.push((file.clone(), ByteString(Config::scrubbed(file, &self.user.git, git_dir)?)));
+            }
+        }
+        view.read_only.extend(guarded.iter().map(|(path, _)| path.clone()));
+        Self::anchor_read_only(view, policy)?;
+        Ok(guarded)
+    }
+
+    /// No merge stands behind a read-only path here. So it must exist, and each folder above it becomes a mount, which
+    /// cannot be moved away.
+    fn anchor_read_only(view: &mut View, policy: &Policy) -> Result<()> {
+        let tops: Vec<HostPath> = view
+            .write_through
+            .iter()
+            .chain((view.workspace == Workspace::InPlace).then_some(&view.project))
+            .cloned()
+            .collect();
+        for stated in policy.rules() {
+            let Rule::ReadOnly(path) = &stated.rule else { continue };
+            let Some(top) = tops.iter().find(|top| path.starts_with(top)) else { continue };
+            if !path.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
+                let why = "is missing or is a link, and so cannot be held where writes go through";
+                return Err(stated.refusal("policy_conflict", why, "name a file or folder that exists"));
+            }
+            for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(top) && *folder != &**top) {
+                view.write_through.extend(Some(folder.into()).filter(|folder| !view.write_through.contains(folder)));
             }
         }
         Ok(())

@@ -15,13 +15,11 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_sys::network::PendingNetwork;
 use sandtree_sys::seccomp::{self, Listener};
 
-use super::diagnose;
+use super::diagnose::{self, Step};
+use super::facts::Facts;
 use super::plan::Plan;
 use super::root::Rooted;
 use super::seccomp::{Nesting, Renames, program};
-
-/// The first version that allows a link or rename between two folders.
-const OLDEST_LANDLOCK: i32 = 2;
 
 pub(super) struct Unprivileged(());
 pub(super) struct Restricted(());
@@ -43,10 +41,7 @@ impl Rooted {
             let hint = "use Linux 5.19 or later, with landlock in the kernel's lsm= list";
             Error::new("landlock_unavailable", format!("cannot enforce Landlock: {cause}"), hint)
         };
-        let version = sandtree_sys::landlock::abi_version().map_err(|cause| unavailable(&cause))?;
-        if version < OLDEST_LANDLOCK {
-            return Err(unavailable(&format_args!("the kernel has only version {version}")));
-        }
+        let version = diagnose::landlock_version()?;
         // There would be no rule left: scopes came later.
         if plan.is_nested && Scope::from_all(ABI::from(version)).is_empty() {
             return Ok(Restricted(()));
@@ -135,6 +130,6 @@ impl Unprivileged {
             }
             listener => io::Result::Ok(Some(listener?)),
         };
-        install().doing(|| "install the seccomp filter")
+        install().map_err(|cause| diagnose::failed(Step::Seccomp, &cause, &Facts::gather()))
     }
 }

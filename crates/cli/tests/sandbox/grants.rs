@@ -234,3 +234,42 @@ fn a_frozen_sandbox_does_not_follow_the_project_and_still_merges() {
     fixture.sandtree(&["merge", "frozen"]).ok();
     fixture.host("cat file; ls").prints("host\n2\n3\n4\nbox\nfile\nnew\n");
 }
+
+#[test]
+fn a_secret_that_appears_after_the_start_is_neither_shown_nor_replaced_by_a_merge() {
+    for flags in ["--hide '*.pem'", "--profile exclusive --frozen"] {
+        let fixture = fixture!();
+        fixture.host(&format!("$SANDTREE run {flags} -- sh -c 'echo box >new.pem'; echo canary >new.pem")).ok();
+        fixture.sandtree(&["diff"]).ok().prints("").says("new.pem: the policy hides");
+        fixture.host("$SANDTREE merge --theirs; cat new.pem").prints("canary\n");
+    }
+}
+
+#[test]
+fn a_hide_that_would_hide_nothing_is_refused_or_pointed_out() {
+    let fixture = fixture!().with_files(&[("conf/key.pem", "canary"), ("real/id", "canary"), ("my-secret", "canary")]);
+    fixture.host("ln -s conf link; ln -s real .secrets").ok();
+    for flags in ["--hide 'link/*.pem'", "--hide /my-secret"] {
+        under(&fixture, flags, "echo ran").refuses("policy_invalid").prints("");
+    }
+    for flags in ["--hide '*.pem' --write-through conf", "--profile exclusive --write-through conf/key.pem"] {
+        under(&fixture, flags, "echo ran").refuses("policy_conflict").prints("");
+    }
+    under(&fixture, "--hide '*.{pem,key}'", "echo ran").exits(2).says("braces");
+    under(&fixture, "--hide my-secret,conf", "true").ok().says("my-secret,conf does not exist");
+    under(&fixture, "--profile exclusive", "cat .secrets/id real/id").fails().prints("");
+}
+
+#[test]
+fn a_grant_can_name_a_file_that_home_starts_with_or_a_link_beside_the_project() {
+    let fixture = fixture!().with_files(&[("../home/.bashrc", "rc\n"), ("../data/file", "data\n")]);
+    fixture.host("ln -s data ../link").ok();
+    under(&fixture, "--read ~/.bashrc --read ../link", "cat ~/.bashrc ../link/file").ok().prints("rc\ndata\n");
+}
+
+#[test]
+fn a_read_only_link_is_not_replaced_by_a_merge() {
+    let fixture = fixture!().with_files(&[("file", "old\n")]);
+    let script = "ln -s file link; $SANDTREE run --read-only link -- sh -c 'rm link; echo x >link'; $SANDTREE merge";
+    fixture.host(&format!("{script}; readlink link")).prints("file\n");
+}

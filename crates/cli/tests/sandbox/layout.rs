@@ -185,3 +185,12 @@ fn root_edits_another_users_files_or_is_told_why_not() {
         assert!(outcome.code() == 0 || outcome.stderr().contains("another owner or group"), "{outcome}");
     }
 }
+
+#[test]
+fn a_merge_into_a_read_only_mount_fails_and_blocks_nothing() {
+    let fixture = fixture!().with_files(&[("d/file", "old\n")]);
+    if can_mount(&fixture) {
+        let script = "$SANDTREE run --name a -- sh -c 'echo new >d/file'; ! $SANDTREE merge; $SANDTREE discard --force a; cat d/file";
+        with_mounts(&fixture, "mount --bind -o ro d d", script).ok().prints("old\n").says("error[read_only]");
+    }
+}

@@ -75,6 +75,9 @@ fn a_link_in_the_project_cannot_turn_a_trusted_grant_elsewhere() {
         fixture!().with_files(&[("sandtree.toml", "read = 'data'"), ("data/x", ""), ("../home/.ssh/key", "canary")]);
     fixture.host("$SANDTREE trust; rm -r data; ln -s ~/.ssh data").ok();
     fixture.inside("cat data/key").refuses("policy_exposes").prints("");
+    fixture.write("sandtree.toml", "read = '~/link'");
+    fixture.host("mkdir ~/data; ln -s data ~/link; $SANDTREE trust && $SANDTREE run -- true; ln -sfn .ssh ~/link").ok();
+    fixture.inside("cat ~/link/key").refuses("policy_untrusted").prints("");
 }
 
 #[test]

@@ -83,3 +83,22 @@ fn the_cooperative_profile_has_the_hosts_files_variables_and_network_and_its_own
     fixture.host("ANY=any $SANDTREE run --profile cooperative -- sh -e $TMPDIR/script").ok().prints("login\nany\n");
     fixture.host("cat file; test -e ~/made && $SANDTREE merge && git log -1 --format=%s").ok().prints("old\nwork\n");
 }
+
+#[test]
+fn a_read_only_path_holds_where_writes_go_through() {
+    let fixture = fixture!().with_files(&[("../out/d/fixed", "old\n")]);
+    let script = "cd ../out; touch d/free; mv d e; mkdir -p d; echo new >d/fixed";
+    under(&fixture, "--write-through ../out --read-only ../out/d/fixed", script).fails();
+    fixture.host("cat ../out/d/fixed; test -e ../out/d/free").ok().prints("old\n");
+    under(&fixture, "--write-through ../out --read-only ../out/absent", "echo ran").refuses("policy_conflict");
+}
+
+#[test]
+fn a_repository_that_is_written_through_shows_no_credentials() {
+    let fixture = fixture!();
+    fixture.host("git init -q ../other; git -C ../other remote add origin https://me:canary@example.com/r").ok();
+    for folder in ["../other", "../other/.git"] {
+        let config = under(&fixture, &format!("--write-through {folder}"), "cat ../other/.git/config").ok().stdout();
+        assert!(config.contains("https://example.com/r") && !config.contains("canary"), "{config}");
+    }
+}

@@ -146,5 +146,7 @@ pub(super) fn remove(tree: &Tree, record: &Record) -> Result<()> {
     record
         .staging_folders()
         .iter()
+        // On a read-only mount even what is not there cannot be removed.
+        .filter(|folder| !matches!(tree.status(folder), Ok(None)))
         .try_for_each(|folder| optional(tree.at(folder, remove_at)).map(drop).doing(|| format!("remove {folder}")))
 }
