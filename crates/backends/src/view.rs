@@ -29,6 +29,9 @@ pub struct View {
     pub home_files: Vec<(RelPath, ByteString)>,
     /// Never visible, even below one of the folders above.
     pub hidden: Vec<HostPath>,
+    /// Those of them that a child has added, which are hidden in the sealed layers too.
+    #[serde(default)]
+    pub hidden_in_layers: Vec<HostPath>,
     /// What the policy grants: read-only, and cut off from the sockets in it.
     pub read: Vec<HostPath>,
     /// The host's own, and writable.

@@ -40,11 +40,13 @@ pub enum Command {
     Exec(Exec),
     /// Open a shell in a sandbox
     Shell(Shell),
+    /// Give children all of a sandbox's files, folder and variables
+    Fork(Fork),
     /// Copy a file or folder into or out of a sandbox
     Cp(Copy),
     /// Show what merge would do
     Diff(Diff),
-    /// Bring a sandbox's files and commits into the project
+    /// Bring a sandbox's files and commits into its parent, or the project
     Merge(Merge),
     /// Take back the last merge into the project
     Undo(Undo),
@@ -55,6 +57,8 @@ pub enum Command {
     /// Drop a sandbox
     #[command(visible_alias = "rm")]
     Discard(Discard),
+    /// Free the layers and copies that no sandbox uses
+    Gc(Format),
     /// Show what a sandbox may do, and where each rule came from
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -153,6 +157,24 @@ pub struct Exec {
     /// The program and its arguments, run with no shell
     #[arg(last = true, value_name = "COMMAND", group = "what")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Fork {
+    #[arg(value_parser = name)]
+    pub parent: Name,
+    #[arg(value_parser = name, required = true, value_name = "CHILD")]
+    pub children: Vec<Name>,
+    /// Let the children merge back only these paths
+    #[arg(long, value_name = "GLOB")]
+    pub scope: Vec<OsString>,
+    /// Fork although the machine went down before the parent's files were on the disk
+    #[arg(long)]
+    pub accept_suspect: bool,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
 }
 
 #[derive(Args)]
@@ -307,6 +329,8 @@ impl Command {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(format)
+            | Self::Gc(format)
+            | Self::Fork(Fork { format, .. })
             | Self::Doctor(format)
             | Self::Trust(Trust { format, .. })
             | Self::Create(Create { format, .. })

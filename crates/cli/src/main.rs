@@ -78,6 +78,8 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Merge(merge) => merge::merge(&project, merge, &meter),
         Command::Undo(undo) => merge::undo(&project, &undo, &meter),
         Command::Create(create) => manage::create(&project, &create, &meter),
+        Command::Fork(fork) => manage::fork(&project, &fork, &meter),
+        Command::Gc(format) => manage::collect_garbage(&project, &format, &meter),
         Command::Cp(copy) => manage::copy(&project, &copy, &meter),
         Command::Ls(format) => manage::list(&project, &format, &meter),
         Command::Stop(stop) => manage::stop(&project, &stop),

@@ -1,4 +1,4 @@
-//! `create`, `ls`, `stop`, `discard` and `cp`.
+//! `create`, `fork`, `ls`, `stop`, `discard`, `gc` and `cp`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,10 +7,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandtree_error::{Error, Result};
 use sandtree_files::{Progress, escape};
-use sandtree_runtime::{Creation, Force, Name, Project, State, Summary};
+use sandtree_runtime::{Creation, Force, ForkOptions, Name, Project, State, Summary, counted};
 use serde_json::json;
 
-use crate::arguments::{Copy, Create, Discard, Format, Stop};
+use crate::arguments::{Copy, Create, Discard, Fork, Format, Stop};
 use crate::output::{self, say};
 use crate::summary;
 
@@ -37,6 +37,22 @@ pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Re
     )
 }
 
+pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u8> {
+    let Fork { parent, children, .. } = fork;
+    let options =
+        ForkOptions { wishes: fork.policy.wishes(), scope: fork.scope.clone(), accept_suspect: fork.accept_suspect };
+    project.sandbox(parent)?.fork(children, &options, progress)?;
+    let names = children.iter().map(Name::as_str).collect::<Vec<_>>();
+    let words =
+        format!("sandtree: forked \"{parent}\": {}\nnext: sandtree exec {} -- COMMAND", names.join(", "), names[0]);
+    report(&fork.format, json!({ "parent": parent, "children": children }), words)
+}
+
+pub fn collect_garbage(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {
+    let layers = project.collect_garbage(progress)?;
+    report(format, json!({ "layers": layers }), format_args!("sandtree: freed {}", counted(layers, "layer")))
+}
+
 pub fn stop(project: &Project, stop: &Stop) -> Result<u8> {
     let name = stop.name.clone().map_or_else(|| project.pick_live(), Ok)?;
     let was_live = project.stop(&name)?;
@@ -56,7 +72,10 @@ pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) ->
         return Err(project.no_such(unknown));
     }
     let named = existing.iter().filter(|name| discard.names.contains(name)).cloned().collect();
-    let names = if discard.names.is_empty() { vec![project.only(existing)?] } else { named };
+    let mut names = if discard.names.is_empty() { vec![project.only(existing)?] } else { named };
+    // Children go before their parents.
+    let depth = |name: &Name| Some(project.sandbox(name).ok()?.record().family.as_ref()?.ancestors.len());
+    names.sort_by_cached_key(|name| std::cmp::Reverse(depth(name)));
     for name in &names {
         let sandbox = project.sandbox(name);
         project.discard(name, if discard.force { Force::Yes } else { Force::No }, progress)?;
@@ -75,19 +94,47 @@ pub fn list(project: &Project, format: &Format, progress: &dyn Progress) -> Resu
         return report(format, json!(sandboxes), "sandtree: this project has no sandbox");
     }
     let header = ["NAME", "STATE", "CHANGES", "AGE", "COMMAND"].map(String::from);
-    let rows: Vec<[String; 5]> = [header].into_iter().chain(sandboxes.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let rows: Vec<[String; 5]> = [header]
+        .into_iter()
+        .chain((0..sandboxes.len()).map(|at| row(&sandboxes[at], &branches(&sandboxes[at..]))))
+        .collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths = [0, 1, 2, 3, 4].map(width);
     let line = |row: &[String; 5]| {
         row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
             + "\n"
     };
     output::print(&rows.iter().map(line).collect::<String>())?;
+    let mut shared = std::collections::BTreeMap::<Vec<&str>, Vec<String>>::new();
+    for (sandbox, overlap) in
+        sandboxes.iter().flat_map(|sandbox| sandbox.overlaps.iter().map(move |overlap| (sandbox, overlap)))
+    {
+        if overlap.with.iter().all(|other| sandbox.name < *other) {
+            let names = [&sandbox.name].into_iter().chain(&overlap.with).map(Name::as_str).collect();
+            shared.entry(names).or_default().push(overlap.path.to_string());
+        }
+    }
+    for (names, mut paths) in shared {
+        let more = if paths.len() > 3 { format!(" and {} more", paths.split_off(3).len()) } else { String::new() };
+        say(format_args!("warning: {} have each changed {}{more}", names.join(", "), paths.join(", ")));
+    }
     sandboxes.iter().filter_map(|sandbox| sandbox.error.as_ref()).for_each(say);
     Ok(0)
 }
 
-fn row(sandbox: &Summary) -> [String; 5] {
+/// The lines of the tree before the first of `rest`.
+fn branches(rest: &[Summary]) -> String {
+    let goes_on = |depth: usize| rest[1..].iter().map(|later| later.depth).find(|&later| later <= depth) == Some(depth);
+    let piece = |depth: usize| match (depth == rest[0].depth, goes_on(depth)) {
+        (true, true) => "├─ ",
+        (true, false) => "└─ ",
+        (false, true) => "│  ",
+        (false, false) => "   ",
+    };
+    (1..=rest[0].depth).map(piece).collect()
+}
+
+fn row(sandbox: &Summary, branches: &str) -> [String; 5] {
     let state = match sandbox.state {
         State::Live => "live",
         State::Stopped => "stopped",
@@ -98,7 +145,7 @@ fn row(sandbox: &Summary) -> [String; 5] {
     let (unit, length) =
         [("d", 86_400), ("h", 3_600), ("m", 60)].into_iter().find(|(_, length)| seconds >= *length).unwrap_or(("s", 1));
     [
-        sandbox.name.to_string(),
+        format!("{branches}{}", sandbox.name),
         format!("{state}{}", if sandbox.suspect { ", suspect" } else { "" }),
         sandbox.headline.clone(),
         if sandbox.state == State::Damaged { "?".into() } else { format!("{}{unit}", seconds / length) },

@@ -57,7 +57,11 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
         tell(&merged, &done, "merge", options.resolution);
         let is_all_here = merged.report.not_selected == 0 && merged.report.moved_to_ignored.is_empty();
         if merged.result == Verdict::Merged && !merge.rm && is_all_here {
-            let undo = if merged.report.has_unmerged_work { "\n      sandtree undo --project" } else { "" };
+            let undo = if merged.report.has_unmerged_work && sandbox.parent_name().is_none() {
+                "\n      sandtree undo --project"
+            } else {
+                ""
+            };
             say(format_args!("next: sandtree discard {name}{undo}"));
         }
     }

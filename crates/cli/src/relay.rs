@@ -97,7 +97,7 @@ impl Relay<'_> {
                     Event::Idle => self.connection.is_idle = true,
                     Event::Ended(status) => return Ok(status),
                     Event::Failed(error) => return Err(error),
-                    Event::Suspended | Event::Accepted | Event::Shell(_) => {}
+                    Event::Suspended | Event::Accepted | Event::Shell(_) | Event::Opened(_) | Event::Busy => {}
                 }
             }
             if !is_there {

@@ -24,6 +24,11 @@ impl Lock {
         Ok(Self(file))
     }
 
+    /// The handle alone, for where one is needed and nobody is to be kept out.
+    pub fn unlocked(path: &Path) -> io::Result<Self> {
+        open(path).map(Self)
+    }
+
     /// Locks `path`, which exists, unless it is held.
     pub fn attempt(path: &Path) -> io::Result<Option<Self>> {
         let file = open(path)?;

@@ -135,6 +135,12 @@ impl Tree {
     }
 }
 
+impl From<OwnedFd> for Tree {
+    fn from(folder: OwnedFd) -> Self {
+        Self(folder)
+    }
+}
+
 impl From<Tree> for OwnedFd {
     fn from(tree: Tree) -> Self {
         tree.0

@@ -215,6 +215,16 @@ impl Scratch {
 
     /// Gives each path of `edits` its `new` entry in the loaded index, and gives that index as a file.
     pub fn edit_index(&self, edits: &[Difference]) -> Result<Vec<u8>> {
+        let input = self.index_input(edits);
+        self.run(
+            &["-c", "core.splitIndex=false", "update-index", "--force-write-index", "-z", "--index-info"],
+            &input,
+        )?;
+        fs::read(self.index_file()).doing(|| "read the new index")
+    }
+
+    /// `edits` as `git update-index -z --index-info` reads them.
+    pub fn index_input(&self, edits: &[Difference]) -> Vec<u8> {
         let mut input = Vec::new();
         // Removals come first, so that a file can become a folder.
         for edit in edits.iter().filter(|edit| edit.new.is_none()).chain(edits.iter().filter(|edit| edit.new.is_some()))
@@ -224,26 +234,39 @@ impl Scratch {
                 .map_or_else(|| format!("0 {}", self.format.null()), |new| format!("{:o} {}", new.mode, new.oid));
             input.extend([entry.as_bytes(), b"\t", &edit.path, b"\0"].concat());
         }
-        self.run(
-            &["-c", "core.splitIndex=false", "update-index", "--force-write-index", "-z", "--index-info"],
-            &input,
-        )?;
-        fs::read(self.index_file()).doing(|| "read the new index")
+        input
+    }
+
+    /// Gives a folder whose index has the entries of `listing`, which a sandbox's `ls-files --stage -z` printed.
+    pub fn mirror(&self, listing: &[u8], is_in_progress: bool) -> Result<PathBuf> {
+        let folder = self.folder.join("mirror");
+        let make = || {
+            fs::create_dir(&folder)
+                .and_then(|()| is_in_progress.then(|| File::create(folder.join("MERGE_HEAD"))).transpose())
+        };
+        make().doing(|| "make a scratch repository")?;
+        let arguments = ["update-index", "--force-write-index", "-z", "--index-info"];
+        run(self.git().env("GIT_INDEX_FILE", folder.join("index")).args(arguments), listing).map(|_| folder)
     }
 
     fn index_file(&self) -> PathBuf {
         self.folder.join("index")
     }
 
-    /// Writes into `repository`, as one synced pack, the objects that `wanted` need and that `known` does not reach.
-    pub fn deliver(&self, repository: &Repository, wanted: &[Oid], known: &BTreeSet<Oid>) -> Result<()> {
-        let objects = repository.common_dir.join("objects");
-        let pack = self.spare_file()?;
+    /// The objects that `wanted` need and that `known` does not reach.
+    pub fn pack(&self, wanted: &[Oid], known: &BTreeSet<Oid>) -> Result<File> {
+        let mut pack = self.spare_file()?;
         let mut packing = self.git();
         packing
             .args(["pack-objects", "--revs", "--quiet", "--stdout"])
             .stdout(pack.try_clone().doing(|| "write a pack")?);
         run(&mut packing, &range(wanted.iter().copied(), known))?;
+        pack.rewind().doing(|| "read a pack").map(|()| pack)
+    }
+
+    /// Writes `pack` into `repository`, and syncs it.
+    pub fn deliver(&self, repository: &Repository, pack: File) -> Result<()> {
+        let objects = repository.common_dir.join("objects");
         run_on(self.git().env("GIT_OBJECT_DIRECTORY", &objects).args(["index-pack", "--stdin"]), pack)?;
         sandtree_files::durable::sync_folder(&objects.join("pack")).doing(|| "sync git's packs")
     }

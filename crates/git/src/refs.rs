@@ -181,6 +181,17 @@ pub struct Update {
     pub new: Option<Oid>,
 }
 
+/// The start of a transaction of `git update-ref --stdin`.
+pub fn script(updates: &[Update]) -> Vec<u8> {
+    let mut script = b"start\n".to_vec();
+    for Update { name, old, new } in updates {
+        let Some(none) = old.or(*new).map(Oid::none) else { continue };
+        let value = |oid: &Option<Oid>| oid.map_or_else(|| none.clone(), |oid| oid.to_string());
+        script.extend([b"update ", name.as_bytes(), format!(" {} {}\n", value(new), value(old)).as_bytes()].concat());
+    }
+    script
+}
+
 /// Updates that git has checked and locked. If this process dies, git sees its input end and drops the locks.
 pub struct Prepared(Child);
 
@@ -190,15 +201,8 @@ impl Prepared {
         command.args(["-c", "core.filesRefLockTimeout=2000", "-c", "core.fsync=reference"]);
         command.args(["update-ref", "--no-deref", "-m", reason, "--stdin"]).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut script = b"start\n".to_vec();
-        for Update { name, old, new } in updates {
-            let Some(none) = old.or(*new).map(Oid::none) else { continue };
-            let value = |oid: &Option<Oid>| oid.map_or_else(|| none.clone(), |oid| oid.to_string());
-            script
-                .extend([b"update ", name.as_bytes(), format!(" {} {}\n", value(new), value(old)).as_bytes()].concat());
-        }
         let mut prepared = Self(command.spawn().map_err(cannot_start)?);
-        prepared.order(&script, "prepare")?;
+        prepared.order(&script(updates), "prepare")?;
         Ok(prepared)
     }
 

@@ -1,14 +1,14 @@
 //! Answers one question: which version of this path did the sandbox start from?
 //!
-//! In order: what the sandbox last merged; what the listing recorded; or the project's file itself, where ctimes prove
+//! In order: what the sandbox last merged; what a child was forked with; what the listing recorded; or the project's file itself, where ctimes prove
 //! that it has not changed or moved. Anything short of proof is "unknown", which a merge treats as a conflict.
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Kind, Progress, RelPath, Status};
+use sandtree_files::{Kind, Progress, RelPath, Stamp, Status};
 use sandtree_git::{Oid, Repository};
 
 use crate::listing::{Kept, Seen};
-use crate::{Capture, Content, Entry, Ledger, Listing, MAX_TEXT, Origin, Packs, Version, capture};
+use crate::{Capture, Content, Entry, Found, Ledger, Listing, MAX_TEXT, Origin, Packs, Stack, Version, capture};
 
 /// Reads a blob of the repository with this number. `None` where git or the blob is not to be had.
 pub type ReadBlob<'a> = &'a dyn Fn(usize, Oid) -> Option<Vec<u8>>;
@@ -21,6 +21,8 @@ pub struct Bases<'a> {
     place: &'a Capture,
     listing: Option<Listing>,
     read_blob: ReadBlob<'a>,
+    /// For a child: the layers that it was forked with, and when, unless its project is frozen.
+    inherited: Option<(Stack, Option<Stamp>)>,
 }
 
 impl<'a> Bases<'a> {
@@ -31,7 +33,20 @@ impl<'a> Bases<'a> {
         read_blob: ReadBlob<'a>,
         progress: &'a dyn Progress,
     ) -> Result<Self> {
-        Ok(Self { origin, ledger, progress, packs, place, listing: Listing::open(&place.file)?, read_blob })
+        Ok(Self {
+            origin,
+            ledger,
+            progress,
+            packs,
+            place,
+            listing: Listing::open(&place.file)?,
+            read_blob,
+            inherited: None,
+        })
+    }
+
+    pub fn of_child(self, layers: Stack, forked: Option<Stamp>) -> Self {
+        Self { inherited: Some((layers, forked)), ..self }
     }
 
     /// `None` where it is not known.
@@ -45,8 +60,18 @@ impl<'a> Bases<'a> {
             return Ok(Some(Entry::Absent.into()));
         }
         let now = self.status(path)?;
+        if let Some((layers, forked)) = &self.inherited {
+            match (layers.find(path).doing(|| format!("read {path} as it was at the fork"))?, *forked) {
+                (Found::In(tree, status), _) => return Version::in_tree(&tree, path, Some(&status)).map(Some),
+                (Found::Deleted, _) => return Ok(Some(Entry::Absent.into())),
+                (Found::Below, Some(forked)) if self.is_untouched(path, now.as_ref(), forked)? => {
+                    return self.current(path, now.as_ref());
+                }
+                (Found::Below, _) => {}
+            }
+        }
         if self.listing.is_none() {
-            if self.is_untouched(path, now.as_ref())? {
+            if self.is_untouched(path, now.as_ref(), self.origin.created)? {
                 return self.current(path, now.as_ref());
             }
             self.listing = Some(capture(self.place, self.origin, self.progress)?);
@@ -122,7 +147,7 @@ impl<'a> Bases<'a> {
                 Some(Seen::TooLate) => return Ok(None),
                 // Nothing was recorded below it, usually because it is ignored.
                 Some(Seen::Folder { is_listed: false, .. }) => match now {
-                    Some(_) if self.is_untouched(path, now)? => return self.current(path, now),
+                    Some(_) if self.is_untouched(path, now, self.origin.created)? => return self.current(path, now),
                     Some(status) if status.is_folder() => return self.current(path, now),
                     Some(_) => return Ok(None),
                     None => break,
@@ -133,9 +158,8 @@ impl<'a> Bases<'a> {
         Ok(Some(Entry::Absent.into()))
     }
 
-    /// Whether ctimes prove that what is at `path`, or its absence, dates from before the sandbox.
-    fn is_untouched(&self, path: &RelPath, now: Option<&Status>) -> Result<bool> {
-        let created = self.origin.created;
+    /// Whether ctimes prove that what is at `path`, or its absence, dates from before `created`.
+    fn is_untouched(&self, path: &RelPath, now: Option<&Status>, created: Stamp) -> Result<bool> {
         let mut above = Status::of(&*self.origin.tree).doing(|| "look at the project")?;
         let mut was_here = above.inode == self.origin.inode;
         for folder in path.ancestors() {

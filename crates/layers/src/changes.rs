@@ -5,6 +5,7 @@
 //! is read as a layer that covers everything, in which what is still as it was copied is passed over.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
@@ -13,7 +14,7 @@ use sandtree_files::{Kind, RelPath, Status, Tree, optional};
 use sandtree_git::Ignores;
 use sandtree_policy::protected::is_dot_git;
 
-use crate::{Bar, Bars, Bases, Entry, Form, Layer, MAX_DEPTH, Version, overlay};
+use crate::{Bar, Bars, Bases, Entry, Form, Found, Layer, MAX_DEPTH, Stack, Version, overlay};
 
 /// One path that differs from its base.
 #[derive(Clone)]
@@ -56,13 +57,19 @@ pub struct ChangeSet {
 }
 
 impl ChangeSet {
-    /// What `layer`, the top layer of a workspace, changes.
-    pub fn read(Layer { tree, form }: Layer, bases: Bases, bars: &Bars, ignored: Ignored) -> Result<Self> {
+    /// What a sandbox's own layers change. `parent` is the tree that they would be merged into.
+    pub fn read(
+        Layer { stack, form }: Layer,
+        parent: &Tree,
+        bases: Bases,
+        bars: &Bars,
+        ignored: Ignored,
+    ) -> Result<Self> {
         let origin = bases.origin;
-        let ignores =
-            (ignored == Ignored::LeftOut).then(|| Ignores::new(&origin.tree, origin.repositories, origin.user));
+        let ignores = (ignored == Ignored::LeftOut).then(|| Ignores::new(parent, origin.repositories, origin.user));
         let mut scan = Scan {
-            layer: Rc::new(tree),
+            layer: stack,
+            parent,
             form: &form,
             bars,
             bases,
@@ -71,7 +78,7 @@ impl ChangeSet {
             ignored_files: Vec::new(),
             set: Self::default(),
         };
-        scan.folder(&RelPath::root(), matches!(form, Form::Copy(_)))?;
+        scan.folder(&RelPath::root())?;
         // A file that only the top layer had leaves no mark when it is removed, though a merge has delivered it since.
         let ledger = scan.bases.ledger;
         for (path, merged) in &ledger.paths {
@@ -81,12 +88,7 @@ impl ChangeSet {
             {
                 continue;
             }
-            if scan
-                .layer
-                .status(path)
-                .doing(|| format!("read {path}"))?
-                .is_none_or(|status| overlay::is_whiteout(&status))
-            {
+            if !matches!(scan.layer.find(path).doing(|| format!("read {path}"))?, Found::In(..)) {
                 scan.compare(path, None)?;
             }
         }
@@ -97,7 +99,8 @@ impl ChangeSet {
 }
 
 struct Scan<'a> {
-    layer: Rc<Tree>,
+    layer: Stack,
+    parent: &'a Tree,
     form: &'a Form,
     bars: &'a Bars,
     bases: Bases<'a>,
@@ -109,17 +112,12 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    /// `is_covering` says that the project's entries do not show in the folder above.
-    fn folder(&mut self, folder: &RelPath, is_covering: bool) -> Result<()> {
-        let action = || format!("read {folder} in the sandbox");
-        // A live sandbox can remove it at any moment.
-        let Some(entries) = optional(self.layer.list(folder)).doing(action)? else { return Ok(()) };
-        let is_covering =
-            is_covering || (!folder.is_root() && overlay::is_opaque(&self.layer, folder).doing(action)?);
-        if !entries.iter().all(|(_, status)| overlay::is_whiteout(status)) {
+    fn folder(&mut self, folder: &RelPath) -> Result<()> {
+        let (entries, is_covering) = self.layer.list(folder).doing(|| format!("read {folder} in the sandbox"))?;
+        if !entries.values().all(|(_, status)| overlay::is_whiteout(status)) {
             self.set.filled_folders.insert(folder.clone());
         }
-        for (name, status) in &entries {
+        for (name, (tree, status)) in &entries {
             let path = folder.join(name.as_bytes());
             if is_dot_git(name.as_bytes()) {
                 self.set.git_folders.push(path);
@@ -128,24 +126,24 @@ impl Scan<'_> {
             } else if overlay::is_whiteout(status) {
                 self.gone(&path)?;
             } else {
-                self.present(path, status, is_covering)?;
+                self.present(path, tree, status)?;
             }
         }
-        if is_covering {
+        if is_covering || matches!(self.form, Form::Copy(_)) {
             self.children_gone(folder)?;
         }
         Ok(())
     }
 
-    fn present(&mut self, path: RelPath, status: &Status, is_covering: bool) -> Result<()> {
+    fn present(&mut self, path: RelPath, tree: &Rc<Tree>, status: &Status) -> Result<()> {
         if let Some(bar) = self.bars.on(&path) {
-            let files = self.written_at(&path, status)?.into_iter().filter(|_| bar != Bar::WrittenThrough);
+            let files = self.written_at(&path, tree, status)?.into_iter().filter(|_| bar != Bar::WrittenThrough);
             self.set.barred.extend(files.map(|(file, _)| (file, bar)));
             self.visited.insert(path);
             return Ok(());
         }
         if self.is_ignored(&path, status.is_folder())? {
-            let files = self.written_at(&path, status)?;
+            let files = self.written_at(&path, tree, status)?;
             self.set.ignored += files.len();
             self.ignored_files.extend(files);
             // What the project had here may be of the other kind, which the same rule need not ignore.
@@ -164,9 +162,9 @@ impl Scan<'_> {
                 if self.is_as_copied(&path, status) {
                     self.visited.insert(path.clone());
                 } else {
-                    self.compare(&path, Some(status))?;
+                    self.compare(&path, Some((tree, status)))?;
                 }
-                self.folder(&path, is_covering)
+                self.folder(&path)
             }
             // The project's version stays, so that a file is not lost to a socket that cannot take its place.
             Kind::Special => {
@@ -175,7 +173,7 @@ impl Scan<'_> {
                 Ok(())
             }
             Kind::File | Kind::Symlink => {
-                self.compare(&path, Some(status))?;
+                self.compare(&path, Some((tree, status)))?;
                 self.children_gone(&path)
             }
         }
@@ -189,7 +187,8 @@ impl Scan<'_> {
         // Where both sides deleted it, a merge must note that, or the next would delete what the user has restored.
         let Some(status) = self.project_status(path)? else { return self.compare(path, None) };
         if self.is_ignored(path, status.is_folder())? {
-            self.set.ignored += self.files_at(&self.bases.origin.tree, path, &status).len();
+            self.set.ignored +=
+                self.files_at(&|folder| self.parent.list(folder).unwrap_or_default(), path, &status).len();
             self.visited.insert(path.clone());
         } else if path.components().count() <= MAX_DEPTH {
             self.compare(path, None)?;
@@ -203,8 +202,7 @@ impl Scan<'_> {
         let children = match self.form {
             Form::Copy(manifest) | Form::OverCopy(manifest) => manifest.children(folder),
             Form::Upper => {
-                let entries =
-                    optional(self.bases.origin.tree.list(folder)).doing(|| format!("read {folder} in the project"))?;
+                let entries = optional(self.parent.list(folder)).doing(|| format!("read {folder} in the project"))?;
                 entries.iter().flatten().map(|(name, _)| folder.join(name.as_bytes())).collect()
             }
         };
@@ -223,19 +221,27 @@ impl Scan<'_> {
     }
 
     /// The files at or below `path` that the sandbox wrote or removed, each with its size.
-    fn written_at(&self, path: &RelPath, status: &Status) -> Result<Vec<(RelPath, u64)>> {
-        let Form::Copy(manifest) = self.form else { return Ok(self.files_at(&self.layer, path, status)) };
-        let mut touched = manifest.touched(&self.layer, path).doing(|| format!("read {path} in the sandbox"))?;
+    fn written_at(&self, path: &RelPath, tree: &Tree, status: &Status) -> Result<Vec<(RelPath, u64)>> {
+        let Form::Copy(manifest) = self.form else {
+            let list = |folder: &RelPath| {
+                let entries = self.layer.list(folder).unwrap_or_default().0;
+                entries.into_iter().map(|(name, (_, status))| (name, status)).collect()
+            };
+            return Ok(self.files_at(&list, path, status));
+        };
+        let mut touched = manifest.touched(tree, path).doing(|| format!("read {path} in the sandbox"))?;
         touched.sort();
         touched.dedup();
-        let size = |file: &RelPath| self.layer.status(file).ok().flatten().map_or(0, |status| status.size);
+        let size = |file: &RelPath| tree.status(file).ok().flatten().map_or(0, |status| status.size);
         Ok(touched.iter().map(|file| (file.clone(), size(file))).collect())
     }
 
-    fn compare(&mut self, path: &RelPath, status: Option<&Status>) -> Result<()> {
+    fn compare(&mut self, path: &RelPath, found: Option<(&Rc<Tree>, &Status)>) -> Result<()> {
+        let status = found.map(|(_, status)| status);
         self.visited.insert(path.clone());
         self.bases.progress.advance("comparing files");
-        let (base, new) = (self.bases.of(path)?, Version::in_tree(&self.layer, path, status)?);
+        let base = self.bases.of(path)?;
+        let new = found.map_or(Ok(Entry::Absent.into()), |(tree, _)| Version::in_tree(tree, path, status))?;
         let is_same = |base: &Version| base.entry == new.entry || (base.entry == Entry::Special && status.is_none());
         if !base.as_ref().is_some_and(is_same) {
             self.set.changes.push(Change {
@@ -249,20 +255,24 @@ impl Scan<'_> {
     }
 
     fn project_status(&self, path: &RelPath) -> Result<Option<Status>> {
-        self.bases.origin.tree.status(path).doing(|| format!("look at {path} in the project"))
+        self.parent.status(path).doing(|| format!("look at {path} in the project"))
     }
 
     fn is_ignored(&mut self, path: &RelPath, is_folder: bool) -> Result<bool> {
         self.ignores.as_mut().map_or(Ok(false), |ignores| ignores.is_ignored(path, is_folder))
     }
 
-    fn files_at(&self, tree: &Tree, path: &RelPath, status: &Status) -> Vec<(RelPath, u64)> {
+    fn files_at(
+        &self,
+        list: &dyn Fn(&RelPath) -> Vec<(OsString, Status)>,
+        path: &RelPath,
+        status: &Status,
+    ) -> Vec<(RelPath, u64)> {
         self.bases.progress.advance("counting ignored files");
         if !status.is_folder() || path.components().count() > MAX_DEPTH {
             return vec![(path.clone(), status.size)];
         }
-        let entries = tree.list(path).unwrap_or_default();
-        entries.iter().flat_map(|(name, status)| self.files_at(tree, &path.join(name.as_bytes()), status)).collect()
+        list(path).iter().flat_map(|(name, status)| self.files_at(list, &path.join(name.as_bytes()), status)).collect()
     }
 
     /// Only files of a deleted file's size are read. Empty ones are all alike, and hold nothing to lose.
@@ -275,7 +285,8 @@ impl Scan<'_> {
         }
         for (to, size) in &self.ignored_files {
             if let Some(candidates) = deleted.get_mut(size)
-                && let Ok(Entry::File { digest, .. }) = Entry::read(&self.layer, to)
+                && let Ok(Found::In(tree, _)) = self.layer.find(to)
+                && let Ok(Entry::File { digest, .. }) = Entry::read(&tree, to)
                 && let Some(found) = candidates.iter().position(|(_, deleted)| *deleted == digest)
             {
                 self.set.moved_to_ignored.push((candidates.remove(found).0.clone(), to.clone()));

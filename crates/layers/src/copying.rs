@@ -69,7 +69,7 @@ impl Copier<'_> {
         };
         self.to.create_folders(path, 0o700).doing(action)?;
         entries.iter().try_for_each(|(name, status)| self.entry(path.join(name.as_bytes()), status))?;
-        self.to.set_mode(path, status.mode & 0o777).and_then(|()| self.set_time(path, status)).doing(action)?;
+        self.to.set_mode(path, status.mode & 0o777).and_then(|()| set_time(self.to, path, status)).doing(action)?;
         Ok(true)
     }
 
@@ -89,7 +89,7 @@ impl Copier<'_> {
             },
             Kind::Folder | Kind::Special => return Ok(false),
         };
-        copied.and_then(|()| self.set_time(path, status)).map(|()| true)
+        copied.and_then(|()| set_time(self.to, path, status)).map(|()| true)
     }
 
     fn open(&self, path: &RelPath) -> io::Result<File> {
@@ -105,13 +105,13 @@ impl Copier<'_> {
                 && rustix::fs::linkat(earlier, path.as_path(), self.to, path.as_path(), AtFlags::empty()).is_ok()
         })
     }
+}
 
-    fn set_time(&self, path: &RelPath, like: &Status) -> io::Result<()> {
-        const SECOND: i64 = 1_000_000_000;
-        let time = Timespec { tv_sec: like.modified.div_euclid(SECOND), tv_nsec: like.modified.rem_euclid(SECOND) };
-        let times = Timestamps { last_access: time, last_modification: time };
-        self.to.at(path, |folder, name| Ok(rustix::fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?))
-    }
+pub(crate) fn set_time(tree: &Tree, path: &RelPath, like: &Status) -> io::Result<()> {
+    const SECOND: i64 = 1_000_000_000;
+    let time = Timespec { tv_sec: like.modified.div_euclid(SECOND), tv_nsec: like.modified.rem_euclid(SECOND) };
+    let times = Timestamps { last_access: time, last_modification: time };
+    tree.at(path, |folder, name| Ok(rustix::fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?))
 }
 
 /// Copies `from` into the folder `to`, which is made where it is missing.

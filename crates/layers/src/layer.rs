@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 
 use sandtree_files::{RelPath, Tree};
 
-use crate::{Manifest, overlay};
+use crate::{Found, Manifest, Stack, overlay};
 
 pub struct Layer {
-    pub tree: Tree,
+    /// The top layer, and below it those that the sandbox has sealed. A copy has none.
+    pub stack: Stack,
     pub form: Form,
 }
 
@@ -71,12 +72,13 @@ impl std::ops::BitOr for GitActivity {
 impl Layer {
     /// Whether the sandbox has written a file or link at or below `top`, or removed one, where `counts` agrees.
     pub fn has_written(&self, top: &RelPath, counts: &dyn Fn(&RelPath) -> bool) -> io::Result<bool> {
-        match (&self.form, self.tree.status(top)?) {
-            (Form::Copy(manifest), _) => Ok(manifest.touched(&self.tree, top)?.iter().any(counts)),
+        let has_written = |tree: &Tree| match (&self.form, tree.status(top)?) {
+            (Form::Copy(manifest), _) => Ok(manifest.touched(tree, top)?.iter().any(counts)),
             (_, None) => Ok(false),
-            (_, Some(status)) if status.is_folder() => overlay::holds_files(&self.tree, top, &|path| !counts(path)),
+            (_, Some(status)) if status.is_folder() => overlay::holds_files(tree, top, &|path| !counts(path)),
             (_, Some(_)) => Ok(counts(top)),
-        }
+        };
+        self.stack.trees().iter().try_fold(false, |found, tree| Ok(found || has_written(tree)?))
     }
 
     pub fn git_activity(&self, git_dir: &RelPath) -> io::Result<GitActivity> {
@@ -84,7 +86,7 @@ impl Layer {
         if !self.has_written(git_dir, &|path| !is_index(path))? {
             return Ok(GitActivity::default());
         }
-        let is_folder = self.tree.status(git_dir)?.is_some_and(|status| status.is_folder());
+        let is_folder = matches!(self.stack.find(git_dir)?, Found::In(_, status) if status.is_folder());
         let wrote = |names: &[&str], counts: &dyn Fn(&RelPath) -> bool| {
             names
                 .iter()

@@ -13,7 +13,9 @@ mod ledger;
 mod listing;
 mod manifest;
 pub mod overlay;
+pub mod sealing;
 mod snapshot;
+mod stack;
 mod version;
 mod watch;
 
@@ -29,6 +31,7 @@ pub use manifest::Manifest;
 use sandtree_files::{Stamp, Tree};
 use sandtree_git::{Repository, User};
 pub use snapshot::snapshot;
+pub use stack::{Found, Stack};
 pub use version::{Content, Entry, MAX_TEXT, Version};
 pub use watch::Watch;
 

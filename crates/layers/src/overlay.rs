@@ -60,6 +60,21 @@ pub fn shows_through(layer: &Tree, folder: &RelPath) -> io::Result<bool> {
     Ok(true)
 }
 
+/// Whether a whole top layer has no more than the folders that a start makes: its zones, and in `home` the toolchains'.
+pub fn is_blank(top: &Tree) -> io::Result<bool> {
+    let mut pending = vec![RelPath::root()];
+    while let Some(folder) = pending.pop() {
+        let may_hold_folders = folder.is_root() || folder.as_bytes() == b"home";
+        for (name, status) in top.list(&folder)? {
+            if !status.is_folder() || !may_hold_folders {
+                return Ok(false);
+            }
+            pending.push(folder.join(name.as_bytes()));
+        }
+    }
+    Ok(true)
+}
+
 /// Whether `layer` holds anything but folders at or below `folder`, apart from the paths that `skip` names.
 pub fn holds_files(layer: &Tree, folder: &RelPath, skip: &dyn Fn(&RelPath) -> bool) -> io::Result<bool> {
     if folder.components().count() > crate::MAX_DEPTH {

@@ -24,6 +24,8 @@ pub enum Protection {
 pub struct Admission {
     /// Empty for all.
     selected: Vec<RelPath>,
+    /// Empty for all.
+    scope: Vec<Pattern>,
     protection: Protection,
     /// What this project protects beyond the policy's table.
     also_protected: Vec<(RelPath, &'static str)>,
@@ -126,7 +128,17 @@ impl Admission {
     }
 
     pub fn is_selected(&self, path: &RelPath) -> bool {
-        self.selected.is_empty() || self.selected.iter().any(|chosen| path.is_within(chosen))
+        (self.selected.is_empty() || self.selected.iter().any(|chosen| path.is_within(chosen)))
+            && self.is_in_scope(path)
+    }
+
+    /// Lets through only what one of `scope` covers, unless that is empty.
+    pub fn limit_to(&mut self, scope: &[Pattern]) {
+        self.scope = scope.to_vec();
+    }
+
+    pub fn is_in_scope(&self, path: &RelPath) -> bool {
+        self.scope.is_empty() || self.scope.iter().any(|pattern| pattern.covers(path))
     }
 
     /// Whether `path` is git's own. No flag lets that through.

@@ -7,7 +7,7 @@
 //! once, since the merge that settles it moves the file's base, so the ledger has to remember it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandtree_error::Result;
 use sandtree_files::{ByteString, RelPath};
@@ -26,12 +26,22 @@ pub struct Landing {
     pub repository: Repository,
     pub(crate) scratch: Scratch,
     pub(crate) project: Refs,
+    /// Where the repository is a parent sandbox's.
+    pub mirror: Option<Mirror>,
     pub updates: Vec<Update>,
     pub(crate) index: Option<NewIndex>,
     pub arrivals: Vec<Arrival>,
     /// What the sandbox did to refs that brings no commit and does not come back, in words.
     pub staying: Vec<String>,
     pub(crate) landed: Vec<(RefKey, Option<Landed>)>,
+}
+
+/// What a parent sandbox has said of its repository, which no git on the host may read.
+pub struct Mirror {
+    /// Has an index with the same entries.
+    pub git_dir: PathBuf,
+    /// The branches that must not move.
+    pub held: BTreeSet<RefName>,
 }
 
 /// Where one of the sandbox's refs ends up.
@@ -85,6 +95,7 @@ impl Landing {
             repository,
             scratch,
             project,
+            mirror: None,
             updates: Vec::new(),
             index: None,
             arrivals: Vec::new(),
@@ -110,6 +121,10 @@ impl Landing {
             stuck.extend(reason.map(|reason| (name, tip, reason)));
         }
         stuck.into_iter().try_for_each(|(name, tip, reason)| self.park(sides, name, tip, reason))
+    }
+
+    fn held(&self) -> BTreeSet<RefName> {
+        self.mirror.as_ref().map_or_else(|| held_elsewhere(&self.repository), |mirror| mirror.held.clone())
     }
 
     fn key(&self, name: &RefName) -> RefKey {
@@ -261,7 +276,7 @@ impl Landing {
             Some(stood) if !self.scratch.is_ancestor(stood, tip)? => {
                 format!("the sandbox rewrote the history of {name}")
             }
-            _ if held_elsewhere(&self.repository).contains(name) => {
+            _ if self.held().contains(name) => {
                 format!("{name} is in use by another worktree, or a rebase")
             }
             _ => return Ok(None),
@@ -273,7 +288,8 @@ impl Landing {
         step: (Option<Oid>, Option<Oid>),
         is_superseded: IsSuperseded,
     ) -> Result<Result<(), String>> {
-        Ok(staged::follow(&self.scratch, &self.repository, step, is_superseded)?.map(|index| self.index = Some(index)))
+        let git_dir = self.mirror.as_ref().map_or(&*self.repository.git_dir, |mirror| &mirror.git_dir);
+        Ok(staged::follow(&self.scratch, git_dir, step, is_superseded)?.map(|index| self.index = Some(index)))
     }
 
     fn park(&mut self, sides: &Sides, name: &RefName, tip: Oid, refusal: Refusal) -> Result<()> {
@@ -327,7 +343,7 @@ impl Landing {
                 .map(|&byte| if byte.is_ascii_alphanumeric() { char::from(byte) } else { '-' });
             stem = format!("{stem}--{}", plain.collect::<String>());
         }
-        let held = held_elsewhere(&self.repository);
+        let held = self.held();
         let mut number = 1;
         loop {
             let branch = if number == 1 { stem.clone() } else { format!("{stem}-{number}") };
@@ -358,7 +374,7 @@ impl Landing {
         if self.project.tips.get(name) != new.as_ref() {
             return Ok(Some(format!("{name} has moved since")));
         }
-        if held_elsewhere(&self.repository).contains(name) || (is_checked_out && !moved_index) {
+        if self.held().contains(name) || (is_checked_out && !moved_index) {
             return Ok(Some(format!("{name} has been checked out since")));
         }
         if is_checked_out && let Err(reason) = self.move_index((*new, *old), &|_, _| Ok(false))? {

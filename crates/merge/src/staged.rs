@@ -1,9 +1,11 @@
 //! Moves the index along with a checked-out branch, keeping what the user has staged.
 
+use std::path::Path;
+
 use sandtree_error::Result;
 use sandtree_files::{ByteString, Digest};
+use sandtree_git::Oid;
 use sandtree_git::plumbing::{Difference, Entries, Scratch, Staged};
-use sandtree_git::{Oid, Repository};
 
 use crate::decide::three_way;
 use crate::{Resolution, text};
@@ -14,6 +16,8 @@ pub struct NewIndex {
     /// `None` where there was no index.
     pub replaces: Option<Digest>,
     pub bytes: Vec<u8>,
+    /// The way there, for `git update-index`.
+    pub edits: Vec<u8>,
     /// What it holds that no commit does: staged files merged with the commits' changes.
     pub blobs: Vec<Oid>,
 }
@@ -24,13 +28,12 @@ pub type IsSuperseded<'a> = &'a dyn Fn(&ByteString, Option<Staged>) -> Result<bo
 /// The index once HEAD has gone from `old` to `new`, or why there can be none.
 pub fn follow(
     scratch: &Scratch,
-    repository: &Repository,
+    git_dir: &Path,
     (old, new): (Option<Oid>, Option<Oid>),
     is_superseded: IsSuperseded,
 ) -> Result<Result<NewIndex, String>> {
-    let (staged, replaces) = scratch.load_index(&repository.git_dir)?;
-    let is_in_progress =
-        ["MERGE_HEAD", "rebase-merge", "rebase-apply"].iter().any(|name| repository.git_dir.join(name).exists());
+    let (staged, replaces) = scratch.load_index(git_dir)?;
+    let is_in_progress = ["MERGE_HEAD", "rebase-merge", "rebase-apply"].iter().any(|name| git_dir.join(name).exists());
     if is_in_progress || staged.values().any(Option::is_none) {
         return Ok(Err("the project is in the middle of a git merge or rebase".into()));
     }
@@ -53,14 +56,16 @@ pub fn follow(
     if let Some(path) = edits.iter().find_map(|edit| displaced_by(edit, &staged, &edits)) {
         return Ok(Err(format!("the staged {path} is in the way of the commits")));
     }
-    Ok(Ok(NewIndex { replaces, bytes: scratch.edit_index(&edits)?, blobs }))
+    Ok(Ok(NewIndex { replaces, bytes: scratch.edit_index(&edits)?, edits: scratch.index_input(&edits), blobs }))
 }
 
 fn merge_staged(scratch: &Scratch, edit: &Difference, now: Option<Staged>) -> Result<Option<Staged>> {
     let (Some(base), Some(ours), Some(theirs)) = (edit.old, now, edit.new) else { return Ok(None) };
     let are_files = [base, ours, theirs].iter().all(|side| side.mode >> 12 == 0o10);
     let Some(mode) = three_way(Some(base.mode), ours.mode, theirs.mode).filter(|_| are_files) else { return Ok(None) };
-    let texts = [scratch.blob(base.oid)?, scratch.blob(ours.oid)?, scratch.blob(theirs.oid)?];
+    // What a parent sandbox has only staged is not fetched.
+    let Ok(staged) = scratch.blob(ours.oid) else { return Ok(None) };
+    let texts = [scratch.blob(base.oid)?, staged, scratch.blob(theirs.oid)?];
     if !texts.iter().all(|bytes| text::is_text(bytes)) {
         return Ok(None);
     }

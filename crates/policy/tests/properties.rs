@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use fastrand::Rng;
-use sandtree_policy::{Anchors, Places, Policy, Profile, Rule, Source, Stated, Trust, parse};
+use sandtree_policy::{Anchors, Parent, Places, Policy, Profile, Rule, Source, Stated, Trust, parse};
 
 const PATHS: &[&str] = &["/w", "/w/a", "/w/a/b", "/w/c", "/d", "/d/a", "/d/a/b", "/d/ab", "/e"];
 const LISTS: &[&str] = &["read", "hide", "read_only", "write_through", "env"];
@@ -61,10 +61,13 @@ fn shuffled_rules(random: &mut Rng, files: &[File]) -> Vec<Stated> {
     rules
 }
 
-fn combine(rules: Vec<Stated>, trust: Trust) -> Option<Policy> {
+fn places() -> Places<'static> {
     let private = ["/h/state", "/h/config"].map(Path::new);
-    let places = Places { project: Path::new("/w"), home: Path::new("/h"), private, ceiling: Path::new("/etc/s") };
-    Policy::combine(rules, trust, &places).ok()
+    Places { project: Path::new("/w"), home: Path::new("/h"), private, ceiling: Path::new("/etc/s") }
+}
+
+fn combine(rules: Vec<Stated>, trust: Trust) -> Option<Policy> {
+    Policy::combine(rules, trust, &places()).ok()
 }
 
 fn is_below<'a>(path: &str, mut tops: impl Iterator<Item = &'a Path>) -> bool {
@@ -152,4 +155,30 @@ fn a_file_that_is_not_trusted_never_widens_the_users_policy() {
         assert!(both.is_frozen() >= alone.is_frozen() && both.variables().eq(alone.variables()), "seed {seed}");
     }
     assert!(compared > 5000, "{compared}");
+}
+
+#[test]
+fn no_accepted_child_allows_what_its_parent_denies() {
+    let (mut accepted, mut refused) = (0, 0);
+    for seed in 0..20_000 {
+        let random = &mut Rng::with_seed(seed);
+        let files = [Source::Ceiling, Source::User, Source::Flag].map(|source| random_file(random, source));
+        let Some(parent) = combine(shuffled_rules(random, &files[..2]), Trust::Given) else { continue };
+        let has_variable = |name: &_| parent.variables().any(|(own, _)| own == name);
+        let narrowing = Parent { name: "p", policy: &parent, has_variable: &has_variable };
+        let Ok(child) = narrowing.narrow("c", shuffled_rules(random, &files[2..]), &places()) else {
+            refused += 1;
+            continue;
+        };
+        accepted += 1;
+        assert_within(&child, &files[0], seed);
+        let is_within = |(own, parents): ((bool, bool), (bool, bool))| own.0 <= parents.0 && own.1 <= parents.1;
+        assert!(PATHS.iter().map(|path| (reach(&child, path), reach(&parent, path))).all(is_within), "seed {seed}");
+        assert!(child.profile() <= parent.profile() && child.is_nested() <= parent.is_nested(), "seed {seed}");
+        let (own, most) = (child.limits(), parent.limits());
+        assert!(most.memory.is_none_or(|most| own.memory.unwrap() <= most), "seed {seed}");
+        assert!(most.pids.is_none_or(|most| own.pids.unwrap() <= most), "seed {seed}");
+        assert!(child.variables().all(|(name, value)| value.is_some() || has_variable(name)), "seed {seed}");
+    }
+    assert!(accepted > 3000 && refused > 3000, "{accepted} accepted, {refused} refused");
 }

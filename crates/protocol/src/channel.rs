@@ -1,12 +1,15 @@
 //! Messages over a stream socket, each behind its length. Sending and receiving never block, and a peer that lies
 //! about a length or a message gets an error, not memory.
 
-use std::io;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -47,6 +50,36 @@ impl Channel {
                 Err(_) => self.outgoing = Vec::new(),
             }
         }
+    }
+
+    /// Sends `message` with `descriptors`, as the first thing on the channel. Gives whether it went.
+    pub fn hand_over(&mut self, message: &impl Serialize, descriptors: &[BorrowedFd; 2]) -> bool {
+        self.send(message);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
+        let frame = std::mem::take(&mut self.outgoing);
+        rustix::net::sendmsg(&self.socket, &[IoSlice::new(&frame)], &mut ancillary, SendFlags::NOSIGNAL)
+            == Ok(frame.len())
+    }
+
+    /// As [`Self::wait`] for the first message, with the descriptors that come with it.
+    pub fn take_over<T: DeserializeOwned>(&mut self) -> io::Result<(Option<T>, Vec<OwnedFd>)> {
+        self.flush();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let (mut ancillary, mut start) = (RecvAncillaryBuffer::new(&mut space), [0; 4]);
+        let flags = RecvFlags::CMSG_CLOEXEC;
+        let received = retry_on_intr(|| {
+            rustix::net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut start)], &mut ancillary, flags)
+        });
+        self.incoming.extend(&start[..received.map_or(0, |received| received.bytes)]);
+        let mut descriptors = Vec::new();
+        for message in ancillary.drain() {
+            if let RecvAncillaryMessage::ScmRights(received) = message {
+                descriptors.extend(received);
+            }
+        }
+        Ok((self.wait()?, descriptors))
     }
 
     /// How many bytes wait to be written.

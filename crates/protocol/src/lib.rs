@@ -1,7 +1,7 @@
 //! What clients, the keeper and the supervisor say to each other.
 //!
 //! A client's connection to the keeper carries one call, as [`Request`]s and [`Event`]s. The keeper's byte stream to
-//! the supervisor carries all calls, each message paired with its [`CallId`]. No descriptor is ever passed, so any
+//! the supervisor carries all calls, each message paired with its [`CallId`]. No descriptor is ever passed there, so any
 //! byte stream will do, and a command never holds one of the host's.
 
 pub mod archive;
@@ -120,6 +120,10 @@ pub enum Request {
     Resize(Size),
     /// Kills every process that the call started, and no other.
     Kill,
+    /// Asks for [`Event::Opened`]. The sandbox then stays live for as long as this connection lasts.
+    Open,
+    /// Ends the sandbox at once if it has no process, and is otherwise answered with [`Event::Busy`].
+    Yield,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +160,9 @@ pub enum Event {
     Denied(Denial),
     /// From the keeper, just before the last event: the call has hit the limit that the code names.
     Limited(Error),
+    /// From the keeper: pid 1's id on the host. It comes with the workspace's mount and the sandbox's lock.
+    Opened(i32),
+    Busy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! `merge --check`: runs a script on the merged result, in a sandbox that is thrown away.
 //!
-//! That sandbox is a new one of the project with the plan laid over it. It has nothing else of the sandbox under
+//! That sandbox is a new one of the project, or a new fork of the parent, with the plan laid over it. It has nothing else of the sandbox under
 //! review, which therefore cannot pass by changing a toolchain or a file that would not be merged.
 
 use std::collections::BTreeSet;
@@ -9,11 +9,12 @@ use sandtree_backends::{Workspace, Zone};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Progress, RelPath, Tree, remove_at};
 use sandtree_git::refs::Update;
-use sandtree_layers::{Entry, overlay, snapshot};
+use sandtree_layers::{Entry, Origin, overlay, snapshot};
 use sandtree_merge::Plan;
 use sandtree_protocol::{Call, Status};
 
 use crate::keeper::{self, Lifetime};
+use crate::parent::Parent;
 use crate::{Connection, Creation, Review, Sandbox, discard};
 
 pub struct Check<'a> {
@@ -36,8 +37,8 @@ fn effect(review: &Review) -> Effect {
 }
 
 impl Passed {
-    pub fn holds_for_project(&self, sandbox: &Sandbox, progress: &dyn Progress) -> Result<bool> {
-        Ok(snapshot(&sandbox.origin(), progress)? == self.project)
+    pub(crate) fn holds_for_parent(&self, sandbox: &Sandbox, parent: &Parent, progress: &dyn Progress) -> Result<bool> {
+        Ok(sandbox.snapshot_of(parent, progress)? == self.project)
     }
 
     pub fn holds_for(&self, review: &Review) -> bool {
@@ -46,15 +47,25 @@ impl Passed {
 }
 
 impl Sandbox<'_> {
+    fn snapshot_of(&self, parent: &Parent, progress: &dyn Progress) -> Result<BTreeSet<(RelPath, u64, i64)>> {
+        snapshot(&Origin { tree: parent.tree().clone(), ..self.origin() }, progress)
+    }
+
     /// `None` where the script failed.
     pub(crate) fn check(&self, review: &Review, check: Check, progress: &dyn Progress) -> Result<Option<Passed>> {
-        let project = snapshot(&self.origin(), progress)?;
-        let (throwaway, lock) = self
-            .project
-            .draft(&self.name, &Creation { policy: self.record.policy.without_writing_through(), command: None })?;
-        throwaway
-            .fill(progress)
-            .and_then(|_| throwaway.lay(&review.plan, progress))
+        let parent = self.parent()?;
+        let project = self.snapshot_of(&parent, progress)?;
+        // The lock keeps the layers that the check runs on from being freed.
+        let family = parent.sandbox.as_ref().map(|(parent, _)| parent.lock_family()).transpose()?;
+        let (throwaway, lock) = match &parent.sandbox {
+            Some((parent, _)) => self.draft_beside(parent.layers_for_child(progress)?)?,
+            None => self
+                .project
+                .draft(&self.name, &Creation { policy: self.record.policy.without_writing_through(), command: None })?,
+        };
+        let filled = if family.is_some() { Ok(Vec::new()) } else { throwaway.fill(progress) };
+        filled
+            .and_then(|_| throwaway.lay(&review.plan, parent.tree(), progress))
             .inspect_err(|_| drop(discard::bury(&throwaway.folder)))?;
         let channel = keeper::start(&throwaway, lock, Lifetime::Dropped)?;
         let status = (check.attend)(&mut Connection::begin(channel, &check.call)?.ok_or_else(Connection::lost)?)?;
@@ -62,7 +73,7 @@ impl Sandbox<'_> {
     }
 
     /// Writes what `plan` would write to the project into this sandbox's top layer.
-    fn lay(&self, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+    fn lay(&self, plan: &Plan, parent: &Tree, progress: &dyn Progress) -> Result<()> {
         let folder = Zone::Workspace.in_layer(&self.top());
         let layer = std::fs::create_dir_all(&folder)
             .and_then(|()| Tree::open(&folder))
@@ -78,11 +89,9 @@ impl Sandbox<'_> {
                         Some(status) if status.is_folder() => {}
                         // The folder itself goes, with all in it.
                         Some(_) => return Ok(None),
-                        None => make_folder(
-                            &layer,
-                            &folder,
-                            self.project.tree.status(&folder)?.map_or(0o755, |status| status.mode),
-                        )?,
+                        None => {
+                            make_folder(&layer, &folder, parent.status(&folder)?.map_or(0o755, |status| status.mode))?
+                        }
                     }
                 }
                 match &version.entry {

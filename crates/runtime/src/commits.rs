@@ -11,24 +11,26 @@ use std::time::Duration;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, RelPath, random_hex};
 use sandtree_git::plumbing::{Scratch, range};
-use sandtree_git::refs::{CURRENT, LIST, Refs};
+use sandtree_git::refs::{CURRENT, LIST, RefName, Refs};
 use sandtree_git::{Config, Ignores, Oid, Repository};
-use sandtree_layers::{Bar, Bars, Ignored, Ledger, Listing};
-use sandtree_merge::commits::{Landing, Refusal, Sides};
+use sandtree_layers::{Bar, Bars, Form, Ignored, Layer, Ledger, Listing, Stack};
+use sandtree_merge::commits::{Landing, Mirror, Refusal, Sides};
 use sandtree_merge::{Admission, Outcome, Plan, Resolution};
 use sandtree_policy::protected::Caution;
-use sandtree_protocol::{Call, Leftovers, Program, Status};
+use sandtree_protocol::{Call, Event, Leftovers, Program, Request, Status};
 
-use crate::connection::Exchange;
+use crate::connection::{Exchange, Hold};
 use crate::create::DRAFT;
+use crate::keeper::{self, Lifetime};
+use crate::parent::Parent;
 use crate::sandbox::store_name;
-use crate::{Project, Report, Sandbox};
+use crate::{Connection, Project, Report, Sandbox};
 
 pub const SETTINGS_STAY: &str = "git hooks, config and gitdir pointers stay in the sandbox";
 
 /// What git inside may take and say: to list refs, and to pack objects.
 const LISTING: (Duration, u64) = (Duration::from_secs(20), 64 << 20);
-const PACKING: (Duration, u64) = (Duration::from_secs(1200), 16 << 30);
+pub const PACKING: (Duration, u64) = (Duration::from_secs(1200), 16 << 30);
 
 /// What the merge lets through, against which each commit is held.
 pub struct Admitted<'a> {
@@ -48,6 +50,7 @@ impl Admitted<'_> {
             _ if self.admission.is_git_metadata(path) => ForGood("is git's own metadata".into()),
             _ if self.bars.on(path) == Some(Bar::Hidden) => ForGood("the policy hides".into()),
             _ if self.bars.on(path) == Some(Bar::ReadOnly) => ForGood("the policy makes read-only".into()),
+            _ if !self.admission.is_in_scope(path) => ForGood("is outside the sandbox's scope".into()),
             _ if item.is_some_and(|item| item.conflict.is_some()) && !is_taken_whole => {
                 ForGood("is in conflict".into())
             }
@@ -86,12 +89,13 @@ impl Sandbox<'_> {
     /// Plans a landing for each repository in which the sandbox wrote a ref. No git runs for the others.
     pub(crate) fn plan_commits(
         &self,
+        parent: &Parent,
         admitted: &Admitted,
         ledger: &Ledger,
         report: &mut Report,
     ) -> Result<Vec<Landing>> {
         let project = self.project;
-        let mut ignores = Ignores::new(&project.tree, &self.record.repositories, &project.user.git);
+        let mut ignores = Ignores::new(parent.tree(), &self.record.repositories, &project.user.git);
         let mut landings = Vec::new();
         for repository in &self.record.repositories {
             let activity = self.activity_in(&repository.git_dir)? | self.activity_in(&repository.common_dir)?;
@@ -106,8 +110,14 @@ impl Sandbox<'_> {
                 let (pin, scratch) = (self.pinned(&repository.git_dir), project.scratch(repository)?);
                 let pinned = project.refs(&pin, repository)?;
                 let sandbox = self.fetch(repository, &pinned, &scratch)?;
-                let mut landing = project.landing(repository, scratch)?;
-                let listing = Listing::open(&self.capture().file)?;
+                let (mut landing, pinned, listing) = match &parent.sandbox {
+                    None => (project.landing(repository, scratch)?, pinned, Listing::open(&self.capture().file)?),
+                    Some((parent, _)) => {
+                        let at_fork = self.refs_at_fork(repository, &pinned, &scratch)?;
+                        (parent.landing(repository, &pinned, scratch)?, at_fork, None)
+                    }
+                };
+                let pin = landing.mirror.as_ref().map_or(pin, |mirror| mirror.git_dir.clone());
                 let sides = Sides {
                     name: self.name.as_str(),
                     pin: &pin,
@@ -130,6 +140,46 @@ impl Sandbox<'_> {
             }
         }
         Ok(landings)
+    }
+
+    /// Nothing was recorded at the fork, which has no time for git, so a throw-away sandbox on the same layers is asked.
+    fn refs_at_fork(&self, repository: &Repository, pinned: &Refs, scratch: &Scratch) -> Result<Refs> {
+        let mut has_refs = false;
+        for folder in [&repository.git_dir, &repository.common_dir] {
+            let (zone, place) = self.record.view.locate_git(folder);
+            let inherited = Layer { stack: Stack::new(self.stack(&zone, self.inherited_layers())?), form: Form::Upper };
+            has_refs |= inherited.git_activity(&place).doing(|| "read the git folder as it was at the fork")?.refs;
+        }
+        if !has_refs {
+            return Ok(pinned.clone());
+        }
+        let (base, lock) =
+            self.draft_beside(self.record.family.iter().flat_map(|family| family.layers.clone()).collect())?;
+        let mut keeper = Hold(keeper::start(&base, lock, Lifetime::Dropped)?);
+        keeper.0.send(&Request::Open);
+        match keeper.0.take_over().doing(|| "talk to the sandbox's keeper")?.0 {
+            Some(Event::Opened(_)) => base.fetch(repository, pinned, scratch),
+            Some(Event::Failed(error)) => Err(error),
+            _ => Err(Connection::lost()),
+        }
+    }
+
+    /// A landing in this sandbox's `repository` that does nothing yet.
+    fn landing(&self, repository: &Repository, pinned: &Refs, scratch: Scratch) -> Result<Landing> {
+        // One line for each branch that is being rebased or is in another worktree, and one if git is in the middle of something.
+        const BUSY: &str = r#"cd "$GIT_DIR" || exit 2
+            for file in MERGE_HEAD rebase-merge rebase-apply; do [ ! -e $file ] || echo busy; done
+            cat rebase-merge/head-name rebase-apply/head-name 2>/dev/null
+            git worktree list --porcelain | sed -n 's/^branch //p' | grep -vxF "$(git symbolic-ref -q HEAD || echo none)""#;
+        let refs = self.fetch(repository, pinned, &scratch)?;
+        let (mut staged, mut busy) = (Vec::new(), Vec::new());
+        self.git(repository, &["ls-files", "--stage", "-z"], b"", &mut staged, (LISTING.0, 1 << 30))?;
+        self.ask(repository, Path::new("/"), &["sh", "-c", BUSY], &mut io::empty(), &mut busy, LISTING)?;
+        let lines = || busy.split(|&byte| byte == b'\n');
+        let git_dir = scratch.mirror(&staged, lines().any(|line| line == b"busy"))?;
+        let mut landing = Landing::new(repository.clone(), scratch, refs);
+        landing.mirror = Some(Mirror { git_dir, held: lines().filter_map(RefName::new).collect() });
+        Ok(landing)
     }
 
     /// Gives the sandbox's refs, once `scratch` has the objects that they need.
@@ -159,19 +209,31 @@ impl Sandbox<'_> {
         Ok(refs)
     }
 
-    /// Runs git in the sandbox. Status 1 is how the listing commands say "none".
     fn git(
         &self,
         repository: &Repository,
         arguments: &[&str],
-        input: &[u8],
+        mut input: &[u8],
+        output: &mut dyn Write,
+        bounds: (Duration, u64),
+    ) -> Result<()> {
+        self.ask(repository, Path::new("/"), &[&["git"], arguments].concat(), &mut input, output, bounds)
+    }
+
+    /// Runs a command of git's in the sandbox. Status 1 is how the listing commands say "none".
+    pub(crate) fn ask(
+        &self,
+        repository: &Repository,
+        worktree: &Path,
+        words: &[&str],
+        input: &mut dyn Read,
         output: &mut dyn Write,
         (timeout, limit): (Duration, u64),
     ) -> Result<()> {
-        let words = ["git"].iter().chain(arguments).map(|&word| ByteString::from(word)).collect();
+        let words = words.iter().map(|&word| ByteString::from(word)).collect();
         let mut call = Call {
             carried: false,
-            cwd: Some(Path::new("/").into()),
+            cwd: Some(worktree.into()),
             timeout: Some(timeout),
             ..Call::new(Program::Argv(words), Leftovers::End)
         };
@@ -179,7 +241,7 @@ impl Sandbox<'_> {
             [
                 ("GIT_CONFIG_GLOBAL", "/dev/null"),
                 ("GIT_NO_REPLACE_OBJECTS", "1"),
-                ("GIT_WORK_TREE", "/"),
+                ("GIT_WORK_TREE", "."),
                 ("LC_ALL", "C"),
             ]
             .map(|(name, value)| (name.into(), value.into())),
@@ -187,7 +249,7 @@ impl Sandbox<'_> {
         call.variables.insert("GIT_DIR".into(), (&*repository.git_dir).into());
         let mut exchange = Exchange::from(self.call(&call)?);
         // Where git has stopped reading, its status says why.
-        let _ = exchange.write_all(input);
+        let _ = io::copy(input, &mut exchange);
         exchange.end_input();
         let length = io::copy(&mut (&mut exchange).take(limit), output).doing(|| "read git's output")?;
         let complaint = match (length < limit).then(|| exchange.finish()).transpose()? {

@@ -4,10 +4,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
+use rustix::process::Pid;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Tree, escape, fd_path, optional};
 use sandtree_protocol::{CHUNK, Call, Channel, Denial, Event, Request, Status, Stream, VERSION, WINDOW};
@@ -30,7 +33,7 @@ pub struct Connection {
 }
 
 /// Keeps a sandbox live between calls that would each let it stop.
-pub(crate) struct Hold(Channel);
+pub(crate) struct Hold(pub Channel);
 
 impl Drop for Hold {
     fn drop(&mut self) {
@@ -38,6 +41,14 @@ impl Drop for Hold {
         let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
         while let Ok(Some::<Event>(_)) = self.0.wait() {}
     }
+}
+
+/// A live sandbox's workspace, as it is mounted inside.
+pub(crate) struct Opened {
+    pub tree: Rc<Tree>,
+    pub init: Pid,
+    _lock: OwnedFd,
+    _hold: Hold,
 }
 
 impl Connection {
@@ -59,11 +70,14 @@ impl Connection {
     }
 }
 
+/// The path to a socket can only be short, so it is reached through the folder's descriptor.
+fn connect(folder: &Path) -> Option<Channel> {
+    UnixStream::connect(fd_path(Tree::open(folder).ok()?.as_fd()).join(CONTROL)).ok().map(Channel::new)
+}
+
 impl Project {
-    /// The path to a socket can only be short, so it is reached through the folder's descriptor.
     fn connect(&self, name: &Name) -> Option<Channel> {
-        let folder = Tree::open(&self.sandboxes_folder().join(name.as_str())).ok()?;
-        UnixStream::connect(fd_path(folder.as_fd()).join(CONTROL)).ok().map(Channel::new)
+        connect(&self.sandboxes_folder().join(name.as_str()))
     }
 
     pub(crate) fn is_live(&self, name: &Name) -> bool {
@@ -92,9 +106,17 @@ impl Project {
         }
     }
 
-    /// Ends the sandbox's processes and keeps its files. Gives whether it was live.
+    /// Ends the processes of the sandbox and of its descendants, and keeps their files. Gives whether any was live.
     pub fn stop(&self, name: &Name) -> Result<bool> {
-        self.halt(name).map(|(_, was_live)| was_live)
+        let subtree = [vec![name.clone()], self.descendants(name)?].concat();
+        // All are told first, so that they share one grace period.
+        let told: Vec<Channel> = subtree.iter().filter_map(|name| self.connect(name)).collect();
+        let was_live = !told.is_empty();
+        for mut keeper in told {
+            keeper.send(&Request::Stop);
+            keeper.flush();
+        }
+        subtree.iter().try_fold(was_live, |any, name| Ok(self.halt(name)?.1 || any))
     }
 }
 
@@ -102,7 +124,7 @@ impl Sandbox<'_> {
     /// Gives the channel, and whether this process started the keeper at its other end.
     fn reach(&self) -> Result<(Channel, bool)> {
         loop {
-            if let Some(channel) = self.project.connect(&self.name) {
+            if let Some(channel) = connect(&self.folder) {
                 return Ok((channel, false));
             }
             let lock = optional(Lock::attempt(&self.folder)).doing(|| format!("lock \"{}\"", self.name))?;
@@ -112,6 +134,43 @@ impl Sandbox<'_> {
                     return Ok((keeper::start(&self.project.sandbox(&self.name)?, lock, Lifetime::Kept)?, true));
                 }
                 None => std::thread::sleep(RETRY),
+            }
+        }
+    }
+
+    /// Starts the sandbox if need be, and keeps it live until the result is dropped.
+    pub(crate) fn open(&self) -> Result<Opened> {
+        loop {
+            let (mut channel, is_ours) = self.reach()?;
+            channel.send(&Request::Open);
+            let (reply, descriptors) = channel.take_over().doing(|| "talk to the sandbox's keeper")?;
+            match (reply, <[OwnedFd; 2]>::try_from(descriptors)) {
+                (Some(Event::Opened(init)), Ok([tree, lock])) => {
+                    let init = Pid::from_raw(init).ok_or_else(Connection::lost)?;
+                    return Ok(Opened { tree: Rc::new(tree.into()), init, _lock: lock, _hold: Hold(channel) });
+                }
+                (Some(Event::Failed(error)), _) => return Err(error),
+                _ if is_ours => return Err(Connection::lost()),
+                _ => std::thread::sleep(RETRY),
+            }
+        }
+    }
+
+    /// Gives the sandbox's lock if it has no process, and ends its keeper for that.
+    pub(crate) fn lock_if_idle(&self) -> Result<Option<Lock>> {
+        loop {
+            if let Some(lock) = Lock::attempt(&self.folder).doing(|| format!("lock \"{}\"", self.name))? {
+                return crate::starts::clear_earlier(&self.folder).map(|_| Some(lock));
+            }
+            let Some(mut keeper) = self.project.connect(&self.name) else {
+                std::thread::sleep(RETRY / 5);
+                continue;
+            };
+            keeper.send(&Request::Yield);
+            match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
+                Some(Event::Busy) => return Ok(None),
+                Some(Event::Failed(error)) if error.code == "keeper_version" => return Err(error),
+                _ => {}
             }
         }
     }

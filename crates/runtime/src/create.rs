@@ -63,7 +63,7 @@ impl Project {
     }
 }
 
-fn name_is_taken(name: &Name) -> Error {
+pub(crate) fn name_is_taken(name: &Name) -> Error {
     let hint =
         format!("use it with `sandtree exec {name}`, drop it with `sandtree discard {name}`, or choose another name");
     Error::new("sandbox_exists", format!("there is already a sandbox named \"{name}\""), hint)
@@ -73,6 +73,10 @@ impl Sandbox<'_> {
     /// Fills a draft and gives it its name. `None` where that is taken.
     pub(crate) fn publish(mut self, progress: &dyn Progress) -> Result<Option<Self>> {
         self.notes = self.fill(progress)?;
+        self.take_name()
+    }
+
+    pub(crate) fn take_name(self) -> Result<Option<Self>> {
         let folder = self.project.sandboxes_folder().join(self.name.as_str());
         let renamed = match rustix::fs::renameat_with(CWD, &self.folder, CWD, &folder, RenameFlags::NOREPLACE) {
             // NFS has no such flag. A sandbox's folder is never empty, so a plain rename replaces none either.

@@ -9,7 +9,7 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Progress, optional, random_hex, remove_tree, remove_tree_showing};
 
 use crate::create::DRAFT;
-use crate::{Name, Project, Selection};
+use crate::{Name, Project, Sandbox, Selection};
 
 const GONE: &str = ".gone-";
 
@@ -45,8 +45,18 @@ pub fn bury(folder: &Path) -> Result<PathBuf> {
     Ok(buried)
 }
 
+fn require_no_descendants(name: &Name, descendants: &[Name]) -> Result<()> {
+    if descendants.is_empty() {
+        return Ok(());
+    }
+    let list = descendants.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
+    let hint = format!("discard those first, or drop them all with `sandtree discard --force {name}`");
+    Err(Error::new("unmerged_work", format!("\"{name}\" has descendants: {list}"), hint))
+}
+
 impl Project {
     pub fn discard(&self, name: &Name, force: Force, progress: &dyn Progress) -> Result<()> {
+        let sandbox = self.sandbox(name).ok();
         if force == Force::No {
             self.require_no_work(name, progress)?;
             // Its processes could write until they are gone, so it is looked at again after that.
@@ -54,14 +64,50 @@ impl Project {
                 self.require_no_work(name, progress)?;
             }
         }
-        let (_lock, _) = self.halt(name)?;
-        let buried = bury(&self.sandboxes_folder().join(name.as_str()))?;
-        self.remove_buried(&buried, progress)?;
+        // Held so that no fork begins on layers that are about to go.
+        let family = sandbox.as_ref().map(Sandbox::lock_family).transpose()?;
+        let descendants = self.descendants(name)?;
+        if force == Force::No {
+            require_no_descendants(name, &descendants)?;
+        }
+        descendants.iter().rev().chain([name]).try_for_each(|name| self.remove(name, progress))?;
+        drop(family);
+        if let Some(parent) = sandbox.as_ref().and_then(Sandbox::parent_name).and_then(|name| self.sandbox(name).ok()) {
+            // What is not freed now is by `gc`.
+            let _ = parent.lock_family().and_then(|_lock| parent.free_layers());
+        }
         self.sweep(progress);
         Ok(())
     }
 
+    fn remove(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
+        let (_lock, _) = self.halt(name)?;
+        self.remove_buried(&bury(&self.sandboxes_folder().join(name.as_str()))?, progress)
+    }
+
+    /// For the keeper of a sandbox that is to be dropped, which holds that sandbox's lock.
+    pub(crate) fn discard_descendants(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
+        self.descendants(name)?.iter().rev().try_for_each(|name| self.remove(name, progress))
+    }
+
+    /// Frees what no sandbox uses. Gives how many layers that was.
+    pub fn collect_garbage(&self, progress: &dyn Progress) -> Result<usize> {
+        self.sweep(progress);
+        self.release_frozen()?;
+        let mut freed = 0;
+        for sandbox in self.names()?.iter().filter_map(|name| self.sandbox(name).ok()).filter(Sandbox::has_been_forked)
+        {
+            match sandbox.lock_family() {
+                Ok(_lock) => freed += sandbox.free_layers()?,
+                Err(error) if error.code == "sandbox_not_found" => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(freed)
+    }
+
     fn require_no_work(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
+        require_no_descendants(name, &self.descendants(name)?)?;
         let report = self.sandbox(name)?.review(&Selection::default(), None, progress)?.report;
         if !report.has_unmerged_work {
             return Ok(());

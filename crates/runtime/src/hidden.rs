@@ -59,13 +59,23 @@ pub(crate) fn require_hideable(view: &View) -> Result<()> {
 
 impl Project {
     pub(crate) fn find_hidden(&self, policy: &Policy, repositories: &[Repository]) -> Result<BTreeSet<HostPath>> {
+        self.find_hidden_in(&self.root, policy, repositories)
+    }
+
+    /// `top` is the project, or the workspace in a layer.
+    pub(crate) fn find_hidden_in(
+        &self,
+        top: &Path,
+        policy: &Policy,
+        repositories: &[Repository],
+    ) -> Result<BTreeSet<HostPath>> {
         let (patterns, is_exclusive) =
             (Vec::from_iter(policy.hidden_patterns()), policy.profile() == Profile::Exclusive);
         if patterns.is_empty() && !is_exclusive {
             return Ok(BTreeSet::new());
         }
         let (mut named, mut secrets) = (Vec::new(), Vec::new());
-        walk(&self.root, |path, is_folder| {
+        walk(top, |path, is_folder| {
             if patterns.iter().any(|pattern| pattern.matches(path)) {
                 named.push(path.clone());
                 return Ok(false);
@@ -97,6 +107,13 @@ impl Project {
 impl Sandbox<'_> {
     fn hidden_since(&self) -> Result<BTreeSet<HostPath>> {
         Ok(durable::load(&self.folder.join(HIDDEN))?.unwrap_or_default())
+    }
+
+    /// The record's view, with what its starts have hidden since.
+    pub(crate) fn view_with_hidden(&self) -> Result<View> {
+        let mut view = self.record.view.clone();
+        view.hidden.extend(self.hidden_since()?);
+        Ok(view)
     }
 
     pub(crate) fn view_to_start(&self) -> Result<Cow<'_, View>> {

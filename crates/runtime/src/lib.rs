@@ -9,12 +9,15 @@ mod copy;
 mod create;
 mod discard;
 mod doctor;
+mod fork;
 mod hidden;
 mod identity;
 mod keeper;
 mod limits;
 mod merge;
 mod name;
+mod parent;
+mod pause;
 mod policy;
 mod project;
 mod report;
@@ -23,8 +26,10 @@ mod restored;
 mod review;
 mod run;
 mod sandbox;
+mod sealed;
 mod starts;
 mod through;
+mod tree;
 mod user;
 mod workspace;
 
@@ -33,6 +38,7 @@ pub use connection::Connection;
 pub use create::Creation;
 pub use discard::Force;
 pub use doctor::Checkup;
+pub use fork::ForkOptions;
 pub use merge::{MergeOptions, Merged, Undone, Verdict};
 pub use name::Name;
 pub use policy::{Trusted, Wishes};
@@ -47,5 +53,5 @@ pub use sandtree_layers::Ignored;
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).
-    pub use crate::report::{Change, ChangeStatus, Commit, Commits, Conflict, Move, PathKind, Reasoned};
+    pub use crate::report::{Change, ChangeStatus, Commit, Commits, Conflict, Move, Overlap, PathKind, Reasoned};
 }

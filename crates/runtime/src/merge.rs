@@ -1,14 +1,15 @@
-//! `merge` into the project, and `undo --project`.
+//! `merge` into the project or a parent sandbox, and `undo --project`.
 
 use std::fs;
 use std::path::PathBuf;
 
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, durable};
-use sandtree_merge::land::{Cause, History, Subject};
+use sandtree_merge::land::{self, Cause, History, Subject};
 use sandtree_merge::{Admission, Outcome, Plan, Protection, Resolution};
 use serde::Serialize;
 
+use crate::parent::Parent;
 use crate::{Check, Project, Report, Review, Sandbox, Selection};
 
 #[derive(Clone, Debug, Default)]
@@ -69,22 +70,14 @@ impl Review {
 impl Sandbox<'_> {
     pub fn merge(&self, options: &MergeOptions, check: Option<Check>, progress: &dyn Progress) -> Result<Merged> {
         self.require_own_workspace()?;
-        if !options.accept_suspect && self.is_suspect()? {
-            let message = format!(
-                "the machine went down before the files of \"{}\" were on the disk, so some may be cut short",
-                self.name
-            );
-            return Err(Error::new(
-                "sandbox_suspect",
-                message,
-                "read `sandtree diff`, then merge with --accept-suspect",
-            ));
+        self.require_sound(options.accept_suspect, "merge")?;
+        if land::journal(&self.folder).exists() {
+            self.lock_family().and_then(|_lock| self.recover_merge())?;
         }
-        let review = || self.review(&options.selection, options.resolution, progress);
         let refuse = |result, review: Review| Ok(Merged { result, report: review.report, notes: Vec::new() });
         let mut checked = None;
         if let Some(check) = check {
-            let first = review()?;
+            let first = self.review(&options.selection, options.resolution, progress)?;
             if first.plan.is_blocked() {
                 return refuse(Verdict::Conflict, first);
             }
@@ -93,10 +86,12 @@ impl Sandbox<'_> {
                 None => return refuse(Verdict::CheckFailed, first),
             }
         }
-        let (_lock, recovery) = self.project.lock()?;
+        let (_lock, recovery) = self.lock_parent()?;
+        let parent = self.parent()?;
+        let _pause = parent.pause();
         let is_project_as_checked =
-            checked.as_ref().map_or(Ok(true), |checked| checked.holds_for_project(self, progress))?;
-        let review = review()?;
+            checked.as_ref().map_or(Ok(true), |checked| checked.holds_for_parent(self, &parent, progress))?;
+        let review = self.review_for(&parent, &options.selection, options.resolution, progress)?;
         match verdict(&review.plan, &review.report) {
             _ if !is_project_as_checked || checked.is_some_and(|checked| !checked.holds_for(&review)) => {
                 refuse(Verdict::ChangedDuringCheck, review)
@@ -105,14 +100,14 @@ impl Sandbox<'_> {
             result => {
                 let mut notes = recovery.unwrap_or_default().notes;
                 if review.has_effect() {
-                    notes.extend(self.land(&review, progress)?);
+                    notes.extend(self.land(&parent, &review, progress)?);
                 }
                 Ok(Merged { result, report: review.report, notes })
             }
         }
     }
 
-    fn land(&self, review: &Review, progress: &dyn Progress) -> Result<Vec<String>> {
+    fn land(&self, parent: &Parent, review: &Review, progress: &dyn Progress) -> Result<Vec<String>> {
         let subject = Subject { name: self.name.to_string(), merges: self.merges() };
         let folder = subject.merges.under(&self.project.state);
         if !folder.exists() {
@@ -120,7 +115,7 @@ impl Sandbox<'_> {
                 .and_then(|()| durable::sync_folder(&self.folder))
                 .doing(|| format!("write to the state of \"{}\"", self.name))?;
         }
-        self.project.destination().land(&review.plan, &review.landings, Cause::Merge(subject), progress)
+        parent.marked(|| parent.destination().land(&review.plan, &review.landings, Cause::Merge(subject), progress))
     }
 }
 

@@ -4,11 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use sandtree_error::Error;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 const MAX_LENGTH: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Name(String);
 
 impl Name {
@@ -36,6 +37,14 @@ impl FromStr for Name {
                 "use up to 64 letters, digits, '.', '_' and '-', starting with a letter or digit, as in a branch name",
             )
         })
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
     }
 }
 

@@ -9,10 +9,10 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, HostPath, RelPath, durable, optional};
-use sandtree_policy::{Anchors, Places, Policy, Rule, Source, Stated, Trust};
+use sandtree_policy::{Anchors, Parent, Places, Policy, Rule, Source, Stated, Trust};
 use serde::{Deserialize, Serialize};
 
-use crate::{Project, Sandbox};
+use crate::{Name, Project, Sandbox};
 
 const CEILING: &str = "/etc/sandtree";
 const PROJECT_FILE: &str = "sandtree.toml";
@@ -140,11 +140,28 @@ impl Project {
         if rules.is_empty() {
             return Ok(Policy::default());
         }
+        self.with_places(|places| Policy::combine(rules, trust, places))
+    }
+
+    pub(crate) fn policy_of_child(&self, parent: &Sandbox, child: &Name, wishes: &Wishes) -> Result<Policy> {
+        let mut rules = Vec::new();
+        for file in wishes.files.iter().map(|file| self.here.join(file)) {
+            rules.extend(self.rules_in(&file, &read(&file, Source::File)?.unwrap_or_default(), Source::File)?);
+        }
+        let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
+        rules.extend(self.with_real_paths(flags.collect::<Result<_>>()?)?);
+        let exported = crate::keeper::carried::left_in(&parent.folder).map(|state| state.variables);
+        let has_variable = |name: &_| exported.as_ref().unwrap_or(&parent.record.variables).contains_key(name);
+        let parent = Parent { name: parent.name.as_str(), policy: &parent.record.policy, has_variable: &has_variable };
+        self.with_places(|places| parent.narrow(child.as_str(), rules, places))
+    }
+
+    fn with_places(&self, combine: impl FnOnce(&Places) -> Result<Policy>) -> Result<Policy> {
         let host = &self.user.host;
         let [config, ceiling] = [&self.user.config, Path::new(CEILING)].map(|folder| follow(folder).real);
         let places =
             Places { project: &self.root, home: &host.home, private: [&host.state, &config], ceiling: &ceiling };
-        Policy::combine(rules, trust, &places)
+        combine(&places)
     }
 
     /// A sandbox's policy is fixed when it is created, so later wishes must be ones that it already meets.

@@ -102,7 +102,7 @@ impl Project {
     }
 
     pub(crate) fn destination(&self) -> Destination<'_> {
-        Destination { tree: &self.tree, state: &self.state }
+        Destination { tree: &self.tree, state: &self.state, subjects: &self.state, inside: None }
     }
 
     /// Takes the lock that merges hold, and with it recovers from one that was cut short.
@@ -114,7 +114,8 @@ impl Project {
 
     /// Every command starts with this. It waits for a merge that is running, and recovers from one that is not.
     pub fn recover(&self) -> Result<Option<Recovery>> {
-        if land::journal(&self.state).exists() { Ok(self.lock()?.1) } else { Ok(None) }
+        let own = if land::journal(&self.state).exists() { self.lock()?.1 } else { None };
+        Ok(own.or(self.recover_sandboxes()))
     }
 
     pub fn names(&self) -> Result<Vec<Name>> {
@@ -171,13 +172,11 @@ impl Project {
         }
     }
 
-    /// Every sandbox, oldest first. One that cannot be read is listed with its error.
+    /// Every sandbox after its parent, and siblings oldest first. One that cannot be read is listed with its error.
     pub fn list(&self, progress: &dyn Progress) -> Result<Vec<Summary>> {
         self.sweep(progress);
-        let mut summaries: Vec<Summary> =
-            self.names()?.iter().filter_map(|name| self.summary(name, progress)).collect();
-        summaries.sort_by_key(|summary| summary.created);
-        Ok(summaries)
+        let summaries: Vec<Summary> = self.names()?.iter().filter_map(|name| self.summary(name, progress)).collect();
+        Ok(crate::tree::arrange(summaries))
     }
 
     /// `None` where it has gone meanwhile.
@@ -186,6 +185,7 @@ impl Project {
         let read = Sandbox::load(self, name).transpose()?.and_then(|sandbox| {
             (summary.created, summary.command) =
                 (sandbox.record.created.unix_seconds(), sandbox.record.command.clone());
+            (summary.parent, summary.moment) = (sandbox.parent_name().cloned(), Some(sandbox.record.created));
             summary.state = if self.is_live(name) { State::Live } else { State::Stopped };
             summary.suspect = sandbox.is_suspect()?;
             sandbox.review(&Selection::default(), None, progress)

@@ -3,7 +3,7 @@
 //! A path or subject is a string, or an array of bytes where it is not UTF-8.
 
 use sandtree_error::Error;
-use sandtree_files::{ByteString, RelPath};
+use sandtree_files::{ByteString, RelPath, Stamp};
 use sandtree_layers::{Bar, ChangeSet, Entry};
 use sandtree_merge::commits::{Arrival, Landing};
 use sandtree_merge::{Item, Outcome, Plan};
@@ -275,10 +275,20 @@ pub enum State {
     Damaged,
 }
 
+/// A file that siblings have changed too.
+#[derive(Clone, Debug, Serialize)]
+pub struct Overlap {
+    pub path: RelPath,
+    pub with: Vec<Name>,
+}
+
 /// One line of `ls`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
     pub name: Name,
+    pub parent: Option<Name>,
+    /// How many forks it is below its root.
+    pub depth: usize,
     pub state: State,
     pub suspect: bool,
     /// In seconds since 1970.
@@ -290,8 +300,14 @@ pub struct Summary {
     pub has_unmerged_work: bool,
     /// Why its changes could not be worked out.
     pub error: Option<Error>,
+    pub overlaps: Vec<Overlap>,
     #[serde(skip)]
     pub headline: String,
+    #[serde(skip)]
+    pub(crate) moment: Option<Stamp>,
+    /// The files that it has changed.
+    #[serde(skip)]
+    pub(crate) paths: Vec<RelPath>,
 }
 
 impl Summary {
@@ -308,11 +324,18 @@ impl Summary {
             commits: 0,
             has_unmerged_work: true,
             error: None,
+            parent: None,
+            depth: 0,
+            overlaps: Vec::new(),
+            moment: None,
+            paths: Vec::new(),
             headline,
         }
     }
 
     pub(crate) fn count(&mut self, report: &Report) {
+        let files = report.changes.iter().filter(|change| change.kind != PathKind::Folder).map(|change| &change.path);
+        self.paths = files.chain(report.conflicts.iter().map(|conflict| &conflict.path)).cloned().collect();
         self.changes = report.listed_changes().count() + report.conflicts.len() + report.held_back.len();
         (self.commits, self.has_unmerged_work, self.headline) =
             (report.commit_count(), report.has_unmerged_work, report.headline());

@@ -75,6 +75,7 @@ impl Project {
             objects: objects.into(),
             copy_reason,
             guarded,
+            family: None,
         })
     }
 

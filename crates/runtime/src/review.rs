@@ -4,15 +4,17 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-use sandtree_backends::Zone;
+use sandtree_backends::{Workspace, Zone};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Progress, RelPath};
+use sandtree_files::{Progress, RelPath, Tree};
 use sandtree_git::{Config, ObjectFormat, Oid};
-use sandtree_layers::{Bars, Bases, ChangeSet, Form, GitActivity, Ignored, Ledger, Packs};
+use sandtree_layers::{Bars, Bases, ChangeSet, Form, GitActivity, Ignored, Ledger, Packs, Stack};
 use sandtree_merge::commits::Landing;
 use sandtree_merge::land::LEDGER;
-use sandtree_merge::{Admission, Plan, Protection, Resolution};
+use sandtree_merge::{Admission, Outcome, Plan, Protection, Resolution};
 
+use crate::connection::Opened;
+use crate::parent::Parent;
 use crate::{Report, Sandbox};
 
 /// Which of a sandbox's changes are asked for.
@@ -28,6 +30,9 @@ pub struct Review {
     pub plan: Plan,
     pub report: Report,
     pub(crate) landings: Vec<Landing>,
+    /// Keeps a parent sandbox mounted, since the plan reads its files.
+    #[expect(dead_code, reason = "it is only held")]
+    parent: Option<Opened>,
 }
 
 impl Sandbox<'_> {
@@ -37,34 +42,69 @@ impl Sandbox<'_> {
         resolution: Option<Resolution>,
         progress: &dyn Progress,
     ) -> Result<Review> {
-        if self.is_in_place() {
+        // A child that has written nothing is not worth starting its parent for.
+        let is_blank = self.parent_name().is_some()
+            && selection.paths.is_empty()
+            && !self.merges().under(&self.project.state).exists()
+            && !self.wrote_to_workspace()?;
+        if self.is_in_place() || is_blank {
             let (plan, changes) = (Plan { items: Default::default(), resolution }, ChangeSet::default());
-            return Ok(Review { report: Report::new(self.name.as_str(), &plan, &changes), plan, landings: Vec::new() });
+            return Ok(Review {
+                report: Report::new(self.name.as_str(), &plan, &changes),
+                plan,
+                landings: Vec::new(),
+                parent: None,
+            });
         }
+        let parent = self.parent()?;
+        let review = self.review_for(&parent, selection, resolution, progress)?;
+        Ok(Review { parent: parent.sandbox.map(|(_, opened)| opened), ..review })
+    }
+
+    pub(crate) fn review_for(
+        &self,
+        parent: &Parent,
+        selection: &Selection,
+        resolution: Option<Resolution>,
+        progress: &dyn Progress,
+    ) -> Result<Review> {
+        let tree = parent.tree();
         self.require_own_project()?;
         let bars = self.bars()?;
         let project = self.project;
         let merges = self.merges().under(&project.state);
         let ledger = Ledger::load(&merges.join(LEDGER))?;
-        let changes = self.changes(&ledger, merges, &bars, selection.ignored, progress)?;
-        let selected = selection.paths.iter().map(|path| self.select(path, &changes)).collect::<Result<_>>()?;
+        let changes = self.changes(tree, (&ledger, merges), &bars, selection.ignored, progress)?;
+        let selected = selection.paths.iter().map(|path| self.select(path, tree, &changes)).collect::<Result<_>>()?;
         let mut admission = Admission::new(selected, selection.protection);
+        admission.limit_to(self.record.family.as_ref().map_or(&[], |family| &family.scope));
         admission.study_policy(&self.record.policy);
         admission.study_project(&project.root, &self.record.repositories, &project.user.git)?;
         let listing = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?;
         admission.study_links(&project.root, &listing.protected_links()?);
-        admission.study_changes(&changes, &project.tree);
-        let plan = Plan::new(&changes, &project.tree, &admission, resolution, progress)?;
+        admission.study_changes(&changes, tree);
+        let plan = Plan::new(&changes, tree, &admission, resolution, progress)?;
         let mut report = Report::new(self.name.as_str(), &plan, &changes);
+        for (path, _) in plan
+            .items
+            .iter()
+            .filter(|(path, item)| matches!(item.outcome, Outcome::NotSelected) && !admission.is_in_scope(path))
+        {
+            report.not_selected -= 1;
+            report.leave_work(path.clone(), "outside the sandbox's scope".into());
+        }
         let landings = self.plan_commits(
+            parent,
             &crate::commits::Admitted { plan: &plan, admission: &admission, bars: &bars, ignored: selection.ignored },
             &ledger,
             &mut report,
         )?;
-        report.add_landings(&landings, |arrival| arrival.unshown(&plan, &project.tree, &ledger));
-        report.may_restore = self.may_restore(&changes, &plan, &ledger)?;
+        report.add_landings(&landings, |arrival| arrival.unshown(&plan, tree, &ledger));
+        if parent.sandbox.is_none() {
+            report.may_restore = self.may_restore(&changes, &plan, &ledger)?;
+        }
         self.report_other_git_folders(&changes, &mut report)?;
-        Ok(Review { plan, report, landings })
+        Ok(Review { plan, report, landings, parent: None })
     }
 
     /// How `git apply` in the project expects a binary patch to name its files.
@@ -75,8 +115,8 @@ impl Sandbox<'_> {
 
     fn changes(
         &self,
-        ledger: &Ledger,
-        merges: PathBuf,
+        parent: &Tree,
+        (ledger, merges): (&Ledger, PathBuf),
         bars: &Bars,
         ignored: Ignored,
         progress: &dyn Progress,
@@ -93,23 +133,23 @@ impl Sandbox<'_> {
                 .ok()
         };
         let (origin, capture) = (self.origin(), self.capture());
-        ChangeSet::read(
-            layer,
-            Bases::new(&origin, (ledger, Packs::new(merges)), &capture, &read_blob, progress)?,
-            bars,
-            ignored,
-        )
+        let mut bases = Bases::new(&origin, (ledger, Packs::new(merges)), &capture, &read_blob, progress)?;
+        if self.record.family.is_some() {
+            let forked = (self.record.view.workspace == Workspace::Overlay).then_some(self.record.created);
+            bases = bases.of_child(Stack::new(self.stack(&Zone::Workspace, self.inherited_layers())?), forked);
+        }
+        ChangeSet::read(layer, parent, bases, bars, ignored)
     }
 
     /// The path may exist only in the sandbox, so it is resolved by its names alone.
-    fn select(&self, typed: &Path, changes: &ChangeSet) -> Result<RelPath> {
+    fn select(&self, typed: &Path, parent: &Tree, changes: &ChangeSet) -> Result<RelPath> {
         let mut absolute = PathBuf::new();
         for component in self.project.here.join(typed).components() {
             if component == Component::ParentDir { _ = absolute.pop() } else { absolute.push(component) }
         }
         let is_known = |path: &RelPath| {
             changes.changes.iter().any(|change| change.path.is_within(path))
-                || self.project.tree.status(path).is_ok_and(|found| found.is_some())
+                || parent.status(path).is_ok_and(|found| found.is_some())
         };
         RelPath::below(&self.project.root, &absolute).filter(is_known).ok_or_else(|| {
             let message =

@@ -5,7 +5,7 @@ use std::path::Path;
 use sandtree_backends::{Overlays, Zone};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Progress, RelPath};
-use sandtree_layers::{Form, Layer, overlay};
+use sandtree_layers::{Form, overlay};
 use sandtree_policy::folders::CACHES;
 use sandtree_protocol::Call;
 
@@ -89,7 +89,7 @@ impl Run<'_> {
     /// closes, so a process that is about to end should leave it open.
     pub fn finish(self, progress: &dyn Progress) -> Result<(Aftermath, Option<Connection>)> {
         let Self { sandbox, connection, lifetime, is_new } = self;
-        if is_new && connection.is_idle && lifetime != Lifetime::Kept {
+        if is_new && connection.is_idle && lifetime != Lifetime::Kept && !sandbox.has_been_forked() {
             let is_dropped = lifetime == Lifetime::Dropped;
             if is_dropped || !(sandbox.wrote_to_workspace()? || sandbox.changed_home()?) {
                 discard::bury(&sandbox.folder)?;
@@ -115,7 +115,11 @@ impl Run<'_> {
             && report.barred == 0
             && !changed_home
             && !sandbox.git_activity()?.anything;
-        if lifetime == Lifetime::Undecided && is_unchanged && !sandbox.project.is_live(&sandbox.name) {
+        if lifetime == Lifetime::Undecided
+            && is_unchanged
+            && !sandbox.has_been_forked()
+            && !sandbox.project.is_live(&sandbox.name)
+        {
             sandbox.project.discard(&sandbox.name, Force::No, progress)?;
             return Ok(Aftermath::Unchanged);
         }
@@ -125,20 +129,21 @@ impl Run<'_> {
 
 impl Sandbox<'_> {
     /// Whether the top layer has anything at all for the project or its git folders, but a refreshed index.
-    fn wrote_to_workspace(&self) -> Result<bool> {
+    pub(crate) fn wrote_to_workspace(&self) -> Result<bool> {
         let Some(layer) = self.layer(&Zone::Workspace)? else { return Ok(false) };
         // Only a review can tell for a copy.
         if let Form::Copy(_) = layer.form {
             return Ok(true);
         }
-        let entries = layer.tree.list(&RelPath::root()).doing(|| "read the sandbox's files")?;
+        let lists = layer.stack.trees().iter().map(|tree| tree.list(&RelPath::root()));
+        let entries = lists.collect::<std::io::Result<Vec<_>>>().doing(|| "read the sandbox's files")?.concat();
         let has_git = !self.record.repositories.is_empty();
         Ok(entries.iter().any(|(name, _)| name != ".git" || !has_git) || self.git_activity()?.anything)
     }
 
     fn changed_home(&self) -> Result<bool> {
         let view = &self.record.view;
-        let Some(Layer { tree, .. }) = self.layer(&Zone::Private)? else { return Ok(false) };
+        let Some(tree) = self.stack(&Zone::Private, [self.top()])?.pop() else { return Ok(false) };
         let place = |path: &Path| RelPath::below(Path::new("/"), path).unwrap_or_default();
         let home = place(&view.home);
         // With no overlay, the layer also has what sandtree put there: first files, links and mount points.

@@ -13,6 +13,7 @@ use sandtree_policy::Policy;
 use sandtree_protocol::Variables;
 use serde::{Deserialize, Serialize};
 
+use crate::fork::Family;
 use crate::through::Guarded;
 use crate::{Name, Project};
 
@@ -44,6 +45,9 @@ pub struct Record {
     pub copy_reason: Option<String>,
     /// The protected paths that existed where it writes through.
     pub guarded: Vec<Guarded>,
+    /// `None` for a root sandbox.
+    #[serde(default)]
+    pub family: Option<Family>,
 }
 
 #[derive(Clone)]
@@ -110,8 +114,14 @@ impl<'a> Sandbox<'a> {
         self.folder.join("top")
     }
 
+    /// That of its tree's root.
+    fn root_folder(&self) -> PathBuf {
+        let root = self.record.family.as_ref().and_then(|family| family.ancestors.last());
+        root.map_or_else(|| self.folder.clone(), |root| self.project.sandboxes_folder().join(root.as_str()))
+    }
+
     pub(crate) fn pin(&self) -> PathBuf {
-        self.folder.join("pin")
+        self.root_folder().join("pin")
     }
 
     /// Where the pin has the host's git folder `path`.
@@ -133,18 +143,18 @@ impl<'a> Sandbox<'a> {
             repositories,
             pins,
             user: &self.project.user.git,
-            created: *created,
+            created: self.record.family.as_ref().map_or(*created, |family| family.root_created),
             inode: *project_inode,
         }
     }
 
     pub(crate) fn capture(&self) -> Capture {
-        Capture { file: self.folder.join("bases"), lock: self.folder.join(RECORD) }
+        Capture { file: self.root_folder().join("bases"), lock: self.root_folder().join(RECORD) }
     }
 
     /// Whether its merge bases and git's objects are safe from whatever the user does next.
     pub(crate) fn is_settled(&self) -> bool {
-        self.is_in_place() || (self.folder.join(OBJECTS_KEPT).exists() && self.capture().file.exists())
+        self.is_in_place() || (self.root_folder().join(OBJECTS_KEPT).exists() && self.capture().file.exists())
     }
 
     /// Records the merge bases, and keeps as many of git's objects as there is little waiting for.
@@ -163,7 +173,7 @@ impl<'a> Sandbox<'a> {
 
     fn keep_objects(&self, deadline: Option<Instant>, progress: &dyn Progress) -> Result<()> {
         let keep = || {
-            if self.folder.join(OBJECTS_KEPT).exists() {
+            if self.root_folder().join(OBJECTS_KEPT).exists() {
                 return Ok(());
             }
             // Whoever is emptying the store decided to before this sandbox existed, and must finish first.
@@ -174,7 +184,7 @@ impl<'a> Sandbox<'a> {
                     return Ok(());
                 }
             }
-            File::create(self.folder.join(OBJECTS_KEPT)).map(drop)
+            File::create(self.root_folder().join(OBJECTS_KEPT)).map(drop)
         };
         keep().doing(|| "keep git's objects for the sandbox")
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
-use sandtree_error::{Context, Result};
+use sandtree_error::{Context, Error, Result};
 use sandtree_files::{optional, random_hex, remove_tree};
 
 use crate::{Sandbox, limits};
@@ -98,6 +98,26 @@ impl Sandbox<'_> {
     /// Whether the machine went down while the sandbox had writes that were not on the disk yet.
     pub fn is_suspect(&self) -> Result<bool> {
         let boot = this_boot()?;
-        Ok(names(&self.folder)?.iter().any(|name| name.starts_with(MARK) && !name.starts_with(&boot)))
+        let ancestors = self.record.family.iter().flat_map(|family| &family.ancestors);
+        for folder in
+            ancestors.map(|name| self.project.sandboxes_folder().join(name.as_str())).chain([self.folder.clone()])
+        {
+            if names(&folder)?.iter().any(|name| name.starts_with(MARK) && !name.starts_with(&boot)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// `verb` is the command that would spread the damage.
+    pub(crate) fn require_sound(&self, accept_suspect: bool, verb: &str) -> Result<()> {
+        if accept_suspect || !self.is_suspect()? {
+            return Ok(());
+        }
+        let message = format!(
+            "the machine went down before the files of \"{}\" were on the disk, so some may be cut short",
+            self.name
+        );
+        Err(Error::new("sandbox_suspect", message, format!("read `sandtree diff`, then {verb} with --accept-suspect")))
     }
 }

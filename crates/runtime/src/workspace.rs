@@ -9,7 +9,7 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath, Tree, durable, optional};
 use sandtree_layers::copying::{Take, copy_into, take_stock};
 use sandtree_layers::frozen::{self, Freezer};
-use sandtree_layers::{Form, Layer, Manifest, is_foreign};
+use sandtree_layers::{Form, Layer, Manifest, Stack, is_foreign};
 use sandtree_policy::{Copying, Policy};
 
 use crate::{Project, Sandbox};
@@ -71,24 +71,35 @@ impl Sandbox<'_> {
         zone.in_layer(&self.pin()).with_added_extension("manifest")
     }
 
-    /// The top layer of `zone`, unless the sandbox has none.
+    /// `zone` in each of `layers` that has it.
+    pub(crate) fn stack(&self, zone: &Zone, layers: impl IntoIterator<Item = PathBuf>) -> Result<Vec<Tree>> {
+        let trees = layers.into_iter().filter_map(|layer| optional(Tree::open(&zone.in_layer(&layer))).transpose());
+        trees.collect::<std::io::Result<_>>().doing(|| format!("open the files of \"{}\"", self.name))
+    }
+
+    /// What the sandbox itself has written in `zone`, unless it has no layer for that.
     pub(crate) fn layer(&self, zone: &Zone) -> Result<Option<Layer>> {
-        let tree = optional(Tree::open(&zone.in_layer(&self.top())))
-            .doing(|| format!("open the files of \"{}\"", self.name))?;
-        let Some(tree) = tree else { return Ok(None) };
+        // The top comes first: if it is sealed meanwhile, it is then there twice and not missing.
+        let mut trees = self.stack(zone, [self.top()])?;
+        trees.extend(self.stack(zone, self.own_layers()?)?);
+        if trees.is_empty() {
+            return Ok(None);
+        }
         let form = match (self.record.view.workspace, zone) {
             (Workspace::Copy, Zone::Workspace | Zone::Other(_)) => {
                 Form::Copy(Manifest::load(&self.manifest_file(zone))?)
             }
             _ => Form::Upper,
         };
-        Ok(Some(Layer { tree, form }))
+        Ok(Some(Layer { stack: Stack::new(trees), form }))
     }
 
     /// The same for the workspace, with all that is needed to tell what was deleted.
     pub(crate) fn workspace_layer(&self) -> Result<Option<Layer>> {
         let mut layer = self.layer(&Zone::Workspace)?;
-        if let Some(layer) = layer.as_mut().filter(|_| self.record.view.workspace == Workspace::Frozen) {
+        if let Some(layer) =
+            layer.as_mut().filter(|_| self.record.view.workspace == Workspace::Frozen && self.record.family.is_none())
+        {
             layer.form = Form::OverCopy(frozen::manifest(&self.pin().join(FROZEN))?);
         }
         Ok(layer)

@@ -161,7 +161,7 @@ impl Running {
             Request::Signal(number) => self.early_signals.extend(Signal::from_named_raw(number)),
             Request::Resize(size) => self.pty.iter().for_each(|pty| drop(stdio::resize(pty, size))),
             Request::Kill if !self.is_answered => self.kill_at = Some(Instant::now()),
-            Request::Kill | Request::Start { .. } | Request::Stop => {}
+            Request::Kill | Request::Start { .. } | Request::Stop | Request::Open | Request::Yield => {}
         }
     }
 

@@ -17,6 +17,7 @@ mod raw;
 pub mod seccomp;
 pub mod shepherd;
 pub mod signals;
+pub mod tracing;
 
 use std::io;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -37,8 +37,8 @@ pub struct Launched {
     pid: Pid,
     /// Only set-up code ever holds the other end.
     setup: UnixStream,
-    /// File system contexts: of the workspace's overlays, and of those of the granted paths. `None` until pid 1 sends them.
-    contexts: Option<(Vec<OwnedFd>, Vec<OwnedFd>)>,
+    /// `None` until pid 1 has sent it.
+    rooted: Option<Rooted>,
 }
 
 /// Returns while the sandbox is still being set up. If that fails, the channel says so under [`SETUP`].
@@ -75,7 +75,7 @@ pub fn launch(
         }
     };
     let pid = fork(NAMESPACES, &keep, supervise).map_err(|cause| diagnose::namespaces(&cause))?;
-    let mut launched = Launched { pid, setup, contexts: None };
+    let mut launched = Launched { pid, setup, rooted: None };
     identity::map_ids(pid, plan.is_root).map_err(|cause| diagnose::namespaces(&cause))?;
     admit.map_or(Ok(()), |admit| admit(pid))?;
     // Where one of these fails, pid 1 has ended and has said why.
@@ -111,8 +111,9 @@ fn set_up(
     rooted.restrict_paths(plan)?.cut_off(network)?.drop_capabilities()?.filter_syscalls(nesting)
 }
 
-fn hand_over(keeper: UnixStream, Rooted { workspace, grants }: &Rooted) -> io::Result<()> {
-    let descriptors: Vec<_> = workspace.iter().chain(grants).take(MAX_REFRESHED).map(AsFd::as_fd).collect();
+fn hand_over(keeper: UnixStream, Rooted { project, workspace, grants }: &Rooted) -> io::Result<()> {
+    let descriptors: Vec<_> =
+        project.iter().chain(workspace).chain(grants).take(MAX_REFRESHED).map(AsFd::as_fd).collect();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_REFRESHED))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
@@ -130,7 +131,7 @@ impl Launched {
         self.pid
     }
 
-    fn receive_contexts(&self) -> Option<(Vec<OwnedFd>, Vec<OwnedFd>)> {
+    fn receive(&self) -> Option<Rooted> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_REFRESHED))];
         let (mut ancillary, mut count) = (RecvAncillaryBuffer::new(&mut space), [0]);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
@@ -141,15 +142,28 @@ impl Launched {
                 all.extend(descriptors);
             }
         }
-        let grants = all.split_off(usize::from(count[0]).min(all.len()));
-        Some((all, grants))
+        let mut all = all.into_iter();
+        Some(Rooted {
+            project: all.next(),
+            workspace: all.by_ref().take(count[0].into()).collect(),
+            grants: all.collect(),
+        })
+    }
+
+    fn rooted(&mut self) -> Option<&Rooted> {
+        self.rooted = self.rooted.take().or_else(|| self.receive());
+        self.rooted.as_ref()
+    }
+
+    /// The workspace as it is mounted inside, once the sandbox is set up.
+    pub fn workspace(&mut self) -> Option<BorrowedFd<'_>> {
+        self.rooted()?.project.as_ref().map(AsFd::as_fd)
     }
 
     /// Drops cached folder entries, so that the host's files show as they are now. That costs the warm cache, so the
     /// workspace's go only if `project_has_changed`.
     pub fn refresh(&mut self, project_has_changed: impl FnOnce() -> bool) {
-        self.contexts = self.contexts.take().or_else(|| self.receive_contexts());
-        let Some((workspace, grants)) = &self.contexts else { return };
+        let Some(Rooted { workspace, grants, .. }) = self.rooted() else { return };
         let workspace = if !workspace.is_empty() && project_has_changed() { &workspace[..] } else { &[] };
         // A view that follows late breaks no promise.
         workspace.iter().chain(grants).for_each(|context| _ = rustix::mount::fsconfig_reconfigure(context));

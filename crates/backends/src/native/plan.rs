@@ -26,6 +26,8 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
 pub struct Places {
     /// The layer that takes the writes.
     pub top: PathBuf,
+    /// The read-only layers below it, topmost first.
+    pub sealed: Vec<PathBuf>,
     /// The read-only layer with git's pinned metadata.
     pub pin: PathBuf,
     /// How the names start of the folders that one start needs and the next does not.
@@ -42,6 +44,7 @@ pub struct Plan {
     pub(super) home: PathBuf,
     /// Each after the mounts that it is below.
     pub(super) mounts: Vec<Mount>,
+    pub(super) hidden_in_layers: Vec<PathBuf>,
     /// Made read-only, once all is mounted.
     pub(super) read_only: Vec<PathBuf>,
     /// Folders of the root that may hold no mount point.
@@ -72,6 +75,7 @@ impl Plan {
             home: view.home.to_path_buf(),
             mounts: Vec::new(),
             read_only: view.read_only.iter().map(|path| path.to_path_buf()).collect(),
+            hidden_in_layers: view.hidden_in_layers.iter().map(|path| path.to_path_buf()).collect(),
             folders: Vec::new(),
             links: view.links.iter().map(|(link, target)| (link.to_path_buf(), target.to_path_buf())).collect(),
             home_files: view.home_files.iter().map(|(file, bytes)| (file.under(&view.home), bytes.to_vec())).collect(),
@@ -189,7 +193,7 @@ impl Plan {
             folder.to_owned()
         } else {
             let copy = self.places.work.with_added_extension(format!("spine{}", self.splits.len()));
-            let split = Split::new(folder, copy.clone(), &below, (&self.places.top, &overlay))
+            let split = Split::new(folder, copy.clone(), &below, (&self.places, &overlay))
                 .doing(|| format!("look at the mounts in {}", folder.display()))?;
             parts = split.mounted.iter().map(|place| (place.under(folder), overlay.part(place))).collect();
             self.splits.push(split);

@@ -34,6 +34,8 @@ const SHARED: &str = "shared";
 /// A process whose root is the sandbox's.
 #[derive(Default)]
 pub(super) struct Rooted {
+    /// The workspace, through which a merge writes.
+    pub project: Option<OwnedFd>,
     /// The file system contexts of the workspace's overlays, by which the keeper refreshes them.
     pub workspace: Vec<OwnedFd>,
     /// The same for the paths that the policy lets it read.
@@ -80,6 +82,7 @@ impl<'a> Builder<'a> {
         for path in &plan.read_only {
             self.seal(path).doing(|| format!("make {} read-only in the sandbox", path.display()))?;
         }
+        self.rooted.project = Some(self.skeleton.handle(&inside(LAYER, &plan.project)).doing(|| "open the workspace")?);
         self.pivot(&root).doing(|| "enter the sandbox's root")?;
         Ok(self.rooted)
     }
@@ -121,7 +124,7 @@ impl<'a> Builder<'a> {
             false => (LAYER.into(), point.to_owned()),
         };
         self.skeleton.folder(&point, 0o755)?;
-        self.mount_overlay(Some(&layer), shared, &point)
+        self.mount_overlay(Some(&layer), shared, Path::new("/"), &point)
     }
 
     fn in_private_zone(path: &Path) -> RelPath {
@@ -197,7 +200,7 @@ impl<'a> Builder<'a> {
             Source::Overlay(overlay) => {
                 let mask = (!overlay.hidden.is_empty() || !overlay.replaced.is_empty()).then(|| self.fresh_name());
                 mask.iter().try_for_each(|mask| write_mask(&mut self.skeleton, mask, overlay))?;
-                self.mount_overlay(mask.as_deref(), overlay, &target)?;
+                self.mount_overlay(mask.as_deref(), overlay, path, &target)?;
                 if path.starts_with(&self.plan.project) && self.plan.follows_project {
                     self.rooted.workspace.push(self.context_of(&target)?);
                 }
@@ -240,9 +243,43 @@ impl<'a> Builder<'a> {
         self.attach(blank, target)
     }
 
-    /// `own_layer` is a folder of the skeleton, which goes above the overlay's lower layers.
-    fn mount_overlay(&mut self, own_layer: Option<&Path>, overlay: &Overlay, target: &Path) -> io::Result<()> {
-        let mut lowers = Vec::from_iter(own_layer.map(|layer| self.skeleton.handle(layer)).transpose()?);
+    /// The folders at `place` in the sealed layers, below a mask where they have what must be hidden.
+    fn sealed_layers(&mut self, place: &RelPath, path: &Path) -> io::Result<Vec<OwnedFd>> {
+        let hidden: Vec<RelPath> =
+            self.plan.hidden_in_layers.iter().filter_map(|hidden| RelPath::below(path, hidden)).collect();
+        let (mut layers, mut masked) = (Vec::new(), Vec::new());
+        let mask = self.fresh_name();
+        for layer in &self.plan.places.sealed {
+            let layer = Tree::open(layer)?;
+            if !layer.status(place)?.is_some_and(|status| status.is_folder()) {
+                continue;
+            }
+            let is_new = |path: &&RelPath| !masked.iter().any(|top| path.is_within(top));
+            let is_here =
+                |path: &&RelPath| layer.status(&place.join(path.as_bytes())).is_ok_and(|found| found.is_some());
+            let here: Vec<RelPath> = hidden.iter().filter(is_new).filter(is_here).cloned().collect();
+            let handle = layer.handle(place)?;
+            self.skeleton.mask(&mask, &fd_path(handle.as_fd()), &here)?;
+            masked.extend(here);
+            layers.push(handle);
+        }
+        if !masked.is_empty() {
+            layers.insert(0, self.skeleton.handle(&mask)?);
+        }
+        Ok(layers)
+    }
+
+    /// `own_layer` is a folder of the skeleton, which goes between the sealed layers and the overlay's own lower ones.
+    /// `path` is where the overlay's root is inside.
+    fn mount_overlay(
+        &mut self,
+        own_layer: Option<&Path>,
+        overlay: &Overlay,
+        path: &Path,
+        target: &Path,
+    ) -> io::Result<()> {
+        let mut lowers = self.sealed_layers(&overlay.upper, path)?;
+        lowers.extend(own_layer.map(|layer| self.skeleton.handle(layer)).transpose()?);
         for lower in &overlay.lowers {
             lowers.push(Tree::open(lower)?.into());
         }

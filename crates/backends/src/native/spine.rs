@@ -14,7 +14,7 @@ use sandtree_error::{Context, Result};
 use sandtree_files::{Kind, RelPath, Tree, copy_tree, optional};
 use sandtree_layers::overlay;
 
-use super::plan::Overlay;
+use super::plan::{Overlay, Places};
 
 /// What may be copied for one folder, in bytes. Each file counts as at least [`FILE_COST`].
 const BUDGET: u64 = 256 << 20;
@@ -60,7 +60,7 @@ impl Split {
         folder: &Path,
         copy: PathBuf,
         mounts: &[RelPath],
-        (top, above): (&Path, &Overlay),
+        (places, above): (&Places, &Overlay),
     ) -> io::Result<Self> {
         let mut split =
             Self { folder: folder.into(), copy, spine: vec![RelPath::root()], copied: Vec::new(), mounted: Vec::new() };
@@ -71,7 +71,7 @@ impl Split {
             next += 1;
             for (name, status) in host.list(&parent)? {
                 let path = parent.join(name.as_bytes());
-                if !is_visible(&path, top, above)? {
+                if !is_visible(&path, places, above)? {
                 } else if !status.is_folder() {
                     // No stand-in is made for what cannot be read, since it could be merged over the real file.
                     split.copied.extend(can_copy(&host, &path, status.kind).then_some(path));
@@ -103,9 +103,11 @@ impl Split {
 }
 
 /// Whether the layers above let the host's `path` show.
-fn is_visible(path: &RelPath, top: &Path, above: &Overlay) -> io::Result<bool> {
+fn is_visible(path: &RelPath, places: &Places, above: &Overlay) -> io::Result<bool> {
     let lowers = above.lowers.iter().map(|lower| (lower.as_path(), path.clone()));
-    let layers = lowers.chain([(top, above.upper.join(path.as_bytes()))]);
+    let layers = lowers.chain(
+        places.sealed.iter().chain([&places.top]).map(|layer| (layer.as_path(), above.upper.join(path.as_bytes()))),
+    );
     for (layer, path) in layers {
         if let Some(layer) = optional(Tree::open(layer))?
             && !overlay::shows_through(&layer, &path)?

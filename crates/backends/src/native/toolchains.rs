@@ -12,7 +12,10 @@ use crate::{Overlays, Toolchain, View, Zone};
 
 impl Plan {
     pub(super) fn add_toolchains(&mut self, view: &View) -> Result<()> {
-        let can_share = view.overlays == Overlays::Stored && spine::below(&self.host_mounts, &self.home).is_empty();
+        // One lower layer may not lie in another, and sealed layers are usually in home.
+        let can_share = view.overlays == Overlays::Stored
+            && self.places.sealed.is_empty()
+            && spine::below(&self.host_mounts, &self.home).is_empty();
         let mut shared = Overlay { lowers: vec![self.home.clone()], upper: Zone::Tools.place(), ..Overlay::default() };
         for toolchain in view.toolchains.iter().filter(|found| !view.is_hidden(&found.folder) && found.folder.is_dir())
         {

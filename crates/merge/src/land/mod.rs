@@ -11,6 +11,7 @@
 //! The caller holds the project's lock throughout.
 
 mod history;
+mod inside;
 mod record;
 mod repository;
 mod stage;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use history::{History, Past};
+pub use inside::Inside;
 pub use record::{Cause, Moved, Subject};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath, Tree, durable, optional, remove_tree};
@@ -38,10 +40,14 @@ const DISPLACED: &str = "displaced";
 /// The file in a sandbox's folder of merges that says what it has merged. The packs that it names are beside it.
 pub const LEDGER: &str = "ledger.json";
 
-/// The project, and sandtree's folder for it.
+/// The project or a parent sandbox, and sandtree's folder for it.
 pub struct Destination<'a> {
     pub tree: &'a Rc<Tree>,
     pub state: &'a Path,
+    /// Where each [`Subject`]'s folder of merges is counted from.
+    pub subjects: &'a Path,
+    /// The parent sandbox, if it is one.
+    pub inside: Option<&'a dyn Inside>,
 }
 
 /// What became of a merge that was cut short.
@@ -75,7 +81,7 @@ impl Destination<'_> {
     ) -> Result<Vec<String>> {
         fs::create_dir(self.journal()).doing(|| "start the merge's journal")?;
         let committed = Record::write(self, plan, landings, cause).and_then(|record| {
-            repository::deliver(landings)?;
+            repository::deliver(self, landings)?;
             stage::fill(self.tree, &record, plan, progress)?;
             self.mark(STAGED)?;
             let locked = repository::lock(self, &record)?;
@@ -124,7 +130,7 @@ impl Destination<'_> {
                     .and_then(|()| durable::sync_folder(&journal))
                     .doing(|| "write the merge's journal")?;
             }
-            repository::unlock(&record)?;
+            self.inside.is_none().then(|| repository::unlock(&record)).transpose()?;
             stage::remove(self.tree, &record)?;
         }
         remove_tree(&journal).doing(|| "remove the merge's journal")?;
@@ -155,7 +161,7 @@ impl Destination<'_> {
     }
 
     fn amend_ledger(&self, record: &Record) -> Result<()> {
-        let folder = record.cause.subject().merges.under(self.state);
+        let folder = record.cause.subject().merges.under(self.subjects);
         // The sandbox may have been discarded since.
         if !folder.is_dir() {
             return Ok(());

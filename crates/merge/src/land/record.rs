@@ -114,7 +114,7 @@ impl Record {
             amendment = reverse.clone();
         }
         let reverse =
-            Ledger::load(&cause.subject().merges.under(destination.state).join(LEDGER))?.reverse_of(&amendment);
+            Ledger::load(&cause.subject().merges.under(destination.subjects).join(LEDGER))?.reverse_of(&amendment);
         let moving = landings.iter().filter(|landing| !landing.updates.is_empty());
         let moved = moving.map(|landing| describe(landing, &journal)).collect::<Result<_>>()?;
         let record = Self { format: FORMAT, id, cause, written, moved, amendment, reverse };
@@ -137,9 +137,11 @@ impl Record {
 
 fn describe(landing: &Landing, journal: &Path) -> Result<Moved> {
     let keep = |index: &crate::staged::NewIndex| {
-        let after = Digest::of(&index.bytes);
+        // A parent sandbox makes its own index.
+        let bytes = if landing.mirror.is_some() { &index.edits } else { &index.bytes };
+        let after = Digest::of(bytes);
         let mut copy = fs::File::create(journal.join(after.to_string()))?;
-        copy.write_all(&index.bytes)?;
+        copy.write_all(bytes)?;
         copy.sync_data()?;
         std::io::Result::Ok(IndexSwap { branch: landing.project.current.clone(), before: index.replaces, after })
     };

@@ -12,19 +12,23 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, copy_contents, durable, optional};
 use sandtree_git::refs::{self, Prepared, RefName, Update};
 
-use super::Destination;
 use super::record::{IndexSwap, Moved, Record};
+use super::{Destination, inside};
 use crate::commits::Landing;
 
 /// How long to wait for another git to let go of the index.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Objects that no ref names yet harm nothing, so they need no way back.
-pub(super) fn deliver(landings: &[Landing]) -> Result<()> {
+pub(super) fn deliver(destination: &Destination, landings: &[Landing]) -> Result<()> {
     landings.iter().filter(|landing| !landing.updates.is_empty()).try_for_each(|landing| {
         let blobs = landing.index.iter().flat_map(|index| index.blobs.clone());
         let wanted: Vec<_> = landing.updates.iter().filter_map(|update| update.new).chain(blobs).collect();
-        landing.scratch.deliver(&landing.repository, &wanted, &landing.project.tips.values().copied().collect())
+        let mut pack = landing.scratch.pack(&wanted, &landing.project.tips.values().copied().collect())?;
+        match destination.inside {
+            Some(inside) => inside.git(&landing.repository, &["index-pack", "--stdin"], &mut pack).map(drop),
+            None => landing.scratch.deliver(&landing.repository, pack),
+        }
     })
 }
 
@@ -34,6 +38,9 @@ fn reason(record: &Record) -> String {
 }
 
 pub(super) fn lock(destination: &Destination, record: &Record) -> Result<Vec<Prepared>> {
+    if let Some(sandbox) = destination.inside {
+        return inside::rehearse(sandbox, record).map(|()| Vec::new());
+    }
     let lock_one = |moved: &Moved| {
         let changed = || {
             Error::new(
@@ -62,6 +69,9 @@ pub(super) fn unlock(record: &Record) -> Result<()> {
 
 /// Moves what has not moved yet. Gives notes on what the user has changed meanwhile.
 pub(super) fn finish(destination: &Destination, record: &Record) -> Result<Vec<String>> {
+    if let Some(sandbox) = destination.inside {
+        return inside::finish(sandbox, destination, record, &reason(record));
+    }
     let mut notes = Vec::new();
     for moved in &record.moved {
         let mut can_move_index = true;

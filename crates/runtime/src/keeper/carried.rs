@@ -17,11 +17,16 @@ pub struct Carried {
     now: ShellState,
 }
 
+/// What a script of the sandbox in `folder` has left, if any has.
+pub fn left_in(folder: &Path) -> Option<ShellState> {
+    durable::load(&folder.join(FILE)).ok()?
+}
+
 impl Carried {
     /// The file is not synced, so one that a power cut has damaged counts as none.
     pub fn load(record: &Record) -> Self {
         let initial = ShellState { cwd: record.cwd.clone(), variables: record.variables.clone() };
-        Self { now: durable::load(Path::new(FILE)).ok().flatten().unwrap_or_else(|| initial.clone()), initial }
+        Self { now: left_in(Path::new(".")).unwrap_or_else(|| initial.clone()), initial }
     }
 
     /// Completes the folder and the variables of a client's call, and gives them.

@@ -2,7 +2,7 @@
 //!
 //! This module is its life from fork to exit; [`relay`] is what it does in between.
 
-mod carried;
+pub(crate) mod carried;
 mod limiter;
 mod relay;
 
@@ -73,7 +73,6 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
     // The folder is renamed when the sandbox is discarded, and its name can then go to another.
     let sandbox = Sandbox { folder: PathBuf::from("."), ..named.clone() };
     let mut traces = Traces { work: starts::work_name(), marks: Vec::new() };
-    let mut lock = Some(lock);
     let helper = Cell::new(None);
     // A draft is still being filled by the first client, which speaks or hangs up once it has done.
     let await_pin = || {
@@ -81,28 +80,31 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
             let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&first, PollFlags::IN)], None));
         }
     };
-    match open(&sandbox, &mut traces, &await_pin).inspect_err(|_| await_pin()) {
+    let lock = match open(&sandbox, &mut traces, &await_pin).inspect_err(|_| await_pin()) {
         Ok(parts) => {
-            let mut relay = Relay::new(&sandbox, parts, first);
+            let mut relay = Relay::new(&sandbox, lock.as_fd(), parts, first);
             relay.serve(
                 || helper.set(settle_aside(&sandbox)),
                 || helper.set(helper.get().filter(|&helper| is_running(helper))),
             );
             let leaving = relay.shut_down();
-            if lifetime == Lifetime::Kept {
-                lock = None;
-            }
+            let lock = (lifetime != Lifetime::Kept).then_some(lock);
             leaving.see_off();
+            lock
         }
         Err(error) => {
             first.send(&Event::Failed(error));
             first.flush();
             drop(first);
+            Some(lock)
         }
-    }
+    };
     let folder = std::env::current_dir().unwrap_or_default();
     if lifetime == Lifetime::Dropped || discard::is_gone(&folder) || discard::is_draft(&folder) {
         helper.get().into_iter().for_each(|helper| reap(helper, Some(Signal::KILL)));
+        if lifetime == Lifetime::Dropped && folder.ends_with(sandbox.name.as_str()) {
+            let _ = sandbox.project.discard_descendants(&sandbox.name, &Quiet);
+        }
         // What is left after a failure here is swept up by a later command.
         if let Ok(buried) = discard::bury(&folder) {
             // Nobody waits for this, and the user's next command should not have to share a core with it.
@@ -145,6 +147,7 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
     let is_restart = sandbox.top().exists();
     let places = Places {
         top: sandbox.top(),
+        sealed: sandbox.sealed_layers()?,
         pin: sandbox.pin(),
         work: sandbox.folder.join(&traces.work),
         scratch: sandbox.project.mount_point(),

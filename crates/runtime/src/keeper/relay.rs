@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
@@ -20,7 +20,7 @@ use sandtree_sys::signals::Signals;
 
 use super::carried::Carried;
 use super::{CONTROL, Parts};
-use crate::{Connection, Sandbox};
+use crate::{Connection, Sandbox, pause};
 
 /// A command that ends sooner than this never pays for recording the merge bases.
 const SETTLE_AFTER: Duration = Duration::from_millis(5);
@@ -55,12 +55,15 @@ struct Running {
 
 pub(super) struct Relay<'a> {
     sandbox: &'a Sandbox<'a>,
+    lock: BorrowedFd<'a>,
     parts: Parts,
     carried: Carried,
     /// A client's id is also that of its one call.
     clients: BTreeMap<CallId, Channel>,
     /// The clients that have not asked for anything yet. Each keeps the sandbox live.
     silent: Vec<CallId>,
+    /// Those of them that wait for the workspace.
+    opening: Vec<CallId>,
     calls: BTreeMap<CallId, Running>,
     /// Clients that have hung up. They are closed only after the turn, which a [`Hold`](crate::connection::Hold) waits for.
     departed: Vec<Channel>,
@@ -83,13 +86,15 @@ pub(super) struct Relay<'a> {
 pub(super) struct Leaving(Vec<Channel>);
 
 impl<'a> Relay<'a> {
-    pub fn new(sandbox: &'a Sandbox<'a>, parts: Parts, first: Channel) -> Self {
+    pub fn new(sandbox: &'a Sandbox<'a>, lock: BorrowedFd<'a>, parts: Parts, first: Channel) -> Self {
         Self {
             sandbox,
+            lock,
             parts,
             carried: Carried::load(&sandbox.record),
             clients: BTreeMap::from([(SETUP + 1, first)]),
             silent: vec![SETUP + 1],
+            opening: Vec::new(),
             calls: BTreeMap::new(),
             departed: Vec::new(),
             last_id: SETUP + 1,
@@ -162,6 +167,9 @@ impl<'a> Relay<'a> {
             }
         }
         self.keep_time()?;
+        if self.is_up && !self.opening.is_empty() {
+            self.open()?;
+        }
         self.parts.limiter.attend();
         self.parts.supervisor.flush();
         self.clients.values_mut().for_each(Channel::flush);
@@ -188,6 +196,12 @@ impl<'a> Relay<'a> {
             self.silent.retain(|&other| other != id);
             match request {
                 Ok(Request::Stop) => self.stop(),
+                Ok(Request::Open | Request::Yield) if self.stop_at.is_some() || self.is_closed => is_there = false,
+                Ok(Request::Open) if is_first => {
+                    self.silent.push(id);
+                    self.opening.push(id);
+                }
+                Ok(Request::Yield) if is_first => self.give_way(id),
                 // Not having been accepted, it goes to the next keeper.
                 Ok(Request::Start { .. }) if self.stop_at.is_some() => is_there = false,
                 Ok(Request::Start { version: VERSION, call }) if is_first => self.start(id, *call),
@@ -200,6 +214,25 @@ impl<'a> Relay<'a> {
             self.silent.retain(|&other| other != id);
             self.departed.extend(self.clients.remove(&id));
             self.kill(id);
+        }
+    }
+
+    /// The lock goes along, so that nothing mounts the layers again while the client still has this mount.
+    fn open(&mut self) -> io::Result<()> {
+        self.follow_project();
+        let init = self.parts.launched.pid().as_raw_pid();
+        let workspace = self.parts.launched.workspace().ok_or(io::ErrorKind::NotFound)?;
+        for id in self.opening.drain(..) {
+            self.clients.get_mut(&id).map(|client| client.hand_over(&Event::Opened(init), &[workspace, self.lock]));
+        }
+        Ok(())
+    }
+
+    fn give_way(&mut self, id: CallId) {
+        if self.calls.is_empty() && self.silent.is_empty() && pause::children(self.parts.launched.pid()).is_empty() {
+            (self.stays, self.has_had_call) = (false, true);
+        } else {
+            self.tell(id, &Event::Busy);
         }
     }
 

@@ -1,0 +1,62 @@
+//! SIGKILL at random moments of `fork`, `exec`, `merge` and `gc`. The fixture checks that no process or mount is left.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use rustix::process::{Signal, kill_process};
+use sandtree_testkit::{Fixture, eventually};
+
+use crate::{Script, with_main};
+
+/// Kills the command within `span`, and now and then the keepers too. Gives whether it had succeeded by then.
+fn interrupt(fixture: &Fixture, random: &mut Rng, span: Duration, arguments: &[&str]) -> bool {
+    let mut command = fixture.command(&fixture.binary).args(arguments).stderr(Stdio::null()).spawn().unwrap();
+    std::thread::sleep(span.mul_f64(random.f64()));
+    if random.u8(..4) == 0 {
+        fixture.keepers().into_iter().for_each(|keeper| _ = kill_process(keeper, Signal::KILL));
+    }
+    command.kill().unwrap();
+    command.wait().unwrap().success()
+}
+
+fn timed(fixture: &Fixture, arguments: &[&str]) -> Duration {
+    let start = Instant::now();
+    fixture.sandtree(arguments).ok();
+    start.elapsed()
+}
+
+#[test]
+fn nothing_finished_is_lost_and_nothing_leaks() {
+    let (fixture, random) = (with_main(), &mut Rng::with_seed(1));
+    // How long each takes on this machine decides when the kills come, and nothing else.
+    let fork = timed(&fixture, &["fork", "main", "first"]) * 2;
+    let exec = timed(&fixture, &["exec", "first", "-c", "echo 0 | tee one two; git add -A; git commit -qm 0"]);
+    let merge = timed(&fixture, &["merge", "first", "--rm"]);
+    let mut cut_short = 0;
+    for round in 1..=50 {
+        let leftover = if random.bool() { "sleep 600 &" } else { "" };
+        fixture.exec("main", &format!("echo {round} >>own; {leftover}")).ok();
+        let is_forked = interrupt(&fixture, random, fork, &["fork", "main", "child"]);
+        let again = fixture.sandtree(&["fork", "main", "child"]);
+        assert!(again.stderr().contains("sandbox_exists") || (again.code() == 0 && !is_forked), "{again}");
+        interrupt(&fixture, random, exec, &["exec", "child", "-c", "touch /tmp/scratch; sleep 0.01"]);
+        fixture
+            .exec("child", &format!("wc -l <own; echo {round} | tee one >two; git commit -qm {round} one two"))
+            .ok()
+            .prints(&format!("{round}\n"));
+        let is_merged = interrupt(&fixture, random, merge, &["merge", "child"]);
+        let found = fixture.exec("main", "cat one two; git log -1 --format=%s; git status --short").ok().stdout();
+        let [old, new] = [round - 1, round].map(|round| format!("{round}\n{round}\n{round}\n?? own\n"));
+        assert!(found == new || (found == old && !is_merged), "round {round}: {found}");
+        cut_short += usize::from(!is_merged);
+        fixture.sandtree(&["merge", "child", "--rm"]).ok();
+        interrupt(&fixture, random, fork, &["gc"]);
+    }
+    assert!(cut_short > 0);
+    fixture.script("st stop main; st gc; st merge main --rm; wc -l <own; git rev-list --count HEAD").prints("50\n52\n");
+    // A draft is left alone for a minute, since it is unlocked for a moment when it is new.
+    let sweep =
+        "touch -c -d '-1 hour' ../state/projects/*/sandboxes/.draft-*; st gc; ls -A ../state/projects/*/sandboxes";
+    eventually("no layer is left", || fixture.script(sweep).stdout().is_empty());
+}

@@ -1,0 +1,98 @@
+//! Makes new layers for forks to share: one out of several, and a copy of one that is in use.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::AtFlags;
+use sandtree_files::{Kind, Progress, RelPath, Stamp, Status, Tree, copy_contents, fd_path};
+
+use crate::copying::set_time;
+use crate::manifest::{Manifest, Mark};
+use crate::{MAX_DEPTH, Stack, overlay};
+
+/// Puts the file at a path of the first tree into the second.
+type Place<'a> = &'a mut dyn FnMut(&Tree, &Tree, &RelPath, &Status) -> io::Result<()>;
+
+fn rebuild(stack: &Stack, to: &Tree, folder: &RelPath, was_covering: bool, place: Place) -> io::Result<()> {
+    if folder.components().count() > 2 * MAX_DEPTH {
+        return Err(io::Error::other("its folders are nested too deeply"));
+    }
+    let (entries, is_covering) = stack.list(folder)?;
+    if is_covering && !was_covering {
+        overlay::make_opaque(&fd_path(rustix::fd::AsFd::as_fd(&to.handle(folder)?)))?;
+    }
+    for (name, (tree, status)) in entries {
+        let path = folder.join(name.as_bytes());
+        if status.is_folder() {
+            to.create_folder(&path, 0o700)?;
+            rebuild(stack, to, &path, is_covering, place)?;
+            to.set_mode(&path, status.mode).and_then(|()| set_time(to, &path, &status))?;
+        } else if !overlay::is_whiteout(&status) {
+            place(&tree, to, &path, &status)?;
+        } else if !is_covering {
+            overlay::write_whiteout(to, &path)?;
+        }
+    }
+    Ok(())
+}
+
+fn link(from: &Tree, to: &Tree, path: &RelPath) -> io::Result<()> {
+    from.at(path, |from, name| to.at(path, |to, _| Ok(rustix::fs::linkat(from, name, to, name, AtFlags::empty())?)))
+}
+
+fn create(folder: &Path) -> io::Result<Tree> {
+    fs::create_dir(folder).and_then(|()| Tree::open(folder))
+}
+
+/// Makes the layer `to` show what the sealed `stack` does. Its files are hard links.
+pub fn flatten(stack: &Stack, to: &Path, progress: &dyn Progress) -> io::Result<()> {
+    rebuild(stack, &create(to)?, &RelPath::root(), false, &mut |from, to, path, _| {
+        progress.advance("compacting layers");
+        link(from, to, path)
+    })
+}
+
+/// Whether git holds this for a command, which will not be running in the copy.
+fn is_gits_lock(path: &RelPath) -> bool {
+    let is_git = |name: &[u8]| name == b".git";
+    path.as_bytes().ends_with(b".lock") && (path.components().any(is_git) || path.as_bytes().starts_with(b"at-"))
+}
+
+/// Copies the layer `top`, whose writers are paused, to `to`, with a manifest beside it.
+///
+/// What has not changed since the `earlier` such copy is linked from there. A write through a mapping need not change
+/// a ctime, so a file with one of the names in `mapped` always counts as changed.
+pub fn copy_top(
+    top: Tree,
+    to: &Path,
+    earlier: Option<&Path>,
+    mapped: &BTreeSet<OsString>,
+    progress: &dyn Progress,
+) -> io::Result<()> {
+    let manifest_of = |layer: &Path| layer.with_added_extension("manifest");
+    let earlier = earlier.and_then(|layer| Some((Tree::open(layer).ok()?, Manifest::load(&manifest_of(layer)).ok()?)));
+    let (began, mut marks) = (Stamp::now()?, Vec::new());
+    rebuild(&Stack::new([top]), &create(to)?, &RelPath::root(), false, &mut |from, to, path, status| {
+        progress.advance("copying the sandbox's files");
+        if is_gits_lock(path) || status.kind == Kind::Special {
+            return Ok(());
+        }
+        let is_settled = began.follows(status) && !mapped.contains(path.name());
+        marks.extend(is_settled.then(|| (path.clone(), Mark::of(status, true))));
+        let same =
+            earlier.as_ref().filter(|(_, marks)| is_settled && marks.find(path).is_some_and(|mark| mark.fits(status)));
+        if same.is_some_and(|(layer, _)| link(layer, to, path).is_ok()) {
+            return Ok(());
+        }
+        match status.kind {
+            Kind::Symlink => to.create_link(path, &from.read_link(path)?)?,
+            _ => copy_contents(&from.open_file(path)?, &to.create_file(path, status.mode)?)?,
+        }
+        set_time(to, path, status)
+    })?;
+    Manifest(marks).save(&manifest_of(to))
+}

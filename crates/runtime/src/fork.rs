@@ -1,0 +1,237 @@
+//! `fork`: children that start with all of their parent's files, and with no more rights.
+
+use std::fs;
+use std::path::Path;
+
+use sandtree_backends::Workspace;
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{HostPath, Lock, Progress, RelPath, Stamp, durable, random_hex, remove_tree};
+use sandtree_policy::{Pattern, Policy, Profile, Rule};
+use serde::{Deserialize, Serialize};
+
+use crate::create::{DRAFT, name_is_taken};
+use crate::keeper::{self, carried};
+use crate::sandbox::{RECORD, Record};
+use crate::{Name, Project, Sandbox, Wishes, starts};
+
+/// How many generations a root sandbox can have below it.
+const MAX_DEPTH: usize = 8;
+
+/// A child's place in its tree. No sandbox outlives its parent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Family {
+    /// Its parent first, and the root last. The root's pin and merge bases serve the whole tree.
+    pub ancestors: Vec<Name>,
+    pub root_created: Stamp,
+    /// What it was forked with, topmost first, from the project's folder of sandboxes.
+    pub layers: Vec<RelPath>,
+    /// What it may merge back. Empty for all.
+    pub scope: Vec<Pattern>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ForkOptions {
+    pub wishes: Wishes,
+    /// Patterns as the user typed them.
+    pub scope: Vec<std::ffi::OsString>,
+    pub accept_suspect: bool,
+}
+
+fn unforkable(name: &Name, why: &str, hint: &str) -> Error {
+    Error::new("fork_unavailable", format!("\"{name}\" cannot be forked: {why}"), hint)
+}
+
+impl Project {
+    /// Each after its parent. A sandbox whose record cannot be read is nobody's.
+    pub(crate) fn descendants(&self, name: &Name) -> Result<Vec<Name>> {
+        if !self.sandboxes_folder().join(name.as_str()).join("layers").exists() {
+            return Ok(Vec::new());
+        }
+        let depth_below = |other: Name| {
+            let family = Sandbox::load(self, &other).ok()??.record.family?;
+            Some((family.ancestors.iter().position(|ancestor| ancestor == name)?, other))
+        };
+        let mut found: Vec<(usize, Name)> = self.names()?.into_iter().filter_map(depth_below).collect();
+        found.sort();
+        Ok(found.into_iter().map(|(_, name)| name).collect())
+    }
+
+    fn scope(&self, typed: &std::ffi::OsStr) -> Result<Pattern> {
+        let (text, here) = (typed.as_encoded_bytes(), RelPath::below(&self.root, &self.here).unwrap_or_default());
+        // A plain name is that one path, since a scope must not be wider than it looks.
+        let anchored =
+            if Pattern::is_meant(text) || text.starts_with(b"./") { text.to_vec() } else { [b"./", text].concat() };
+        Pattern::new(&here, &anchored).ok_or_else(|| {
+            let message = format!("--scope {} is no path or pattern below this folder", typed.display());
+            Error::new("usage", message, "give one such as src or 'tests/**/*.py'")
+        })
+    }
+}
+
+impl<'a> Sandbox<'a> {
+    pub fn parent_name(&self) -> Option<&Name> {
+        self.record.family.as_ref()?.ancestors.first()
+    }
+
+    /// Makes all of `children`, or none.
+    pub fn fork(&self, children: &[Name], options: &ForkOptions, progress: &dyn Progress) -> Result<Vec<Sandbox<'a>>> {
+        let project = self.project;
+        let is_taken = |at: usize| {
+            children[..at].contains(&children[at]) || project.sandboxes_folder().join(children[at].as_str()).exists()
+        };
+        if let Some(at) = (0..children.len()).find(|&at| is_taken(at)) {
+            return Err(name_is_taken(&children[at]));
+        }
+        let Some(first) = children.first() else { return Ok(Vec::new()) };
+        self.require_forkable()?;
+        self.require_sound(options.accept_suspect, "fork")?;
+        let policy = project.policy_of_child(self, first, &options.wishes)?;
+        project.require_limits(&policy)?;
+        let scope = options.scope.iter().map(|typed| project.scope(typed)).collect::<Result<_>>()?;
+        let _family = self.lock_family()?;
+        self.recover_merge()?;
+        let mut record = self.record_of_child(policy, scope)?;
+        let mark = starts::mark(&self.folder, None)?;
+        let layers = self.layers_for_child(progress)?;
+        record.family.iter_mut().for_each(|family| family.layers = layers.clone());
+        self.hide_in_layers(&mut record)?;
+        let mut made = Vec::new();
+        for name in children {
+            match self.make_child(name, &record) {
+                Ok(child) => made.push(child),
+                Err(error) => {
+                    made.iter().for_each(|child| drop(crate::discard::bury(&child.folder)));
+                    return Err(error);
+                }
+            }
+        }
+        // A child is suspect while an ancestor is, so this one mark covers them all.
+        let folder = Lock::unlocked(&self.folder).doing(|| format!("open \"{}\"", self.name))?;
+        keeper::detach(folder, &[], |_| {
+            let _ = sandtree_sys::process::yield_to_all();
+            starts::sync(Path::new("."), &[mark]);
+        })?;
+        Ok(made)
+    }
+
+    fn require_forkable(&self) -> Result<()> {
+        let name = &self.name;
+        match self.record.view.workspace {
+            Workspace::InPlace => {
+                Err(unforkable(name, "it writes to the project itself", "fork one that was created without --in-place"))
+            }
+            Workspace::Copy => Err(unforkable(
+                name,
+                "its workspace is a plain copy, with no layers",
+                "`sandtree doctor` says how to get an overlay",
+            )),
+            _ if self.record.family.as_ref().is_some_and(|family| family.ancestors.len() >= MAX_DEPTH) => {
+                Err(Error::new(
+                    "fork_too_deep",
+                    format!("\"{name}\" is already {MAX_DEPTH} forks below its root"),
+                    "fork one of its ancestors",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// All but its name, id and layers.
+    fn record_of_child(&self, policy: Policy, scope: Vec<Pattern>) -> Result<Record> {
+        let own = &self.record;
+        let changes_kind = |rule: &Rule| match rule {
+            Rule::Profile(profile) => own.view.is_cooperative && *profile != Profile::Cooperative,
+            Rule::Frozen(_) | Rule::Copying(_) => {
+                !own.policy.has(rule) && *rule != Rule::Frozen(false) && *rule != Rule::Copying(own.policy.copying())
+            }
+            _ => false,
+        };
+        if let Some(stated) = policy.rules().iter().find(|stated| changes_kind(&stated.rule)) {
+            return Err(stated.refusal(
+                "policy_fixed",
+                "is chosen for a whole tree, by its root",
+                "create a root sandbox with it",
+            ));
+        }
+        let mut view = self.view_with_hidden()?;
+        for path in std::mem::take(&mut view.write_through) {
+            if path.starts_with(&view.project) { view.read_only.push(path) } else { view.read.push(path) }
+        }
+        view.is_nested = policy.is_nested();
+        let added: Vec<HostPath> = policy.hidden().filter(|path| !view.is_hidden(path)).cloned().collect();
+        view.hidden.extend(added.clone());
+        view.hidden_in_layers.extend(added);
+        view.read_only.extend(policy.read_only().filter(|path| !own.view.read_only.contains(path)).cloned());
+        if view.is_hidden(&view.project.join(".git/objects")) {
+            view.objects.clear();
+        }
+        let (cwd, mut variables) = carried::left_in(&self.folder)
+            .map_or((own.cwd.clone(), own.variables.clone()), |state| (state.cwd, state.variables));
+        let is_new = |(name, value): &(_, Option<_>)| !own.policy.variables().any(|had| had == (*name, *value));
+        variables
+            .extend(policy.variables().filter(is_new).filter_map(|(name, value)| Some((name.clone(), value?.clone()))));
+        let family = Family {
+            ancestors: [self.name.clone()]
+                .into_iter()
+                .chain(own.family.iter().flat_map(|family| family.ancestors.clone()))
+                .collect(),
+            root_created: self.origin().created,
+            layers: Vec::new(),
+            scope,
+        };
+        let created = Stamp::now().doing(|| "read the clock")?;
+        Ok(Record {
+            created,
+            command: None,
+            policy,
+            view,
+            cwd,
+            variables,
+            guarded: Vec::new(),
+            family: Some(family),
+            ..own.clone()
+        })
+    }
+
+    /// Patterns that a child adds also hide what its ancestors wrote.
+    fn hide_in_layers(&self, child: &mut Record) -> Result<()> {
+        let (own, policy) = (&self.record.policy, &child.policy);
+        if policy.profile() == own.profile() && policy.hidden_patterns().eq(own.hidden_patterns()) {
+            return Ok(());
+        }
+        for layer in child.family.iter().flat_map(|family| &family.layers) {
+            let top = sandtree_backends::Zone::Workspace.in_layer(&layer.under(&self.project.sandboxes_folder()));
+            let found = self.project.find_hidden_in(&top, policy, &child.repositories)?;
+            child.view.hidden.extend(found.clone());
+            child.view.hidden_in_layers.extend(found);
+        }
+        Ok(())
+    }
+
+    fn make_child(&self, name: &Name, model: &Record) -> Result<Self> {
+        let mut record = Record { id: random_hex(16), ..model.clone() };
+        record.variables.insert("SANDTREE_NAME".into(), name.as_str().into());
+        let folder = self.project.sandboxes_folder().join(format!("{DRAFT}{}", record.id));
+        fs::create_dir(&folder).doing(|| format!("create \"{name}\""))?;
+        let draft = Self {
+            project: self.project,
+            name: name.clone(),
+            folder: folder.clone(),
+            record,
+            is_new: false,
+            notes: Vec::new(),
+        };
+        let named = durable::save_unsynced(&folder.join(RECORD), &draft.record).and_then(|()| draft.take_name());
+        named.and_then(|child| child.ok_or_else(|| name_is_taken(name))).inspect_err(|_| drop(remove_tree(&folder)))
+    }
+
+    /// A sandbox that no list shows, for the same tree and policy as this child's, with `layers` below it.
+    pub(crate) fn draft_beside(&self, layers: Vec<RelPath>) -> Result<(Self, Lock)> {
+        let mut record = Record { id: random_hex(16), ..self.record.clone() };
+        record.family.iter_mut().for_each(|family| family.layers = layers.clone());
+        record.view = self.view_with_hidden()?;
+        let folder = self.project.sandboxes_folder().join(format!("{DRAFT}{}", record.id));
+        let lock = fs::create_dir(&folder).and_then(|()| Lock::wait(&folder)).doing(|| "make a throw-away sandbox")?;
+        Ok((Self { folder, record, ..self.clone() }, lock))
+    }
+}

@@ -1,0 +1,127 @@
+//! What a sandbox merges into: the project, or its parent sandbox through that one's own mount.
+
+use std::fs;
+use std::io::Read;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use sandtree_error::{Context, Result};
+use sandtree_files::{Lock, Tree, optional};
+use sandtree_git::Repository;
+use sandtree_merge::land::{self, Destination, Inside, Recovery};
+
+use crate::commits::PACKING;
+use crate::connection::Opened;
+use crate::pause::Pause;
+use crate::{Project, Sandbox};
+
+/// In the project's state: an empty file for each sandbox into which a merge is running, or was cut short.
+const MERGING: &str = "merging";
+
+pub(crate) struct Parent<'a> {
+    project: &'a Project,
+    /// `None` for the project.
+    pub sandbox: Option<(Sandbox<'a>, Opened)>,
+}
+
+impl Inside for Sandbox<'_> {
+    fn git(&self, repository: &Repository, arguments: &[&str], input: &mut dyn Read) -> Result<Vec<u8>> {
+        let worktree = repository.worktree.under(&self.project.root);
+        let options = ["git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"];
+        let mut output = Vec::new();
+        self.ask(repository, &worktree, &[&options, arguments].concat(), input, &mut output, (PACKING.0, 64 << 20))
+            .map(|()| output)
+    }
+}
+
+impl Parent<'_> {
+    pub fn tree(&self) -> &Rc<Tree> {
+        self.sandbox.as_ref().map_or(&self.project.tree, |(_, opened)| &opened.tree)
+    }
+
+    pub fn pause(&self) -> Option<Pause> {
+        self.sandbox.as_ref().map(|(_, opened)| Pause::new(opened.init))
+    }
+
+    pub fn destination(&self) -> Destination<'_> {
+        match &self.sandbox {
+            None => self.project.destination(),
+            Some((sandbox, opened)) => Destination {
+                tree: &opened.tree,
+                state: &sandbox.folder,
+                subjects: &self.project.state,
+                inside: Some(sandbox),
+            },
+        }
+    }
+
+    /// Runs `land` so that the next command recovers, should this one be killed.
+    pub fn marked<T>(&self, land: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some((sandbox, _)) = &self.sandbox else { return land() };
+        let mark = sandbox.merge_mark();
+        fs::create_dir_all(self.project.state.join(MERGING))
+            .and_then(|()| fs::File::create(&mark))
+            .doing(|| "start the merge's journal")?;
+        let landed = land();
+        if !land::journal(&sandbox.folder).exists() {
+            let _ = fs::remove_file(mark);
+        }
+        landed
+    }
+}
+
+impl<'a> Sandbox<'a> {
+    fn merge_mark(&self) -> PathBuf {
+        self.project.state.join(MERGING).join(self.name.as_str())
+    }
+
+    fn as_parent(&self) -> Result<Parent<'a>> {
+        Ok(Parent { project: self.project, sandbox: Some((self.clone(), self.open()?)) })
+    }
+
+    /// Starts the parent, where that is a sandbox.
+    pub(crate) fn parent(&self) -> Result<Parent<'a>> {
+        match self.parent_name() {
+            Some(name) => self.project.sandbox(name)?.as_parent(),
+            None => Ok(Parent { project: self.project, sandbox: None }),
+        }
+    }
+
+    /// Takes the lock that merges into the parent hold, and with it recovers from one that was cut short.
+    pub(crate) fn lock_parent(&self) -> Result<(Lock, Option<Recovery>)> {
+        let Some(name) = self.parent_name() else { return self.project.lock() };
+        let parent = self.project.sandbox(name)?;
+        Ok((parent.lock_family()?, parent.recover_merge()?))
+    }
+
+    /// For a merge into this sandbox. Its family's lock is held.
+    pub(crate) fn recover_merge(&self) -> Result<Option<Recovery>> {
+        let recover = || {
+            let parent = self.as_parent()?;
+            let _pause = parent.pause();
+            parent.destination().recover()
+        };
+        let recovery = land::journal(&self.folder).exists().then(recover).transpose()?;
+        optional(fs::remove_file(self.merge_mark())).doing(|| "finish the merge's journal").map(|_| recovery)
+    }
+}
+
+impl Project {
+    /// Waits for the merges into sandboxes that are running, and recovers from those that are not.
+    ///
+    /// A failure is passed over, so that the sandbox can still be dropped. It shows when that is next merged or forked.
+    pub(crate) fn recover_sandboxes(&self) -> Option<Recovery> {
+        let mut last = None;
+        for mark in fs::read_dir(self.state.join(MERGING)).ok()?.flatten() {
+            let name = mark.file_name().to_str().and_then(|name| name.parse().ok());
+            match name.map(|name| Sandbox::load(self, &name)) {
+                Some(Ok(Some(sandbox))) => {
+                    last = sandbox.lock_family().and_then(|_lock| sandbox.recover_merge()).ok().flatten().or(last)
+                }
+                Some(Err(_)) => {}
+                _ => drop(fs::remove_file(mark.path())),
+            }
+        }
+        last
+    }
+}

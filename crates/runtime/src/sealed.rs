@@ -1,0 +1,174 @@
+//! The layers that a sandbox has sealed or copied for its children.
+//!
+//! `layers/A-B` holds what it wrote between its forks number A and B. Its stack is read from those names, so sealing is
+//! one rename, and compacting is one more. `layers/copy-N` is a copy of the top layer of a sandbox that was busy.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+
+use sandtree_error::{Context, Result};
+use sandtree_files::{Lock, Progress, RelPath, Tree, optional, remove_tree};
+use sandtree_layers::{Stack, overlay, sealing};
+
+use crate::Sandbox;
+use crate::pause::Pause;
+
+const LAYERS: &str = "layers";
+const COPY: &str = "copy-";
+const UNFINISHED: &str = "new";
+
+/// This many layers of one length are compacted, so a stack grows with the logarithm of the number of forks.
+const RUN: usize = 8;
+
+type Span = (u64, u64);
+
+fn name_of((first, last): &Span) -> String {
+    format!("{first}-{last}")
+}
+
+impl Sandbox<'_> {
+    fn layers(&self) -> PathBuf {
+        self.folder.join(LAYERS)
+    }
+
+    pub(crate) fn has_been_forked(&self) -> bool {
+        self.layers().exists()
+    }
+
+    /// Held to fork the sandbox, to merge into it, and to drop it or its layers.
+    pub(crate) fn lock_family(&self) -> Result<Lock> {
+        let made =
+            fs::create_dir(self.layers()).or_else(|error| if self.has_been_forked() { Ok(()) } else { Err(error) });
+        let lock =
+            optional(made.and_then(|()| Lock::wait(&self.layers()))).doing(|| format!("lock \"{}\"", self.name))?;
+        // It may have been dropped while we waited.
+        lock.filter(|_| self.has_been_forked()).ok_or_else(|| self.project.no_such(&self.name))
+    }
+
+    fn layer_names(&self) -> Result<Vec<String>> {
+        let list = || {
+            optional(fs::read_dir(self.layers()))?.into_iter().flatten().map(|entry| Ok(entry?.file_name())).collect()
+        };
+        let names: std::io::Result<Vec<_>> = list();
+        Ok(names
+            .doing(|| format!("read the layers of \"{}\"", self.name))?
+            .into_iter()
+            .filter_map(|name| name.into_string().ok())
+            .collect())
+    }
+
+    /// Topmost first.
+    fn spans(&self) -> Result<Vec<Span>> {
+        let parse = |name: &String| {
+            name.split_once('-').and_then(|(first, last)| Some((first.parse().ok()?, last.parse().ok()?)))
+        };
+        let mut spans: Vec<Span> = self.layer_names()?.iter().filter_map(parse).collect();
+        spans.sort_by_key(|&(first, last)| (std::cmp::Reverse(last), first));
+        spans.dedup_by(|lower, upper| lower.1 >= upper.0);
+        Ok(spans)
+    }
+
+    fn last_copy(&self) -> Result<Option<u64>> {
+        Ok(self.layer_names()?.iter().filter_map(|name| name.strip_prefix(COPY)?.parse().ok()).max())
+    }
+
+    /// Topmost first.
+    pub(crate) fn own_layers(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.spans()?.iter().map(|span| self.layers().join(name_of(span))).collect())
+    }
+
+    pub(crate) fn inherited_layers(&self) -> Vec<PathBuf> {
+        self.record
+            .family
+            .iter()
+            .flat_map(|family| &family.layers)
+            .map(|layer| layer.under(&self.project.sandboxes_folder()))
+            .collect()
+    }
+
+    /// All that is below the top layer.
+    pub(crate) fn sealed_layers(&self) -> Result<Vec<PathBuf>> {
+        Ok([self.own_layers()?, self.inherited_layers()].concat())
+    }
+
+    /// The layers that show the sandbox's files as they are now, and will never change. The family's lock is held.
+    pub(crate) fn layers_for_child(&self, progress: &dyn Progress) -> Result<Vec<RelPath>> {
+        let copy = match self.lock_if_idle()? {
+            Some(_lock) => self.seal(progress).map(|()| None)?,
+            None => Some(self.copy_top(progress)?),
+        };
+        let own = copy.into_iter().chain(self.spans()?.iter().map(name_of).collect::<Vec<_>>());
+        let own = own.map(|name| RelPath::root().join(self.name.as_str()).join(LAYERS).join(name));
+        Ok(own.chain(self.record.family.iter().flat_map(|family| family.layers.clone())).collect())
+    }
+
+    fn seal(&self, progress: &dyn Progress) -> Result<()> {
+        let mut spans = self.spans()?;
+        let mut seal = || {
+            let Some(top) = optional(Tree::open(&self.top()))? else { return Ok(()) };
+            if overlay::is_blank(&top)? {
+                return Ok(());
+            }
+            let number = spans.first().map_or(1, |(_, last)| last + 1);
+            spans.insert(0, (number, number));
+            fs::rename(self.top(), self.layers().join(name_of(&spans[0])))?;
+            fs::create_dir(self.top())?;
+            while let Some(run) =
+                spans.get(..RUN).filter(|run| run.iter().all(|span| span.1 - span.0 == run[0].1 - run[0].0))
+            {
+                let (whole, unfinished) = ((run[RUN - 1].0, run[0].1), self.layers().join(UNFINISHED));
+                let trees = run.iter().map(|span| Tree::open(&self.layers().join(name_of(span))));
+                let stack = Stack::new(trees.collect::<std::io::Result<Vec<_>>>()?);
+                remove_tree(&unfinished).and_then(|()| sealing::flatten(&stack, &unfinished, progress))?;
+                fs::rename(unfinished, self.layers().join(name_of(&whole)))?;
+                spans.splice(..RUN, [whole]);
+            }
+            std::io::Result::Ok(())
+        };
+        seal().doing(|| format!("seal the files of \"{}\"", self.name))
+    }
+
+    /// Gives the copy's name.
+    fn copy_top(&self, progress: &dyn Progress) -> Result<String> {
+        let last = self.last_copy()?;
+        let [earlier, copy] =
+            [last, Some(last.unwrap_or(0) + 1)].map(|number| number.map(|number| format!("{COPY}{number}")));
+        let (earlier, copy) = (earlier.map(|name| self.layers().join(name)), copy.unwrap_or_default());
+        let opened = self.open()?;
+        let pause = Pause::new(opened.init);
+        // One that is cut short has no manifest and no child, so it lends nothing and is freed.
+        Tree::open(&self.top())
+            .and_then(|top| {
+                sealing::copy_top(top, &self.layers().join(&copy), earlier.as_deref(), &pause.mapped_names(), progress)
+            })
+            .doing(|| format!("copy the files of \"{}\"", self.name))?;
+        Ok(copy)
+    }
+
+    /// Removes the layers that neither it nor a descendant uses, and gives how many. The family's lock is held.
+    pub(crate) fn free_layers(&self) -> Result<usize> {
+        let mut used: BTreeSet<PathBuf> = self.own_layers()?.into_iter().collect();
+        // A record that cannot be read may name any of them.
+        for name in self.project.names()? {
+            used.extend(Sandbox::load(self.project, &name)?.iter().flat_map(Sandbox::inherited_layers));
+        }
+        // The next copy of a busy sandbox is made from the last.
+        let last = self.last_copy()?.filter(|_| self.project.is_live(&self.name));
+        used.extend(last.map(|number| self.layers().join(format!("{COPY}{number}"))));
+        let mut unused: Vec<PathBuf> = self.layer_names()?.iter().map(|name| self.layers().join(name)).collect();
+        unused.retain(|path| !used.contains(&path.with_extension("")));
+        let free = || {
+            // What was compacted must be on the disk before its parts go.
+            if unused
+                .iter()
+                .any(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0].is_ascii_digit()))
+            {
+                rustix::fs::syncfs(fs::File::open(self.layers())?)?;
+            }
+            unused.iter().try_for_each(|path| remove_tree(path))
+        };
+        free().doing(|| format!("free the layers of \"{}\"", self.name))?;
+        Ok(unused.iter().filter(|path| path.extension().is_none()).count())
+    }
+}
