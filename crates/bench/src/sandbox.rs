@@ -8,7 +8,7 @@ use crate::command::Command;
 use crate::projects::Project;
 
 /// `scripts/bench` discards the sandbox of this name after an interruption.
-const NAME: &str = "bench";
+pub const NAME: &str = "bench";
 
 pub struct Sandbox<'a> {
     bench: &'a Bench,

@@ -65,7 +65,11 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         _ => Project::find(&folder)?,
     };
     if let Some(recovery) = project.recover()? {
-        let outcome = if recovery.is_finished { "has been completed" } else { "has been taken back" };
+        let outcome = match recovery.failure {
+            Some(error) => format!("the next command tries again to recover\n{error}"),
+            None if recovery.is_finished => "has been completed".into(),
+            None => "has been taken back".into(),
+        };
         say(format_args!("sandtree: a merge was cut short, and {outcome}"));
         summary::notes(&recovery.notes);
     }

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use sandtree_error::{Context, Result};
 use sandtree_files::{Lock, Tree, optional};
@@ -94,11 +95,29 @@ impl<'a> Sandbox<'a> {
         Ok((parent.lock_family()?, parent.recover_merge()?))
     }
 
+    /// With no git running, a lock is one that a killed git has left.
+    fn remove_locks(&self, destination: &Destination) -> Result<()> {
+        destination.locks_at_risk()?.into_iter().try_for_each(|(repository, locks)| {
+            let names: Vec<u8> =
+                locks.iter().flat_map(|lock| [lock.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
+            let remove = ["xargs", "-0", "rm", "-f", "--"];
+            self.ask(&repository, Path::new("/"), &remove, &mut &names[..], &mut std::io::sink(), PACKING)
+        })
+    }
+
     /// For a merge into this sandbox. Its family's lock is held.
     pub(crate) fn recover_merge(&self) -> Result<Option<Recovery>> {
         let recover = || {
             let parent = self.as_parent()?;
-            let _pause = parent.pause();
+            // The killed merge's own git may take a moment to die.
+            let attempts = (0..20).map(|attempt| {
+                std::thread::sleep(Duration::from_millis(attempt));
+                parent.pause().filter(|pause| attempt == 19 || !pause.has_git())
+            });
+            let pause = attempts.flatten().next();
+            if !pause.as_ref().is_some_and(Pause::has_git) {
+                self.remove_locks(&parent.destination())?;
+            }
             parent.destination().recover()
         };
         let recovery = land::journal(&self.folder).exists().then(recover).transpose()?;
@@ -109,14 +128,17 @@ impl<'a> Sandbox<'a> {
 impl Project {
     /// Waits for the merges into sandboxes that are running, and recovers from those that are not.
     ///
-    /// A failure is passed over, so that the sandbox can still be dropped. It shows when that is next merged or forked.
+    /// A failure is only reported, so that the sandbox can still be dropped. Until then it cannot be merged or forked.
     pub(crate) fn recover_sandboxes(&self) -> Option<Recovery> {
         let mut last = None;
         for mark in fs::read_dir(self.state.join(MERGING)).ok()?.flatten() {
             let name = mark.file_name().to_str().and_then(|name| name.parse().ok());
             match name.map(|name| Sandbox::load(self, &name)) {
                 Some(Ok(Some(sandbox))) => {
-                    last = sandbox.lock_family().and_then(|_lock| sandbox.recover_merge()).ok().flatten().or(last)
+                    let recovery = sandbox.lock_family().and_then(|_lock| sandbox.recover_merge());
+                    last = recovery
+                        .unwrap_or_else(|error| Some(Recovery { failure: Some(error), ..Recovery::default() }))
+                        .or(last)
                 }
                 Some(Err(_)) => {}
                 _ => drop(fs::remove_file(mark.path())),

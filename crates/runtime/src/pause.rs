@@ -89,6 +89,12 @@ impl Pause {
         }
     }
 
+    pub fn has_git(&self) -> bool {
+        self.processes
+            .iter()
+            .any(|process| fs::read(format!("/proc/{process}/comm")).is_ok_and(|name| name.starts_with(b"git")))
+    }
+
     /// The names of the files that a command can write through a mapping.
     pub fn mapped_names(&self) -> BTreeSet<OsString> {
         let mut names = BTreeSet::new();

@@ -25,6 +25,8 @@ use crate::view::{PRIVATE, Zone};
 
 pub(super) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
 const WRITABLE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
+const BY_DESCRIPTOR: MoveMountFlags =
+    MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH.union(MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH);
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Folders of the skeleton: the shared overlay's own layer, which holds the root, and that overlay's mount point.
@@ -148,11 +150,16 @@ impl<'a> Builder<'a> {
     /// What is not there, or what the sandbox has put a link in place of, is left to the merge to refuse.
     fn seal(&self, path: &Path) -> io::Result<()> {
         let target = inside(LAYER, path);
-        match self.clone_from(&target) {
+        match self.skeleton.handle(&target) {
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => {
                 Ok(())
             }
-            mount => self.bind(mount?, READ_ONLY, &target),
+            place => {
+                let place = place?;
+                let mount = clone_mount(place.as_fd(), Path::new(""))?;
+                restrict(mount.as_fd(), READ_ONLY, Reach::Subtree, None)?;
+                Ok(mount::move_mount(mount, "", place, "", BY_DESCRIPTOR)?)
+            }
         }
     }
 
@@ -167,8 +174,9 @@ impl<'a> Builder<'a> {
             }
             None => Tree::open(host)?.into(),
         };
-        let mask = self.fresh_name();
-        self.skeleton.folder(&mask, Status::of(&lower)?.mode & 0o777)?;
+        let mode = Status::of(&lower)?.mode & 0o777;
+        let mask = if hidden.is_empty() { format!("empty-{mode:o}").into() } else { self.fresh_name() };
+        self.skeleton.folder(&mask, mode)?;
         self.skeleton.mask(&mask, host, hidden)?;
         let (mask, target) = (self.skeleton.handle(&mask)?, inside(LAYER, path));
         let options = overlay::mount_options(&[mask.as_fd(), lower.as_fd()], None)?;
@@ -320,8 +328,7 @@ impl<'a> Builder<'a> {
     }
 
     fn move_to(&self, mount: OwnedFd, target: &Path) -> io::Result<()> {
-        let by_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        Ok(mount::move_mount(mount, "", self.skeleton.handle(target)?, "", by_descriptor)?)
+        Ok(mount::move_mount(mount, "", self.skeleton.handle(target)?, "", BY_DESCRIPTOR)?)
     }
 
     fn pivot(&self, root: &Path) -> io::Result<()> {

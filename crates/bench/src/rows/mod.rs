@@ -1,6 +1,7 @@
 //! What is measured. Each row holds its own targets, and leaves the projects as it found them.
 
 mod build;
+mod fork;
 mod memory;
 mod policy;
 mod review;
@@ -34,6 +35,8 @@ pub enum Row {
     Memory,
     /// `run -- true` with fifty rules, and with `--frozen`
     Policy,
+    /// Forks, calls after many of them, and 500 live sandboxes
+    Fork,
 }
 
 impl Row {
@@ -46,6 +49,7 @@ impl Row {
             Self::Build => build::measure(bench, report),
             Self::Status => status::measure(bench, report),
             Self::Policy => policy::measure(bench, report),
+            Self::Fork => fork::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }

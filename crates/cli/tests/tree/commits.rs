@@ -46,7 +46,7 @@ fn a_merge_waits_for_no_git_that_is_paused_in_the_parent_and_writes_nothing() {
 fn nothing_that_the_parents_git_names_runs_on_the_host() {
     let fixture = with_main();
     let plant =
-        "printf '#!/bin/sh\\ntouch %s/ran' \"$OUTSIDE\" >.git/hooks/reference-transaction; chmod +x .git/hooks/*
+        "printf '#!/bin/sh\\ntouch %s/ran; true' \"$OUTSIDE\" >.git/hooks/reference-transaction; chmod +x .git/hooks/*
         git config core.fsmonitor $PWD/.git/hooks/reference-transaction";
     fixture.write("../plant", plant);
     fixture.script("st exec main --env OUTSIDE=$TMPDIR -c \"$(cat ../plant)\"; st fork main child");

@@ -2,14 +2,17 @@
 //!
 //! The parent's commands are paused, which does what git's locks do for the project.
 
+use std::ffi::OsStr;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use sandtree_error::{Context, Error, Result};
 use sandtree_git::Repository;
 use sandtree_git::refs::{self, LIST, Refs};
 
 use super::Destination;
-use super::record::Record;
+use super::record::{Moved, Record};
 
 pub trait Inside {
     /// Runs git in the sandbox, with no hook, and gives its output. Status 1 is no failure.
@@ -17,6 +20,22 @@ pub trait Inside {
 }
 
 const UPDATE_INDEX: &[&str] = &["update-index", "--force-write-index", "-z", "--index-info"];
+
+impl Destination<'_> {
+    /// Git's locks, in a parent sandbox, that a merge which was cut short may have left.
+    pub fn locks_at_risk(&self) -> Result<Vec<(Repository, Vec<PathBuf>)>> {
+        let locks = |moved: Moved| {
+            let Repository { git_dir, common_dir, .. } = &moved.repository;
+            let refs = moved.updates.iter().map(|update| Path::new(OsStr::from_bytes(update.name.as_bytes())));
+            let shared =
+                refs.chain(["packed-refs", "reftable/tables.list"].map(Path::new)).map(|name| common_dir.join(name));
+            let own = ["index", "HEAD", "reftable/tables.list"].map(|name| git_dir.join(name));
+            let locks = shared.chain(own).map(|file| file.with_added_extension("lock")).collect();
+            (moved.repository, locks)
+        };
+        Ok(Record::load(&self.journal())?.into_iter().flat_map(|record| record.moved).map(locks).collect())
+    }
+}
 
 /// Makes sure that git will take the updates.
 pub(super) fn rehearse(inside: &dyn Inside, record: &Record) -> Result<()> {

@@ -57,6 +57,8 @@ pub struct Recovery {
     pub is_finished: bool,
     /// What the user should know: files and refs that they had changed meanwhile.
     pub notes: Vec<String>,
+    /// Why it is neither yet.
+    pub failure: Option<Error>,
 }
 
 impl Destination<'_> {
@@ -121,7 +123,7 @@ impl Destination<'_> {
         let mut recovery = Recovery::default();
         if let Some(record) = Record::load(&journal)? {
             if journal.join(COMMITTED).exists() {
-                return Ok(Recovery { is_finished: true, notes: self.finish(&record)? });
+                return Ok(Recovery { is_finished: true, notes: self.finish(&record)?, failure: None });
             }
             if journal.join(STAGED).exists() {
                 recovery.notes = self.roll_back(&record)?;
