@@ -7,7 +7,8 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use sandtree_merge::{Protection, Resolution};
-use sandtree_runtime::{Ignored, Name, Selection};
+use sandtree_policy::Time;
+use sandtree_runtime::{Ignored, Name, Selection, Tags};
 
 use crate::exit;
 use crate::output::say;
@@ -51,13 +52,13 @@ pub enum Command {
     /// Take back the last merge into the project
     Undo(Undo),
     /// List the project's sandboxes
-    Ls(Format),
+    Ls(List),
     /// End a sandbox's processes and keep its files
     Stop(Stop),
     /// Drop a sandbox
     #[command(visible_alias = "rm")]
     Discard(Discard),
-    /// Free the layers and copies that no sandbox uses
+    /// Drop expired sandboxes that have no unmerged work, and free what no sandbox uses
     Gc(Format),
     /// Show what a sandbox may do, and where each rule came from
     #[command(subcommand)]
@@ -104,6 +105,25 @@ pub struct Format {
 }
 
 #[derive(Args)]
+pub struct List {
+    /// Only the sandboxes that have this label
+    #[arg(long, value_name = "KEY[=VALUE]")]
+    pub label: Vec<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Tagging {
+    /// Label the sandbox, for ls --label
+    #[arg(long, value_name = "KEY[=VALUE]", value_parser = label)]
+    label: Vec<(String, String)>,
+    /// Stop the sandbox when this process ends
+    #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
+    owner: Option<i32>,
+}
+
+#[derive(Args)]
 pub struct CallOptions {
     /// Kill the command and all that it started after this long, as in 30s or 5m
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -127,6 +147,8 @@ pub struct Run {
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
     #[command(flatten)]
+    pub tagging: Tagging,
+    #[command(flatten)]
     pub policy: PolicyFlags,
 }
 
@@ -136,6 +158,8 @@ pub struct Create {
     pub name: Name,
     #[command(flatten)]
     pub format: Format,
+    #[command(flatten)]
+    pub tagging: Tagging,
     #[command(flatten)]
     pub policy: PolicyFlags,
 }
@@ -173,6 +197,8 @@ pub struct Fork {
     pub accept_suspect: bool,
     #[command(flatten)]
     pub format: Format,
+    #[command(flatten)]
+    pub tagging: Tagging,
     #[command(flatten)]
     pub policy: PolicyFlags,
 }
@@ -295,11 +321,19 @@ fn name(text: &str) -> Result<Name, String> {
     text.parse().map_err(|error: sandtree_error::Error| error.hint)
 }
 
-/// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
-    parsed.filter(|duration| !duration.is_zero()).ok_or("give a time above zero, as in 500ms, 30s, 5m or 2h")
+fn duration(text: &str) -> Result<Duration, String> {
+    text.parse::<Time>().map(Into::into).map_err(|why| format!("it {why}"))
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    if key.is_empty() { Err("a label needs a key") } else { Ok((key.into(), value.into())) }
+}
+
+impl Tagging {
+    pub fn tags(&self) -> Tags {
+        Tags { labels: self.label.iter().cloned().collect(), owner: self.owner }
+    }
 }
 
 impl Arguments {
@@ -328,7 +362,7 @@ impl Command {
         match self {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
-            Self::Ls(format)
+            Self::Ls(List { format, .. })
             | Self::Gc(format)
             | Self::Fork(Fork { format, .. })
             | Self::Doctor(format)

@@ -22,7 +22,8 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let label = run.command.join(" ".as_ref()).to_string_lossy().chars().take(LABEL_LENGTH).collect();
     let mut call = with_options(call(argv(run.command), Leftovers::End), run.options, &run.policy.env)?;
     call.cwd = Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into()));
-    let options = RunOptions { name: run.name, remove: run.rm, wishes: run.policy.wishes(), label };
+    let options =
+        RunOptions { name: run.name, remove: run.rm, wishes: run.policy.wishes(), label, tags: run.tagging.tags() };
     let mut running = project.run(&options, &call, progress)?;
     summary::notes(running.sandbox.notes());
     let status = see_through(&running.sandbox, &mut running.connection, &call, progress);

@@ -4,6 +4,7 @@ mod arguments;
 mod calls;
 mod diff;
 mod doctor;
+mod listing;
 mod manage;
 mod merge;
 mod output;
@@ -85,7 +86,7 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Fork(fork) => manage::fork(&project, &fork, &meter),
         Command::Gc(format) => manage::collect_garbage(&project, &format, &meter),
         Command::Cp(copy) => manage::copy(&project, &copy, &meter),
-        Command::Ls(format) => manage::list(&project, &format, &meter),
+        Command::Ls(list) => listing::list(&project, &list, &meter),
         Command::Stop(stop) => manage::stop(&project, &stop),
         Command::Policy(command) => policy::policy(&project, &command),
         Command::Trust(trust) => policy::trust(&project, &trust),

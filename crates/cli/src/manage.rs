@@ -1,13 +1,12 @@
-//! `create`, `fork`, `ls`, `stop`, `discard`, `gc` and `cp`.
+//! `create`, `fork`, `stop`, `discard`, `gc` and `cp`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandtree_error::{Error, Result};
-use sandtree_files::{Progress, escape};
-use sandtree_runtime::{Creation, Force, ForkOptions, Name, Project, State, Summary, counted};
+use sandtree_files::Progress;
+use sandtree_runtime::{Creation, Force, ForkOptions, Name, Project, counted};
 use serde_json::json;
 
 use crate::arguments::{Copy, Create, Discard, Fork, Format, Stop};
@@ -15,7 +14,7 @@ use crate::output::{self, say};
 use crate::summary;
 
 /// Reports in the form that was asked for.
-fn report(format: &Format, json: serde_json::Value, words: impl std::fmt::Display) -> Result<u8> {
+pub fn report(format: &Format, json: serde_json::Value, words: impl std::fmt::Display) -> Result<u8> {
     if format.json {
         output::json(&json)?
     } else {
@@ -26,7 +25,8 @@ fn report(format: &Format, json: serde_json::Value, words: impl std::fmt::Displa
 
 pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Result<u8> {
     let name = &create.name;
-    let creation = Creation { policy: project.policy(&create.policy.wishes())?, command: None };
+    let creation =
+        Creation { policy: project.policy(&create.policy.wishes())?, command: None, tags: create.tagging.tags() };
     let sandbox = project.create(name, &creation, progress)?;
     summary::notes(sandbox.notes());
     summary::foreign_path(&sandbox, progress);
@@ -39,8 +39,12 @@ pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Re
 
 pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u8> {
     let Fork { parent, children, .. } = fork;
-    let options =
-        ForkOptions { wishes: fork.policy.wishes(), scope: fork.scope.clone(), accept_suspect: fork.accept_suspect };
+    let options = ForkOptions {
+        wishes: fork.policy.wishes(),
+        scope: fork.scope.clone(),
+        accept_suspect: fork.accept_suspect,
+        tags: fork.tagging.tags(),
+    };
     project.sandbox(parent)?.fork(children, &options, progress)?;
     let names = children.iter().map(Name::as_str).collect::<Vec<_>>();
     let words =
@@ -49,8 +53,11 @@ pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u
 }
 
 pub fn collect_garbage(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {
-    let layers = project.collect_garbage(progress)?;
-    report(format, json!({ "layers": layers }), format_args!("sandtree: freed {}", counted(layers, "layer")))
+    let (discarded, layers) = (project.discard_expired(progress)?, project.collect_garbage(progress)?);
+    let dropped: String =
+        discarded.iter().map(|name| format!("sandtree: dropped \"{name}\", which had expired\n")).collect();
+    let words = format!("{dropped}sandtree: freed {}", counted(layers, "layer"));
+    report(format, json!({ "discarded": discarded, "layers": layers }), words)
 }
 
 pub fn stop(project: &Project, stop: &Stop) -> Result<u8> {
@@ -85,72 +92,6 @@ pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) ->
         }
     }
     discard.format.json.then(|| output::json(&json!({ "discarded": names }))).transpose().map(|_| 0)
-}
-
-pub fn list(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {
-    let sandboxes = project.list(progress)?;
-    summary::notes(sandboxes.is_empty().then(|| project.moved_hint()).flatten().as_slice());
-    if format.json || sandboxes.is_empty() {
-        return report(format, json!(sandboxes), "sandtree: this project has no sandbox");
-    }
-    let header = ["NAME", "STATE", "CHANGES", "AGE", "COMMAND"].map(String::from);
-    let rows: Vec<[String; 5]> = [header]
-        .into_iter()
-        .chain((0..sandboxes.len()).map(|at| row(&sandboxes[at], &branches(&sandboxes[at..]))))
-        .collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths = [0, 1, 2, 3, 4].map(width);
-    let line = |row: &[String; 5]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
-            + "\n"
-    };
-    output::print(&rows.iter().map(line).collect::<String>())?;
-    let mut shared = std::collections::BTreeMap::<Vec<&str>, Vec<String>>::new();
-    for (sandbox, overlap) in
-        sandboxes.iter().flat_map(|sandbox| sandbox.overlaps.iter().map(move |overlap| (sandbox, overlap)))
-    {
-        if overlap.with.iter().all(|other| sandbox.name < *other) {
-            let names = [&sandbox.name].into_iter().chain(&overlap.with).map(Name::as_str).collect();
-            shared.entry(names).or_default().push(overlap.path.to_string());
-        }
-    }
-    for (names, mut paths) in shared {
-        let more = if paths.len() > 3 { format!(" and {} more", paths.split_off(3).len()) } else { String::new() };
-        say(format_args!("warning: {} have each changed {}{more}", names.join(", "), paths.join(", ")));
-    }
-    sandboxes.iter().filter_map(|sandbox| sandbox.error.as_ref()).for_each(say);
-    Ok(0)
-}
-
-/// The lines of the tree before the first of `rest`.
-fn branches(rest: &[Summary]) -> String {
-    let goes_on = |depth: usize| rest[1..].iter().map(|later| later.depth).find(|&later| later <= depth) == Some(depth);
-    let piece = |depth: usize| match (depth == rest[0].depth, goes_on(depth)) {
-        (true, true) => "├─ ",
-        (true, false) => "└─ ",
-        (false, true) => "│  ",
-        (false, false) => "   ",
-    };
-    (1..=rest[0].depth).map(piece).collect()
-}
-
-fn row(sandbox: &Summary, branches: &str) -> [String; 5] {
-    let state = match sandbox.state {
-        State::Live => "live",
-        State::Stopped => "stopped",
-        State::Damaged => "damaged",
-    };
-    let seconds =
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs().saturating_sub(sandbox.created));
-    let (unit, length) =
-        [("d", 86_400), ("h", 3_600), ("m", 60)].into_iter().find(|(_, length)| seconds >= *length).unwrap_or(("s", 1));
-    [
-        format!("{branches}{}", sandbox.name),
-        format!("{state}{}", if sandbox.suspect { ", suspect" } else { "" }),
-        sandbox.headline.clone(),
-        if sandbox.state == State::Damaged { "?".into() } else { format!("{}{unit}", seconds / length) },
-        escape::text(sandbox.command.as_deref().unwrap_or_default().replace(['\n', '\t'], " ").as_bytes()),
-    ]
 }
 
 /// `NAME:PATH`. A path of the host with such a colon is written `./NAME:PATH`.

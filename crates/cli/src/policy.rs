@@ -19,7 +19,7 @@ pub fn policy(project: &Project, command: &PolicyCommand) -> Result<u8> {
             let record = match &show.name {
                 Some(name) => project.sandbox(name)?.record().clone(),
                 None => {
-                    let creation = Creation { policy: project.policy(&show.policy.wishes())?, command: None };
+                    let creation = Creation { policy: project.policy(&show.policy.wishes())?, ..Creation::default() };
                     project.require_limits(&creation.policy)?;
                     project.resolve(&"new".parse()?, &creation)?
                 }

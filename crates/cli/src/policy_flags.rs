@@ -57,6 +57,12 @@ pub struct PolicyFlags {
     /// End the sandbox's processes once it has written this much
     #[arg(long, value_name = "SIZE")]
     disk: Option<OsString>,
+    /// Stop the sandbox for good this long after its creation, and keep its files
+    #[arg(long, value_name = "TIME")]
+    ttl: Option<OsString>,
+    /// Stop the sandbox when it has had no call for this long
+    #[arg(long, value_name = "TIME")]
+    idle: Option<OsString>,
 }
 
 impl PolicyFlags {
@@ -74,6 +80,8 @@ impl PolicyFlags {
             ("cpus", self.cpus.as_slice()),
             ("pids", self.pids.as_slice()),
             ("disk", self.disk.as_slice()),
+            ("ttl", self.ttl.as_slice()),
+            ("idle", self.idle.as_slice()),
         ];
         let switches = [("in_place", self.in_place), ("frozen", self.frozen), ("nested", self.nested)];
         let valued = valued.into_iter().flat_map(|(key, values)| values.iter().map(move |value| (key, value.clone())));

@@ -26,6 +26,7 @@ pub(crate) enum Shape {
     Switch,
     Choice(&'static [&'static str]),
     Size,
+    Time,
     Number(&'static str),
 }
 
@@ -77,6 +78,10 @@ pub(crate) const KEYS: &[Key] = &[
         "The most processes and threads that the sandbox may have at once."),
     key("disk", Shape::Size, |text, _| words(text).parse().map(Rule::Disk),
         "How much the sandbox may write before its processes are ended. It is watched, and can overshoot."),
+    key("ttl", Shape::Time, |text, _| words(text).parse().map(Rule::Ttl),
+        "How long after its creation the sandbox is stopped for good, as in 30m or 2h. Its files are kept."),
+    key("idle", Shape::Time, |text, _| words(text).parse().map(Rule::Idle),
+        "How long the sandbox may go without a call before it is stopped. The next call starts it again."),
 ];
 
 /// Takes any letter case, and a dash for an underscore.
@@ -191,6 +196,7 @@ pub fn schema() -> Value {
             Shape::Size => {
                 json!({ "type": ["string", "integer"], "pattern": r"^\s*[0-9.]+\s*([KMGTkmgt][Ii]?)?[Bb]?\s*$" })
             }
+            Shape::Time => json!({ "type": ["string", "number"] }),
             Shape::Number(kind) => json!({ "type": kind, "exclusiveMinimum": 0 }),
         };
         value["description"] = key.about.into();

@@ -25,4 +25,4 @@ pub use narrow::Parent;
 pub use pattern::Pattern;
 pub use policy::{Limits, Policy};
 pub use rule::{Copying, Origin, Profile, Rule, Source, Stated};
-pub use units::{Cpus, Size};
+pub use units::{Cpus, Size, Time};

@@ -5,7 +5,7 @@ use std::path::Path;
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
-use crate::{Copying, Cpus, Pattern, Profile, Rule, Size, Stated};
+use crate::{Copying, Cpus, Pattern, Profile, Rule, Size, Stated, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -104,6 +104,14 @@ impl Policy {
             Rule::Env(name, value) => Some((name, value.as_ref())),
             _ => None,
         })
+    }
+
+    pub fn ttl(&self) -> Option<Time> {
+        values!(self, Ttl).next().copied()
+    }
+
+    pub fn idle(&self) -> Option<Time> {
+        values!(self, Idle).next().copied()
     }
 
     pub fn limits(&self) -> Limits {

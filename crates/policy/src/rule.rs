@@ -6,7 +6,7 @@ use sandtree_error::Error;
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cpus, Pattern, Size};
+use crate::{Cpus, Pattern, Size, Time};
 
 /// Tightest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -62,6 +62,8 @@ pub enum Rule {
     Cpus(Cpus),
     Pids(u64),
     Disk(Size),
+    Ttl(Time),
+    Idle(Time),
     /// A file has a list under this key, though it may be empty. In the ceiling, nothing outside that list is granted.
     Listed(String),
 }
@@ -84,6 +86,8 @@ impl Rule {
             Self::Cpus(_) => "cpus",
             Self::Pids(_) => "pids",
             Self::Disk(_) => "disk",
+            Self::Ttl(_) => "ttl",
+            Self::Idle(_) => "idle",
             Self::Listed(key) => key,
         }
     }
@@ -98,6 +102,7 @@ impl Rule {
             Self::InPlace(is_on) | Self::Frozen(is_on) | Self::Nested(is_on) => is_on.to_string(),
             Self::Env(name, value) => format!("{name}{}", if value.is_some() { "=..." } else { "" }),
             Self::Memory(size) | Self::Disk(size) => size.to_string(),
+            Self::Ttl(time) | Self::Idle(time) => time.to_string(),
             Self::Cpus(cpus) => cpus.to_string(),
             Self::Pids(count) => count.to_string(),
             Self::Listed(_) => "[]".into(),
@@ -109,6 +114,7 @@ impl Rule {
         Some(match *self {
             Self::Profile(profile) => (profile as u64, Profile::default() as u64),
             Self::InPlace(is_on) | Self::Nested(is_on) => (is_on.into(), 0),
+            Self::Ttl(Time(amount)) | Self::Idle(Time(amount)) => (amount, u64::MAX),
             Self::Frozen(is_on) => ((!is_on).into(), 1),
             Self::Memory(Size(amount)) | Self::Disk(Size(amount)) | Self::Cpus(Cpus(amount)) | Self::Pids(amount) => {
                 (amount, u64::MAX)

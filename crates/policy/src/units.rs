@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,10 @@ pub struct Size(pub u64);
 /// Processor time, in thousandths of one core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cpus(pub u64);
+
+/// A length of time above zero, in milliseconds. A bare number is seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub u64);
 
 /// Digits with at most one point. A comma is refused, since it means two things.
 fn decimal(text: &str) -> Option<f64> {
@@ -59,6 +64,29 @@ impl FromStr for Cpus {
 impl fmt::Display for Cpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (self.0 as f64 / 1000.0).fmt(f)
+    }
+}
+
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds = decimal(text).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let length = seconds.or_else(|| humantime::parse_duration(text).ok());
+        let milliseconds = length.and_then(|length| u64::try_from(length.as_millis()).ok()).filter(|&count| count > 0);
+        milliseconds.map(Self).ok_or("is not a time above zero, such as 500ms, 30s, 5m or 2h".into())
+    }
+}
+
+impl From<Time> for Duration {
+    fn from(time: Time) -> Self {
+        Self::from_millis(time.0)
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration((*self).into()).fmt(f)
     }
 }
 

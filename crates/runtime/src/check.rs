@@ -59,9 +59,10 @@ impl Sandbox<'_> {
         let family = parent.sandbox.as_ref().map(|(parent, _)| parent.lock_family()).transpose()?;
         let (throwaway, lock) = match &parent.sandbox {
             Some((parent, _)) => self.draft_beside(parent.layers_for_child(progress)?)?,
-            None => self
-                .project
-                .draft(&self.name, &Creation { policy: self.record.policy.without_writing_through(), command: None })?,
+            None => self.project.draft(
+                &self.name,
+                &Creation { policy: self.record.policy.without_writing_through(), ..Creation::default() },
+            )?,
         };
         let filled = if family.is_some() { Ok(Vec::new()) } else { throwaway.fill(progress) };
         filled

@@ -16,7 +16,7 @@ use sandtree_policy::{Copying, Policy, Rule, Source};
 
 use crate::resolve::alternates;
 use crate::sandbox::{RECORD, store_name};
-use crate::{Name, Project, Sandbox, keeper, starts};
+use crate::{Name, Project, Sandbox, Tags, keeper, starts};
 
 /// A folder that is being built, or that belongs to a throw-away sandbox, starts with this.
 pub const DRAFT: &str = ".draft-";
@@ -25,6 +25,7 @@ pub const DRAFT: &str = ".draft-";
 pub struct Creation {
     pub policy: Policy,
     pub command: Option<String>,
+    pub tags: Tags,
 }
 
 impl Project {

@@ -90,6 +90,18 @@ impl Project {
         self.descendants(name)?.iter().rev().try_for_each(|name| self.remove(name, progress))
     }
 
+    /// Drops the sandboxes whose time to live is over and that have no unmerged work. Gives their names.
+    pub fn discard_expired(&self, progress: &dyn Progress) -> Result<Vec<Name>> {
+        let mut expired: Vec<Sandbox> = self.names()?.iter().filter_map(|name| self.sandbox(name).ok()).collect();
+        expired.retain(|sandbox| sandbox.record.life.has_expired());
+        expired.sort_by_key(|sandbox| std::cmp::Reverse(sandbox.record.created));
+        Ok(expired
+            .into_iter()
+            .map(|sandbox| sandbox.name)
+            .filter(|name| self.discard(name, Force::No, progress).is_ok())
+            .collect())
+    }
+
     /// Frees what no sandbox uses. Gives how many layers that was.
     pub fn collect_garbage(&self, progress: &dyn Progress) -> Result<usize> {
         self.sweep(progress);

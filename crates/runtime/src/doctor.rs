@@ -113,7 +113,13 @@ fn start(mut user: User, scratch: &Path) -> Result<()> {
     let tree = fs::create_dir(&root).and_then(|()| Tree::open(&root)).doing(|| format!("make {}", root.display()))?;
     let state = user.host.state.join("projects/trial");
     let project = Project { here: root.clone(), root, tree: Rc::new(tree), state, user };
-    let options = RunOptions { name: None, remove: true, wishes: Wishes::default(), label: "true".into() };
+    let options = RunOptions {
+        name: None,
+        remove: true,
+        wishes: Wishes::default(),
+        label: "true".into(),
+        tags: Default::default(),
+    };
     let run = project.run(&options, &Call::new(Program::Argv(vec!["true".into()]), Leftovers::End), &Quiet)?;
     let ended = Exchange::from(run.connection).finish();
     // This waits for the keeper, which may have dropped the sandbox by itself.

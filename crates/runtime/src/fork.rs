@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::create::{DRAFT, name_is_taken};
 use crate::keeper::{self, carried};
 use crate::sandbox::{RECORD, Record};
-use crate::{Name, Project, Sandbox, Wishes, starts};
+use crate::{Name, Project, Sandbox, Tags, Wishes, starts};
 
 /// How many generations a root sandbox can have below it.
 const MAX_DEPTH: usize = 8;
@@ -35,6 +35,7 @@ pub struct ForkOptions {
     /// Patterns as the user typed them.
     pub scope: Vec<std::ffi::OsString>,
     pub accept_suspect: bool,
+    pub tags: Tags,
 }
 
 fn unforkable(name: &Name, why: &str, hint: &str) -> Error {
@@ -91,6 +92,8 @@ impl<'a> Sandbox<'a> {
         let _family = self.lock_family()?;
         self.recover_merge()?;
         let mut record = self.record_of_child(policy, scope)?;
+        record.life = self.record.life.within(&record.policy, &options.tags)?;
+        record.labels.extend(options.tags.labels.clone());
         let mark = starts::mark(&self.folder, None)?;
         let layers = self.layers_for_child(progress)?;
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
@@ -117,6 +120,7 @@ impl<'a> Sandbox<'a> {
     fn require_forkable(&self) -> Result<()> {
         let name = &self.name;
         match self.record.view.workspace {
+            _ if self.record.life.has_expired() => Err(self.expired()),
             Workspace::InPlace => {
                 Err(unforkable(name, "it writes to the project itself", "fork one that was created without --in-place"))
             }
@@ -227,7 +231,7 @@ impl<'a> Sandbox<'a> {
 
     /// A sandbox that no list shows, for the same tree and policy as this child's, with `layers` below it.
     pub(crate) fn draft_beside(&self, layers: Vec<RelPath>) -> Result<(Self, Lock)> {
-        let mut record = Record { id: random_hex(16), ..self.record.clone() };
+        let mut record = Record { id: random_hex(16), life: Default::default(), ..self.record.clone() };
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
         record.view = self.view_with_hidden()?;
         let folder = self.project.sandboxes_folder().join(format!("{DRAFT}{}", record.id));

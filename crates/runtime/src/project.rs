@@ -186,6 +186,7 @@ impl Project {
             (summary.created, summary.command) =
                 (sandbox.record.created.unix_seconds(), sandbox.record.command.clone());
             (summary.parent, summary.moment) = (sandbox.parent_name().cloned(), Some(sandbox.record.created));
+            (summary.expired, summary.labels) = (sandbox.record.life.has_expired(), sandbox.record.labels.clone());
             summary.state = if self.is_live(name) { State::Live } else { State::Stopped };
             summary.suspect = sandbox.is_suspect()?;
             sandbox.review(&Selection::default(), None, progress)

@@ -301,6 +301,8 @@ pub struct Summary {
     /// Why its changes could not be worked out.
     pub error: Option<Error>,
     pub overlaps: Vec<Overlap>,
+    pub expired: bool,
+    pub labels: std::collections::BTreeMap<String, String>,
     #[serde(skip)]
     pub headline: String,
     #[serde(skip)]
@@ -327,6 +329,8 @@ impl Summary {
             parent: None,
             depth: 0,
             overlaps: Vec::new(),
+            expired: false,
+            labels: Default::default(),
             moment: None,
             paths: Vec::new(),
             headline,

@@ -12,6 +12,7 @@ use sandtree_policy::{Policy, Profile};
 use sandtree_protocol::Variables;
 
 use crate::hidden::require_hideable;
+use crate::life::Life;
 use crate::sandbox::{FORMAT, Record, store_name};
 use crate::{Creation, Name, Project};
 
@@ -40,7 +41,7 @@ fn place_for_objects(view: &View) -> PathBuf {
 
 impl Project {
     /// The record that a sandbox would have if it were created now.
-    pub fn resolve(&self, name: &Name, Creation { policy, command }: &Creation) -> Result<Record> {
+    pub fn resolve(&self, name: &Name, Creation { policy, command, tags }: &Creation) -> Result<Record> {
         self.make_state()?;
         let mut variables = self.variables(policy);
         let mut view = View::survey(&self.user.host, &self.root, &mut variables);
@@ -76,6 +77,8 @@ impl Project {
             copy_reason,
             guarded,
             family: None,
+            life: Life::default().within(policy, tags)?,
+            labels: tags.labels.clone(),
         })
     }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use sandtree_backends::{Overlays, Zone};
-use sandtree_error::{Context, Result};
+use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath};
 use sandtree_layers::{Form, overlay};
 use sandtree_policy::folders::CACHES;
 use sandtree_protocol::Call;
 
 use crate::keeper::{self, Lifetime};
-use crate::{Connection, Creation, Force, Name, Project, Report, Sandbox, Selection, Wishes, discard};
+use crate::{Connection, Creation, Force, Name, Project, Report, Sandbox, Selection, Tags, Wishes, discard};
 
 pub struct Run<'a> {
     pub sandbox: Sandbox<'a>,
@@ -27,6 +27,7 @@ pub struct RunOptions {
     pub wishes: Wishes,
     /// The command, as `ls` shows it.
     pub label: String,
+    pub tags: Tags,
 }
 
 /// What became of a run's sandbox.
@@ -46,7 +47,7 @@ impl Project {
     /// Starts `call` in the sandbox of that name, which is created where it does not exist, or in an unnamed one.
     pub fn run(
         &self,
-        RunOptions { name, remove, wishes, label }: &RunOptions,
+        RunOptions { name, remove, wishes, label, tags }: &RunOptions,
         call: &Call,
         progress: &dyn Progress,
     ) -> Result<Run<'_>> {
@@ -59,11 +60,18 @@ impl Project {
         loop {
             if let Some(sandbox) = name.map(|name| Sandbox::load(self, name)).transpose()?.flatten() {
                 self.require_met(wishes, &sandbox)?;
+                if tags.owner.is_some()
+                    || tags.labels.iter().any(|(key, value)| sandbox.record.labels.get(key) != Some(value))
+                {
+                    let message =
+                        format!("\"{}\" exists, and got its owner and labels when it was created", sandbox.name);
+                    return Err(Error::new("policy_fixed", message, "use a new name, or leave them out"));
+                }
                 let variables = wishes.flags.iter().filter(|(key, _)| *key == "env");
                 sandbox.admit_variables(variables.map(|(_, given)| given))?;
                 return Ok(Run { connection: sandbox.call(call)?, sandbox, lifetime, is_new: false });
             }
-            let creation = Creation { policy: self.policy(wishes)?, command: Some(label.clone()) };
+            let creation = Creation { policy: self.policy(wishes)?, command: Some(label.clone()), tags: tags.clone() };
             let (draft, lock) = self.draft(&name.cloned().unwrap_or_else(Name::generate), &creation)?;
             // The keeper starts while git is pinned. If it gets no call, it removes the draft.
             let channel = keeper::start(&draft, lock, lifetime)?;

@@ -1,5 +1,6 @@
 //! One sandbox's state folder. docs/architecture.md lists what it holds.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use sandtree_protocol::Variables;
 use serde::{Deserialize, Serialize};
 
 use crate::fork::Family;
+use crate::life::Life;
 use crate::through::Guarded;
 use crate::{Name, Project};
 
@@ -48,6 +50,10 @@ pub struct Record {
     /// `None` for a root sandbox.
     #[serde(default)]
     pub family: Option<Family>,
+    #[serde(default)]
+    pub life: Life,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]

@@ -18,13 +18,13 @@ use crate::{Sandbox, limits};
 const MARK: &str = "unsynced.";
 const WORK: &str = "work.";
 
-fn this_boot() -> Result<String> {
+pub fn this_boot() -> Result<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").doing(|| "read the boot id")?;
     Ok(format!("{MARK}{}.", boot.trim()))
 }
 
 /// The start time of a process that has not ended, which together with its pid names it for one boot.
-fn started(pid: Pid) -> Option<String> {
+pub fn started(pid: Pid) -> Option<String> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
     fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;

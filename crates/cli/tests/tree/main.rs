@@ -5,6 +5,7 @@
 mod commits;
 mod forks;
 mod kills;
+mod lifetimes;
 mod merges;
 mod model;
 mod narrowing;

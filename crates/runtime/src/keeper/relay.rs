@@ -14,12 +14,13 @@ use sandtree_backends::Workspace;
 use sandtree_error::Error;
 use sandtree_limits::Counters;
 use sandtree_protocol::{
-    Call, CallId, Channel, Event, GRACE, Leftovers, Request, SETUP, ShellState, Status, VERSION, Waiting,
+    Call, CallId, Channel, Event, GRACE, Leftovers, Program, Request, SETUP, ShellState, Status, VERSION, Waiting,
 };
 use sandtree_sys::signals::Signals;
 
 use super::carried::Carried;
 use super::{CONTROL, Parts};
+use crate::life::Clock;
 use crate::{Connection, Sandbox, pause};
 
 /// A command that ends sooner than this never pays for recording the merge bases.
@@ -40,6 +41,7 @@ enum Source {
     Listener,
     Client(CallId),
     Signals,
+    Owner,
 }
 
 struct Running {
@@ -58,6 +60,7 @@ pub(super) struct Relay<'a> {
     lock: BorrowedFd<'a>,
     parts: Parts,
     carried: Carried,
+    clock: Clock,
     /// A client's id is also that of its one call.
     clients: BTreeMap<CallId, Channel>,
     /// The clients that have not asked for anything yet. Each keeps the sandbox live.
@@ -92,6 +95,7 @@ impl<'a> Relay<'a> {
             lock,
             parts,
             carried: Carried::load(&sandbox.record),
+            clock: Clock::new(sandbox),
             clients: BTreeMap::from([(SETUP + 1, first)]),
             silent: vec![SETUP + 1],
             opening: Vec::new(),
@@ -139,8 +143,12 @@ impl<'a> Relay<'a> {
         self.parts.launched.refresh(|| self.parts.watch.has_changed());
     }
 
+    fn is_busy(&self) -> bool {
+        !self.calls.is_empty() || !self.silent.is_empty()
+    }
+
     fn is_idle(&self) -> bool {
-        !self.stays && self.calls.is_empty() && self.silent.is_empty()
+        !self.stays && !self.is_busy()
     }
 
     fn turn(&mut self, signals: &Signals, reap: &dyn Fn()) -> io::Result<()> {
@@ -151,7 +159,14 @@ impl<'a> Relay<'a> {
         self.clients
             .iter()
             .for_each(|(&id, client)| waiting.add(client.as_fd(), client.interest(), Source::Client(id)));
-        let deadlines = self.calls.values().map(|call| call.deadline);
+        let (was_busy, is_running) = (self.is_busy(), self.stop_at.is_none());
+        self.clock
+            .owners
+            .iter()
+            .filter(|_| is_running)
+            .for_each(|owner| waiting.add(owner.as_fd(), PollFlags::IN, Source::Owner));
+        let deadlines =
+            self.calls.values().map(|call| call.deadline).chain([self.clock.due(was_busy).filter(|_| is_running)]);
         let deadline = deadlines.chain([self.settle_at, self.stop_at, self.parts.limiter.due()]).flatten().min();
         for source in waiting.until(deadline)? {
             match source {
@@ -159,12 +174,18 @@ impl<'a> Relay<'a> {
                 Source::Listener if self.is_closed => {}
                 Source::Listener => self.accept(),
                 Source::Client(id) => self.hear_client(id),
+                Source::Owner => self.stop(),
                 Source::Signals => match signals.take() {
                     Some(Signal::CHILD) => reap(),
                     Some(_) => self.stop(),
                     None => {}
                 },
             }
+        }
+        if self.clock.is_up(was_busy || self.is_busy()) && self.stop_at.is_none() {
+            let running: Vec<CallId> = self.calls.keys().copied().collect();
+            running.into_iter().for_each(|id| self.tell(id, &Event::Limited(self.sandbox.expired())));
+            self.stop();
         }
         self.keep_time()?;
         if self.is_up && !self.opening.is_empty() {
@@ -229,7 +250,7 @@ impl<'a> Relay<'a> {
     }
 
     fn give_way(&mut self, id: CallId) {
-        if self.calls.is_empty() && self.silent.is_empty() && pause::children(self.parts.launched.pid()).is_empty() {
+        if !self.is_busy() && pause::children(self.parts.launched.pid()).is_empty() {
             (self.stays, self.has_had_call) = (false, true);
         } else {
             self.tell(id, &Event::Busy);
@@ -251,6 +272,10 @@ impl<'a> Relay<'a> {
     }
 
     fn start(&mut self, id: CallId, mut call: Call) {
+        if call.carried && !matches!(call.program, Program::Pack(_)) && self.sandbox.record.life.has_expired() {
+            self.has_had_call = true;
+            return self.tell(id, &Event::Failed(self.sandbox.expired()));
+        }
         if std::mem::replace(&mut self.has_had_call, true) && call.carried {
             self.follow_project();
         }
