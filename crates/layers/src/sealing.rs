@@ -62,6 +62,21 @@ fn is_gits_lock(path: &RelPath) -> bool {
     path.as_bytes().ends_with(b".lock") && (path.components().any(is_git) || path.as_bytes().starts_with(b"at-"))
 }
 
+/// Keeps open the folder that it was last asked about, since files come a folder at a time.
+#[derive(Default)]
+struct Cursor(Option<(RelPath, Tree)>);
+
+impl Cursor {
+    fn holder(&mut self, tree: &Tree, path: &RelPath) -> io::Result<&Tree> {
+        let folder = path.parent();
+        let open = match self.0.take() {
+            Some(open) if open.0 == folder => open,
+            _ => (folder.clone(), tree.in_folder(&folder, |handle| handle.try_clone_to_owned())?.into()),
+        };
+        Ok(&self.0.insert(open).1)
+    }
+}
+
 /// Copies the layer `top`, whose writers are paused, to `to`, with a manifest beside it.
 ///
 /// What has not changed since the `earlier` such copy is linked from there. A write through a mapping need not change
@@ -76,6 +91,7 @@ pub fn copy_top(
     let manifest_of = |layer: &Path| layer.with_added_extension("manifest");
     let earlier = earlier.and_then(|layer| Some((Tree::open(layer).ok()?, Manifest::load(&manifest_of(layer)).ok()?)));
     let (began, mut marks) = (Stamp::now()?, Vec::new());
+    let [mut in_top, mut in_copy, mut in_earlier] = <[Cursor; 3]>::default();
     rebuild(&Stack::new([top]), &create(to)?, &RelPath::root(), false, &mut |from, to, path, status| {
         progress.advance("copying the sandbox's files");
         if is_gits_lock(path) || status.kind == Kind::Special {
@@ -85,14 +101,16 @@ pub fn copy_top(
         marks.extend(is_settled.then(|| (path.clone(), Mark::of(status, true))));
         let same =
             earlier.as_ref().filter(|(_, marks)| is_settled && marks.find(path).is_some_and(|mark| mark.fits(status)));
-        if same.is_some_and(|(layer, _)| link(layer, to, path).is_ok()) {
+        let (to, name) = (in_copy.holder(to, path)?, &RelPath::root().join(path.name().as_bytes()));
+        if same.is_some_and(|(layer, _)| in_earlier.holder(layer, path).and_then(|from| link(from, to, name)).is_ok()) {
             return Ok(());
         }
+        let from = in_top.holder(from, path)?;
         match status.kind {
-            Kind::Symlink => to.create_link(path, &from.read_link(path)?)?,
-            _ => copy_contents(&from.open_file(path)?, &to.create_file(path, status.mode)?)?,
+            Kind::Symlink => to.create_link(name, &from.read_link(name)?)?,
+            _ => copy_contents(&from.open_file(name)?, &to.create_file(name, status.mode)?)?,
         }
-        set_time(to, path, status)
+        set_time(to, name, status)
     })?;
     Manifest(marks).save(&manifest_of(to))
 }
