@@ -3,7 +3,6 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::Result;
 use crate::bench::Bench;
 use crate::command::Command;
 use crate::processes::{self, Process};
@@ -11,6 +10,7 @@ use crate::projects::Project;
 use crate::report::{Median, Report};
 use crate::sampling::{Contender, PAUSE, Pace};
 use crate::sandbox::{NAME, Sandbox};
+use crate::{Result, peers};
 
 const MANY_FILES: usize = 20_000;
 const ROUNDS: usize = 200;
@@ -80,6 +80,35 @@ fn busy(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+fn worktree(bench: &Bench) -> Result<Duration> {
+    let place = bench.home().join("worktree");
+    let git = |arguments: &[&str]| bench.command(Project::Large, "git").args(arguments).args([&place]).run();
+    let time = git(&["worktree", "add", "--detach"])?.time;
+    git(&["worktree", "remove", "--force"]).map(|_| time)
+}
+
+/// The least that it can cost: the container is stopped and has changed nothing.
+fn docker_commit(bench: &Bench) -> Result<Duration> {
+    let docker = |arguments: &[&str]| peers::docker_client(bench)?.args(arguments).run();
+    docker(&["create", "--name", "parent", "--pull", "never", "busybox:bench", "true"])?;
+    let committed = docker(&["commit", "parent", "child"])?.time;
+    let called = docker(&["run", "--rm", "--pull", "never", "--network", "none", "child", "true"])?.time;
+    docker(&["rm", "parent"]).and_then(|_| docker(&["rmi", "child"])).map(|_| committed + called)
+}
+
+fn beside(bench: &Bench, report: &mut Report, name: &str, peer: fn(&Bench) -> Result<Duration>) -> Result<()> {
+    let parent = Sandbox::live(bench, Project::Large)?;
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..bench.share(40) {
+        theirs.push(peer(bench)?);
+        parent.exec(&["touch", "again"]).run()?;
+        bench.settle()?;
+        ours.push(fork(bench).map(|(forked, called)| forked + called)?);
+    }
+    report.compare("fork and a first `true`", Median::of(ours), (name, Median::of(theirs)), None);
+    Ok(())
+}
+
 fn worn(bench: &Bench, report: &mut Report) -> Result<()> {
     let _parent = Sandbox::live(bench, Project::Large)?;
     sandtree(bench, &["fork", NAME, "fresh", "full", "forked"]).run()?;
@@ -121,6 +150,11 @@ fn crowd(bench: &Bench, report: &mut Report) -> Result<()> {
 pub fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     idle(bench, report, 10)?;
     idle(bench, report, MANY_FILES)?;
+    beside(bench, report, "`git worktree add`", worktree)?;
+    match peers::docker_client(bench) {
+        Ok(_) => beside(bench, report, "`docker commit` and `docker run`", docker_commit)?,
+        Err(error) => report.not_measured("`docker commit`", &error.to_string()),
+    }
     busy(bench, report)?;
     worn(bench, report)?;
     crowd(bench, report)
