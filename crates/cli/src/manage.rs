@@ -45,7 +45,10 @@ pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u
         accept_suspect: fork.accept_suspect,
         tags: fork.tagging.tags(),
     };
-    project.sandbox(parent)?.fork(children, &options, progress)?;
+    let made = project.sandbox(parent)?.fork(children, &options, progress)?;
+    let mut notes: Vec<String> = made.iter().flat_map(|child| child.notes().to_vec()).collect();
+    notes.dedup();
+    summary::notes(&notes);
     let names = children.iter().map(Name::as_str).collect::<Vec<_>>();
     let words =
         format!("sandtree: forked \"{parent}\": {}\nnext: sandtree exec {} -- COMMAND", names.join(", "), names[0]);

@@ -108,7 +108,7 @@ fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str, resol
                 ));
             }
             return say(format_args!(
-                "hint: {verb} with --markers to get both versions, --ours to keep the project's, or --theirs to take the other"
+                "hint: {verb} with --markers to get both versions, --ours to keep what is there, or --theirs to take the other"
             ));
         }
         Verdict::Merged | Verdict::HeldBack | Verdict::Marked => say(format_args!("sandtree: {done}")),
@@ -118,7 +118,7 @@ fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str, resol
     summary::ignored(report);
     summary::notes(notes);
     if *result == Verdict::Marked {
-        say("note: settle the conflicts by hand; where a file cannot have markers, the project's version stays");
+        say("note: settle the conflicts by hand; where a file cannot have markers, it stays as it is");
     }
 }
 

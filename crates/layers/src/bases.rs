@@ -49,6 +49,14 @@ impl<'a> Bases<'a> {
         Self { inherited: Some((layers, forked)), ..self }
     }
 
+    /// Whether no merge and no ancestor's layer stands between the sandbox and the project's later versions of `path`.
+    pub(crate) fn is_open_to_project(&self, path: &RelPath) -> bool {
+        let is_open = |(layers, forked): &(Stack, Option<Stamp>)| {
+            forked.is_some() && matches!(layers.find(path), Ok(Found::Below))
+        };
+        !self.ledger.paths.contains_key(path) && self.inherited.as_ref().is_none_or(is_open)
+    }
+
     /// `None` where it is not known.
     pub(crate) fn of(&mut self, path: &RelPath) -> Result<Option<Version>> {
         if let Some(stored) = self.ledger.paths.get(path) {

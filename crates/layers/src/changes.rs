@@ -25,6 +25,8 @@ pub struct Change {
     pub new: Version,
     /// When the sandbox's file came into being, in nanoseconds, where that is known.
     pub born: Option<i64>,
+    /// Whether the sandbox can have copied a later version of the project's than its base.
+    pub follows_project: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +48,8 @@ pub struct ChangeSet {
     pub git_folders: Vec<RelPath>,
     /// What the sandbox wrote where the policy lets nothing come back.
     pub barred: Vec<(RelPath, Bar)>,
+    /// Where the sandbox put its base back over a later change of the project's. That is no change, so it never merges.
+    pub undone: Vec<RelPath>,
     /// Sockets, FIFOs and devices, which never come back.
     pub special: Vec<RelPath>,
     /// Folders nested too deeply to be read.
@@ -125,6 +129,7 @@ impl Scan<'_> {
                 self.visited.insert(path);
             } else if overlay::is_whiteout(status) {
                 self.gone(&path)?;
+                self.note_deletion_of_newer(path)?;
             } else {
                 self.present(path, tree, status)?;
             }
@@ -249,7 +254,40 @@ impl Scan<'_> {
                 base,
                 new,
                 born: status.and_then(|status| status.born),
+                follows_project: self.follows_project(path),
             });
+        } else if let Some(status) = status.filter(|status| !status.is_folder())
+            && self.was_written_over_newer(path, status)?
+            && Entry::read(self.parent, path).ok().as_ref() != Some(&new.entry)
+        {
+            self.set.undone.push(path.clone());
+        }
+        Ok(())
+    }
+
+    fn follows_project(&self, path: &RelPath) -> bool {
+        matches!(self.form, Form::Upper) && self.bases.is_open_to_project(path)
+    }
+
+    /// Whether the project changed `path` after the sandbox was created, and before it made the file `own`.
+    fn was_written_over_newer(&self, path: &RelPath, own: &Status) -> Result<bool> {
+        let origin = self.bases.origin;
+        let find = || origin.tree.status(path)?.map_or_else(|| origin.tree.status(&path.parent()), |at| Ok(Some(at)));
+        let is_between =
+            |last: Status| !origin.created.follows(&last) && own.born.is_some_and(|born| born >= last.changed);
+        Ok(find().doing(|| format!("look at {path} in the project"))?.is_some_and(is_between)
+            && self.follows_project(path))
+    }
+
+    /// A whiteout of its own proves that the sandbox had what it removed.
+    fn note_deletion_of_newer(&mut self, path: RelPath) -> Result<()> {
+        if let Some(status) = self.project_status(&path)?
+            && self.follows_project(&path)
+            && self.bars.on(&path).is_none()
+            && !self.is_ignored(&path, status.is_folder())?
+            && self.bases.of(&path)?.is_some_and(|base| base.entry == Entry::Absent)
+        {
+            self.set.undone.push(path);
         }
         Ok(())
     }

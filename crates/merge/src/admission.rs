@@ -138,7 +138,7 @@ impl Admission {
     }
 
     pub fn is_in_scope(&self, path: &RelPath) -> bool {
-        self.scope.is_empty() || self.scope.iter().any(|pattern| pattern.covers(path))
+        self.scope.is_empty() || self.scope.iter().any(|pattern| pattern.allows(path))
     }
 
     /// Whether `path` is git's own. No flag lets that through.

@@ -229,7 +229,13 @@ impl Planner<'_> {
             let base = Some(Version::from(if parent.entry == Entry::Absent { Entry::Absent } else { new.clone() }));
             match parent.entry {
                 Entry::Folder { .. } => return Ok(true),
-                _ => self.add(&Change { path: folder.clone(), base, new: new.into(), born: None })?,
+                _ => self.add(&Change {
+                    path: folder.clone(),
+                    base,
+                    new: new.into(),
+                    born: None,
+                    follows_project: false,
+                })?,
             }
         }
         let would_be = self.unselected.remove(folder);

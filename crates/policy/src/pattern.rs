@@ -33,7 +33,16 @@ impl Pattern {
 
     /// Letter case is ignored, since the project's file system may ignore it.
     pub fn matches(&self, path: &RelPath) -> bool {
-        gix_glob::wildmatch((*self.0).into(), path.as_bytes().into(), Mode::NO_MATCH_SLASH_LITERAL | Mode::IGNORE_CASE)
+        self.matches_as(path, Mode::IGNORE_CASE)
+    }
+
+    fn matches_as(&self, path: &RelPath, mode: Mode) -> bool {
+        gix_glob::wildmatch((*self.0).into(), path.as_bytes().into(), Mode::NO_MATCH_SLASH_LITERAL | mode)
+    }
+
+    /// As [`Self::covers`], but letter case counts, since a pattern that allows must not be wider than it looks.
+    pub fn allows(&self, path: &RelPath) -> bool {
+        path.ancestors().chain([path.clone()]).any(|step| self.matches_as(&step, Mode::empty()))
     }
 
     /// Whether it matches `path` or a folder above it.

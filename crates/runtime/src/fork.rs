@@ -58,7 +58,9 @@ impl Project {
     }
 
     fn scope(&self, typed: &std::ffi::OsStr) -> Result<Pattern> {
-        let (text, here) = (typed.as_encoded_bytes(), RelPath::below(&self.root, &self.here).unwrap_or_default());
+        let whole = RelPath::below(&self.root, Path::new(typed)).map(|path| [b"./", path.as_bytes()].concat());
+        let here = RelPath::below(&self.root, &self.here).filter(|_| whole.is_none()).unwrap_or_default();
+        let text = whole.as_deref().unwrap_or(typed.as_encoded_bytes());
         // A plain name is that one path, since a scope must not be wider than it looks.
         let anchored =
             if Pattern::is_meant(text) || text.starts_with(b"./") { text.to_vec() } else { [b"./", text].concat() };
@@ -77,11 +79,13 @@ impl<'a> Sandbox<'a> {
     /// Makes all of `children`, or none.
     pub fn fork(&self, children: &[Name], options: &ForkOptions, progress: &dyn Progress) -> Result<Vec<Sandbox<'a>>> {
         let project = self.project;
-        let is_taken = |at: usize| {
-            children[..at].contains(&children[at]) || project.sandboxes_folder().join(children[at].as_str()).exists()
-        };
-        if let Some(at) = (0..children.len()).find(|&at| is_taken(at)) {
-            return Err(name_is_taken(&children[at]));
+        for (at, name) in children.iter().enumerate() {
+            if children[..at].contains(name) {
+                return Err(Error::new("usage", format!("\"{name}\" is named twice"), "give each child its own name"));
+            }
+            if project.sandboxes_folder().join(name.as_str()).exists() {
+                return Err(name_is_taken(name));
+            }
         }
         let Some(first) = children.first() else { return Ok(Vec::new()) };
         self.require_forkable()?;
@@ -97,7 +101,7 @@ impl<'a> Sandbox<'a> {
         let mark = starts::mark(&self.folder, None)?;
         let layers = self.layers_for_child(progress)?;
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
-        self.hide_in_layers(&mut record)?;
+        let hidden = self.deny_in_layers(&mut record)?;
         let mut made = Vec::new();
         for name in children {
             match self.make_child(name, &record) {
@@ -108,6 +112,7 @@ impl<'a> Sandbox<'a> {
                 }
             }
         }
+        made.iter_mut().for_each(|child| child.notes.extend(child.hide_from_own_git(&hidden)));
         // A child is suspect while an ancestor is, so this one mark covers them all.
         let folder = Lock::unlocked(&self.folder).doing(|| format!("open \"{}\"", self.name))?;
         keeper::detach(folder, &[], |_| {
@@ -195,21 +200,6 @@ impl<'a> Sandbox<'a> {
             family: Some(family),
             ..own.clone()
         })
-    }
-
-    /// Patterns that a child adds also hide what its ancestors wrote.
-    fn hide_in_layers(&self, child: &mut Record) -> Result<()> {
-        let (own, policy) = (&self.record.policy, &child.policy);
-        if policy.profile() == own.profile() && policy.hidden_patterns().eq(own.hidden_patterns()) {
-            return Ok(());
-        }
-        for layer in child.family.iter().flat_map(|family| &family.layers) {
-            let top = sandtree_backends::Zone::Workspace.in_layer(&layer.under(&self.project.sandboxes_folder()));
-            let found = self.project.find_hidden_in(&top, policy, &child.repositories)?;
-            child.view.hidden.extend(found.clone());
-            child.view.hidden_in_layers.extend(found);
-        }
-        Ok(())
     }
 
     fn make_child(&self, name: &Name, model: &Record) -> Result<Self> {

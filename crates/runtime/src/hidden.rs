@@ -159,8 +159,12 @@ impl Sandbox<'_> {
                 tracked.extend(found.into_iter().map(|number| own[number].to_string()));
             }
         }
-        let more = if tracked.len() > 5 { format!(" and {} more", tracked.split_off(5).len()) } else { String::new() };
-        Ok((!tracked.is_empty())
-            .then(|| format!("git tracks {}{more}, so its history still shows what is hidden", tracked.join(", "))))
+        Ok(history_note(tracked))
     }
+}
+
+pub(crate) fn history_note(mut tracked: Vec<String>) -> Option<String> {
+    let more = if tracked.len() > 5 { format!(" and {} more", tracked.split_off(5).len()) } else { String::new() };
+    (!tracked.is_empty())
+        .then(|| format!("git tracks {}{more}, so its history still shows what is hidden", tracked.join(", ")))
 }

@@ -7,6 +7,7 @@ mod commits;
 mod connection;
 mod copy;
 mod create;
+mod denials;
 mod discard;
 mod doctor;
 mod fork;

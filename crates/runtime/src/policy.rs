@@ -64,9 +64,9 @@ fn read(file: &Path, source: Source) -> Result<Option<Vec<u8>>> {
 }
 
 /// Where a path leads.
-struct Trail {
+pub(crate) struct Trail {
     /// Only its start need exist.
-    real: PathBuf,
+    pub real: PathBuf,
     exists: bool,
     /// The real path of each link on the way, with whether it is a name for `real` itself.
     links: Vec<(PathBuf, bool)>,
@@ -79,6 +79,10 @@ fn follow(path: &Path) -> Trail {
     if !has_dots && matches!(direct, Ok(_) | Err(rustix::io::Errno::NOENT)) {
         return Trail { real: path.into(), exists: direct.is_ok(), links: Vec::new() };
     }
+    follow_with(path, |step| step.read_link().ok())
+}
+
+pub(crate) fn follow_with(path: &Path, read_link: impl Fn(&Path) -> Option<PathBuf>) -> Trail {
     let parts = |path: &Path| path.components().rev().map(|part| PathBuf::from(part.as_os_str())).collect::<Vec<_>>();
     let (mut rest, mut real, mut links) = (parts(path), PathBuf::new(), Vec::new());
     while let Some(part) = rest.pop() {
@@ -87,7 +91,7 @@ fn follow(path: &Path) -> Trail {
             Some(Component::CurDir) | None => {}
             Some(_) => real.push(part),
         }
-        if let Some(target) = real.read_link().ok().filter(|_| links.len() < MAX_LINKS) {
+        if let Some(target) = read_link(&real).filter(|_| links.len() < MAX_LINKS) {
             links.push((real.clone(), rest.is_empty()));
             real.pop();
             rest.extend(parts(&target));

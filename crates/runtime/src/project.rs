@@ -187,6 +187,7 @@ impl Project {
                 (sandbox.record.created.unix_seconds(), sandbox.record.command.clone());
             (summary.parent, summary.moment) = (sandbox.parent_name().cloned(), Some(sandbox.record.created));
             (summary.expired, summary.labels) = (sandbox.record.life.has_expired(), sandbox.record.labels.clone());
+            summary.scope = sandbox.record.family.iter().flat_map(|family| family.scope.clone()).collect();
             summary.state = if self.is_live(name) { State::Live } else { State::Stopped };
             summary.suspect = sandbox.is_suspect()?;
             sandbox.review(&Selection::default(), None, progress)

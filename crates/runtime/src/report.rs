@@ -170,6 +170,9 @@ impl Report {
             report.leave(path.clone(), reason);
             report.barred += 1;
         }
+        for path in &changes.undone {
+            report.leave(path.clone(), "the sandbox took back a change that reached the project after its creation");
+        }
         changes
             .special
             .iter()
@@ -302,6 +305,8 @@ pub struct Summary {
     pub error: Option<Error>,
     pub overlaps: Vec<Overlap>,
     pub expired: bool,
+    /// What a child may merge back. Empty for all.
+    pub scope: Vec<sandtree_policy::Pattern>,
     pub labels: std::collections::BTreeMap<String, String>,
     #[serde(skip)]
     pub headline: String,
@@ -330,6 +335,7 @@ impl Summary {
             depth: 0,
             overlaps: Vec::new(),
             expired: false,
+            scope: Vec::new(),
             labels: Default::default(),
             moment: None,
             paths: Vec::new(),

@@ -6,7 +6,7 @@
 
 use sandtree_error::{Context, Result};
 use sandtree_files::RelPath;
-use sandtree_layers::{ChangeSet, Entry, Ledger};
+use sandtree_layers::{ChangeSet, Entry};
 use sandtree_merge::Plan;
 use sandtree_merge::land::History;
 
@@ -21,10 +21,9 @@ fn same_contents(one: &Entry, other: &Entry) -> bool {
 
 impl Sandbox<'_> {
     /// The files that equal their base in the project, and yet were written there after the sandbox made its copy.
-    pub(crate) fn may_restore(&self, changes: &ChangeSet, plan: &Plan, ledger: &Ledger) -> Result<Vec<RelPath>> {
+    pub(crate) fn may_restore(&self, changes: &ChangeSet, plan: &Plan) -> Result<Vec<RelPath>> {
         let mut paths = Vec::new();
-        // A path that it has merged has been its own since, and has shown none of the project's later versions.
-        for change in changes.changes.iter().filter(|change| !ledger.paths.contains_key(&change.path)) {
+        for change in changes.changes.iter().filter(|change| change.follows_project) {
             let path = &change.path;
             let (Some(base), Some(item)) = (&change.base, plan.items.get(path)) else { continue };
             let is_replaced = item.write().is_some_and(|new| new.entry.is_leaf() && new.entry != base.entry);
@@ -39,7 +38,7 @@ impl Sandbox<'_> {
             }
         }
         if !paths.is_empty() {
-            // The same holds where that merge was undone, which took the path out of the ledger.
+            // A path that it has merged has been its own since, also where an undo took it out of the ledger.
             let undone = History::new(&self.project.state).undone_paths(&self.merges())?;
             paths.retain(|path| !undone.contains(path));
         }

@@ -100,9 +100,7 @@ impl Sandbox<'_> {
             &mut report,
         )?;
         report.add_landings(&landings, |arrival| arrival.unshown(&plan, tree, &ledger));
-        if parent.sandbox.is_none() {
-            report.may_restore = self.may_restore(&changes, &plan, &ledger)?;
-        }
+        report.may_restore = self.may_restore(&changes, &plan)?;
         self.report_other_git_folders(&changes, &mut report)?;
         Ok(Review { plan, report, landings, parent: None })
     }

@@ -58,6 +58,27 @@ fn a_file_that_the_host_changed_before_the_fork_is_no_conflict() {
 }
 
 #[test]
+fn taking_back_what_reached_the_project_later_is_named_and_not_merged() {
+    let fixture = with_main();
+    fixture.script("st fork main child idle; st exec idle -- touch a; sleep 0.05");
+    fixture.script("st exec main -c 'touch new; sed -i s/1/parent/ a'; st merge main; sleep 0.05");
+    fixture.script("st exec child -c 'rm new; sed -i s/parent/1/ a'");
+    let left = |name| fixture.sandtree(&["diff", name, "--json"]).json()["left_behind"].as_array().unwrap().len();
+    assert_eq!((left("child"), left("idle")), (2, 0));
+    fixture.sandtree(&["merge", "child"]).ok().says("a: the sandbox took back").says("new: the sandbox took back");
+    fixture.exec("main", "head -1 a; ls new").ok().prints("parent\nnew\n");
+}
+
+#[test]
+fn an_edit_that_the_user_took_back_is_named_when_a_child_would_restore_it() {
+    let fixture = with_main();
+    fixture.script(
+        "st fork main child; echo mine >>a; st exec child -c 'sed -i s/1/child/ a'; sleep 0.05; git checkout -q a",
+    );
+    fixture.sandtree(&["merge", "child"]).ok().says("a: written in the project after the sandbox copied it");
+}
+
+#[test]
 fn protected_and_ignored_paths_stay_in_the_child() {
     let fixture = with_main();
     fixture.script(

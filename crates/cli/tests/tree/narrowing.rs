@@ -39,6 +39,37 @@ fn a_child_can_hide_what_the_project_has_and_what_its_parent_wrote() {
 }
 
 #[test]
+fn a_denial_follows_the_links_that_the_parent_made() {
+    let fixture = with_main();
+    fixture.script(
+        "st exec main -c 'echo s | tee one two ~/three; ln -s one l; ln -s two l.pem; ln -s ~/three h; ln -s d ld'",
+    );
+    fixture.script("st fork main child --hide l --hide '*.pem' --hide h --read-only ld; st fork main control");
+    let probe = "cat one two ~/three; echo x >>ld/b";
+    fixture.exec("child", probe).fails().prints("").says("Read-only");
+    fixture.exec("control", probe).ok().prints("s\ns\ns\n");
+}
+
+#[test]
+fn git_in_a_child_does_not_take_a_hidden_file_for_deleted() {
+    let fixture = with_main();
+    fixture.sandtree(&["fork", "main", "child", "--hide", "d"]).ok().says("git tracks d,");
+    fixture
+        .script("st exec child -c 'git status --short; echo 6 >>a; git commit -qam child'; st merge child")
+        .prints("");
+    fixture.exec("main", "git log --format=%s; git status --short; ls d").ok().prints("child\nfirst\nb\n");
+}
+
+#[test]
+fn a_scope_is_no_wider_than_it_is_written() {
+    let fixture = with_main();
+    fixture.script("st fork main child --scope \"$PWD/d\"; st exec child -c 'mkdir D; touch D/x d/x'");
+    fixture.sandtree(&["merge", "child"]).exits(3).says("D/x: outside the sandbox's scope");
+    fixture.exec("main", "ls . d").ok().prints(".:\na\nd\n\nd:\nb\nx\n");
+    assert_eq!(fixture.sandtree(&["ls", "--json"]).ok().json()[1]["scope"][0], "d");
+}
+
+#[test]
 fn a_child_does_not_write_through() {
     let fixture = fixture!().with_files(&[("../out/x", "x\n"), ("dist/x", "")]);
     fixture.script("st create main --write-through ../out --write-through dist; st fork main child");

@@ -120,7 +120,13 @@ impl History {
                 }
                 _ => written.before.into(),
             };
-            changes.changes.push(Change { base: Some(packs.version(&written.after)?), path, new, born: None });
+            changes.changes.push(Change {
+                base: Some(packs.version(&written.after)?),
+                path,
+                new,
+                born: None,
+                follows_project: false,
+            });
         }
         let cause = Cause::Undo { subject: record.cause.subject().clone(), number, amendment: record.reverse };
         Ok(Past { changes, moved: record.moved, cause })
