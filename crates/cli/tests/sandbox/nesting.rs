@@ -77,6 +77,8 @@ fn sandtree_works_inside_and_merges_only_into_the_outer_sandbox() {
         cat file; $SANDTREE merge --rm; git log -1 --format=%s";
     fixture.write("../inner", script);
     let run = "$SANDTREE run --name a --nested --hide secret --read $SANDTREE --read ../inner --env SANDTREE -- sh -e ../inner";
-    fixture.host(run).ok().prints("tool\nold\nwork\n").says("the workspace is a copy");
+    let outcome = fixture.host(run).ok().prints("tool\nold\nwork\n");
+    // An overlay cannot hold the upper layer of another.
+    assert_eq!(outcome.to_string().contains("the workspace is a copy"), sandtree_testkit::has_overlay(), "{outcome}");
     fixture.host("cat file; $SANDTREE merge && cat file && git log -1 --format=%s").ok().prints("old\nnew\nwork\n");
 }
