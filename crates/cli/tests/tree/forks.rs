@@ -112,7 +112,6 @@ fn what_cannot_be_forked_is_refused_and_makes_no_child() {
     let cases = [
         ("absent x", "sandbox_not_found"),
         ("main x g1", "sandbox_exists"),
-        ("main x x", "sandbox_exists"),
         ("place x", "fork_unavailable"),
         ("copy x", "fork_unavailable"),
         ("g8 x", "fork_too_deep"),
@@ -120,6 +119,7 @@ fn what_cannot_be_forked_is_refused_and_makes_no_child() {
     for (arguments, code) in cases {
         fixture.host(&format!("$SANDTREE fork {arguments}")).refuses(code);
     }
+    fixture.sandtree(&["fork", "main", "x", "x"]).exits(2).says("named twice");
     fixture.sandtree(&["exec", "x", "--", "true"]).refuses("sandbox_not_found");
     fixture.exec("g8", "head -1 a").ok().prints("1\n");
 }
