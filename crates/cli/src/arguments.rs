@@ -1,5 +1,7 @@
 //! The command line. Commands and flags are a public interface: none is ever renamed or removed.
 
+mod record;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use sandtree_merge::{Protection, Resolution};
 use sandtree_policy::Time;
 use sandtree_runtime::{Ignored, Name, Selection, Tags};
 
+pub use self::record::{Kill, Log, Read, Undo, Wait};
 use crate::exit;
 use crate::output::say;
 use crate::policy_flags::PolicyFlags;
@@ -41,6 +44,12 @@ pub enum Command {
     Exec(Exec),
     /// Open a shell in a sandbox
     Shell(Shell),
+    /// Show a background call's output
+    Read(Read),
+    /// Wait for a call to end, and exit with its status
+    Wait(Wait),
+    /// Kill a call, and all that it has left running
+    Kill(Kill),
     /// Give children all of a sandbox's files, folder and variables
     Fork(Fork),
     /// Copy a file or folder into or out of a sandbox
@@ -49,8 +58,10 @@ pub enum Command {
     Diff(Diff),
     /// Bring a sandbox's files and commits into its parent, or the project
     Merge(Merge),
-    /// Take back the last merge into the project
+    /// Take back the last call or merge in a sandbox, or the last merge into the project
     Undo(Undo),
+    /// Show each call, and what it changed
+    Log(Log),
     /// List the project's sandboxes
     Ls(List),
     /// End a sandbox's processes and keep its files
@@ -175,6 +186,9 @@ pub struct Exec {
     pub script: Option<OsString>,
     #[command(flatten)]
     pub options: CallOptions,
+    /// Print the call's number and return, for read, wait and kill
+    #[arg(long)]
+    pub background: bool,
     /// Set a variable, or pass the host's, for this call only
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
@@ -192,6 +206,12 @@ pub struct Fork {
     /// Let the children merge back only these paths
     #[arg(long, value_name = "GLOB")]
     pub scope: Vec<OsString>,
+    /// Start from the workspace as it was when this call ended; 0 is the start
+    #[arg(long, value_name = "CALL")]
+    pub at: Option<u64>,
+    /// With --at: go on without the files whose contents were not kept
+    #[arg(long, requires = "at")]
+    pub partial: bool,
     /// Fork although the machine went down before the parent's files were on the disk
     #[arg(long)]
     pub accept_suspect: bool,
@@ -240,7 +260,7 @@ pub struct Settling {
     /// On a conflict, write both versions between markers
     #[arg(long)]
     markers: bool,
-    /// On a conflict, keep the project's version
+    /// On a conflict, keep the version that is there
     #[arg(long)]
     ours: bool,
     /// On a conflict, take the incoming version
@@ -281,17 +301,6 @@ pub struct Merge {
     /// Merge although the machine went down before the sandbox's files were on the disk
     #[arg(long)]
     pub accept_suspect: bool,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct Undo {
-    /// Take back the last merge into the project, keeping edits made since
-    #[arg(long, required = true)]
-    project: bool,
-    #[command(flatten)]
-    pub settling: Settling,
     #[command(flatten)]
     pub format: Format,
 }
@@ -361,6 +370,7 @@ impl Command {
     pub fn wants_json(&self) -> bool {
         match self {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
+            Self::Read(_) | Self::Wait(_) => false,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)
@@ -371,6 +381,8 @@ impl Command {
             | Self::Diff(Diff { format, .. })
             | Self::Merge(Merge { format, .. })
             | Self::Undo(Undo { format, .. })
+            | Self::Log(Log { format, .. })
+            | Self::Kill(Kill { format, .. })
             | Self::Stop(Stop { format, .. })
             | Self::Discard(Discard { format, .. }) => format.json,
         }

@@ -11,7 +11,7 @@ use sandtree_protocol::{Call, Denial, Leftovers, Program, Status};
 use sandtree_runtime::{Aftermath, Connection, Project, RunOptions, Sandbox};
 
 use crate::arguments::{CallOptions, Exec, Run, Shell};
-use crate::output::say;
+use crate::output::{self, say};
 use crate::relay::{Wiring, attend};
 use crate::{exit, summary, terminal};
 
@@ -46,7 +46,17 @@ pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8
     let call = with_options(call(program, Leftovers::Keep), exec.options, &exec.env)?;
     let sandbox = project.pick(exec.name.as_ref(), progress)?;
     sandbox.admit_variables(exec.env.iter())?;
+    if exec.background {
+        return detach(&sandbox, &call);
+    }
     see_through(&sandbox, &mut sandbox.call(&call)?, &call, progress)
+}
+
+pub fn detach(sandbox: &Sandbox, call: &Call) -> Result<u8> {
+    let (name, number) = (sandbox.name(), sandbox.call_in_background(call)?);
+    output::print(&format!("{number}\n"))?;
+    say(format_args!("next: sandtree read {name} {number}, or wait, or kill"));
+    Ok(0)
 }
 
 pub fn shell(project: &Project, shell: Shell, progress: &dyn Progress) -> Result<u8> {
@@ -100,7 +110,7 @@ fn see_through(sandbox: &Sandbox, connection: &mut Connection, call: &Call, prog
     Ok(exit_status(status))
 }
 
-fn exit_status(status: Status) -> u8 {
+pub fn exit_status(status: Status) -> u8 {
     match status {
         Status::Exited(code) => code,
         Status::Signalled(signal) => exit::SIGNALLED.saturating_add(signal),

@@ -1,16 +1,19 @@
 //! The `sandtree` command. It translates between a terminal and the runtime, and decides nothing itself.
 
 mod arguments;
+mod background;
 mod calls;
 mod diff;
 mod doctor;
 mod listing;
+mod log;
 mod manage;
 mod merge;
 mod output;
 mod policy;
 mod policy_flags;
 mod relay;
+mod story;
 mod summary;
 mod terminal;
 
@@ -26,6 +29,7 @@ use crate::output::{Meter, say};
 mod exit {
     pub const CONFLICT: u8 = 1;
     pub const CANNOT_START: u8 = 1;
+    pub const LOG_BROKEN: u8 = 1;
     pub const USAGE: u8 = 2;
     pub const HELD_BACK: u8 = 3;
     pub const TIMED_OUT: u8 = 124;
@@ -79,6 +83,10 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Run(run) => calls::run(&project, run, &meter),
         Command::Exec(exec) => calls::exec(&project, exec, &meter),
         Command::Shell(shell) => calls::shell(&project, shell, &meter),
+        Command::Read(read) => background::read(&project, &read, &meter),
+        Command::Wait(wait) => background::wait(&project, &wait, &meter),
+        Command::Kill(kill) => background::kill(&project, &kill, &meter),
+        Command::Log(log) => log::log(&project, &log, &meter),
         Command::Diff(diff) => diff::diff(&project, &diff, &meter),
         Command::Merge(merge) => merge::merge(&project, merge, &meter),
         Command::Undo(undo) => merge::undo(&project, &undo, &meter),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use sandtree_error::{Error, Result};
 use sandtree_files::Progress;
-use sandtree_runtime::{Creation, Force, ForkOptions, Name, Project, counted};
+use sandtree_runtime::{Creation, Force, ForkOptions, Freed, Name, Project, counted};
 use serde_json::json;
 
 use crate::arguments::{Copy, Create, Discard, Fork, Format, Stop};
@@ -43,11 +43,14 @@ pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u
         wishes: fork.policy.wishes(),
         scope: fork.scope.clone(),
         accept_suspect: fork.accept_suspect,
+        at: fork.at,
+        is_partial: fork.partial,
         tags: fork.tagging.tags(),
     };
     let made = project.sandbox(parent)?.fork(children, &options, progress)?;
     let mut notes: Vec<String> = made.iter().flat_map(|child| child.notes().to_vec()).collect();
-    notes.dedup();
+    let mut told = std::collections::BTreeSet::new();
+    notes.retain(|note| told.insert(note.clone()));
     summary::notes(&notes);
     let names = children.iter().map(Name::as_str).collect::<Vec<_>>();
     let words =
@@ -56,11 +59,17 @@ pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u
 }
 
 pub fn collect_garbage(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {
-    let (discarded, layers) = (project.discard_expired(progress)?, project.collect_garbage(progress)?);
+    let (discarded, Freed { layers, blobs, logs }) =
+        (project.discard_expired(progress)?, project.collect_garbage(progress)?);
     let dropped: String =
         discarded.iter().map(|name| format!("sandtree: dropped \"{name}\", which had expired\n")).collect();
-    let words = format!("{dropped}sandtree: freed {}", counted(layers, "layer"));
-    report(format, json!({ "discarded": discarded, "layers": layers }), words)
+    let words = format!(
+        "{dropped}sandtree: freed {}, {} and {}",
+        counted(layers, "layer"),
+        counted(blobs, "blob"),
+        counted(logs, "old log")
+    );
+    report(format, json!({ "discarded": discarded, "layers": layers, "blobs": blobs, "logs": logs }), words)
 }
 
 pub fn stop(project: &Project, stop: &Stop) -> Result<u8> {

@@ -4,7 +4,9 @@ use sandtree_error::Result;
 use sandtree_files::Progress;
 use sandtree_merge::Resolution;
 use sandtree_protocol::{Call, Leftovers, Program};
-use sandtree_runtime::{Check, Connection, Force, MergeOptions, Merged, Project, Verdict};
+use sandtree_runtime::{
+    Check, Connection, Force, MergeOptions, Merged, Name, Project, Sandbox, UndoOptions, Verdict, counted,
+};
 use serde::Serialize;
 
 use crate::arguments::{Merge, Undo};
@@ -57,11 +59,9 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
         tell(&merged, &done, "merge", options.resolution);
         let is_all_here = merged.report.not_selected == 0 && merged.report.moved_to_ignored.is_empty();
         if merged.result == Verdict::Merged && !merge.rm && is_all_here {
-            let undo = if merged.report.has_unmerged_work && sandbox.parent_name().is_none() {
-                "\n      sandtree undo --project"
-            } else {
-                ""
-            };
+            let target = sandbox.parent_name().map_or("--project", Name::as_str);
+            let undo =
+                if merged.report.has_unmerged_work { format!("\n      sandtree undo {target}") } else { String::new() };
             say(format_args!("next: sandtree discard {name}{undo}"));
         }
     }
@@ -69,6 +69,9 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
 }
 
 pub fn undo(project: &Project, undo: &Undo, progress: &dyn Progress) -> Result<u8> {
+    if let Some(name) = &undo.name {
+        return undo_in(&project.sandbox(name)?, undo, progress);
+    }
     let mut undone = project.undo(undo.settling.resolution(), progress)?;
     let merged = &mut undone.merged;
     merged.notes.extend(undone.only_copy.map(|folder| {
@@ -81,6 +84,31 @@ pub fn undo(project: &Project, undo: &Undo, progress: &dyn Progress) -> Result<u
         tell(merged, &done, "undo", undo.settling.resolution());
     }
     Ok(exit_status(merged.result))
+}
+
+fn undo_in(sandbox: &Sandbox, undo: &Undo, progress: &dyn Progress) -> Result<u8> {
+    let resolution = undo.settling.resolution();
+    let taken = sandbox.undo(UndoOptions { resolution, is_partial: undo.partial }, progress)?;
+    if undo.format.json {
+        return output::json(&taken).map(|()| exit_status(taken.merged.result));
+    }
+    let what = match (taken.call, &taken.child) {
+        (Some(call), _) => format!("call {call}"),
+        (_, Some(child)) => format!("the merge of \"{child}\""),
+        _ => "changes outside any call".into(),
+    };
+    let in_git = (taken.git_files > 0).then(|| format!("{} of git's", counted(taken.git_files, "file")));
+    let counts: Vec<String> = taken.merged.report.landed().into_iter().chain(in_git).collect();
+    let counts = if counts.is_empty() { "no changes".into() } else { counts.join(", ") };
+    tell(&taken.merged, &format!("undid {what} in \"{}\": {counts}", sandbox.name()), "undo", resolution);
+    if taken.merged.result != Verdict::Conflict {
+        summary::section(
+            "not restored:",
+            taken.not_restored.iter().map(|lost| (&lost.path, &*lost.reason)),
+            usize::MAX,
+        );
+    }
+    Ok(exit_status(taken.merged.result))
 }
 
 fn tell(Merged { result, report, notes }: &Merged, done: &str, verb: &str, resolution: Option<Resolution>) {

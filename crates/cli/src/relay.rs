@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, stderr, stdin, stdout};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::fs::FileType;
@@ -20,6 +21,9 @@ const OTHER: &[Signal] = &[Signal::USR1, Signal::USR2, Signal::WINCH, Signal::TS
 
 /// What a pipe that has room takes without blocking.
 const PIPE_BUF: usize = 4096;
+
+/// A call that gets its turn sooner says nothing of having waited.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How a call's streams are connected.
 #[derive(Clone, Copy)]
@@ -48,6 +52,8 @@ struct Relay<'a> {
     /// Output that could not be delivered, for another reason than its reader having gone.
     failure: Option<Error>,
     limits_hit: Vec<Error>,
+    /// When to say that the call is waiting for its turn, and for which other.
+    notice: Option<(Instant, u64)>,
 }
 
 pub fn attend(connection: &mut Connection, wiring: Wiring) -> Result<Status> {
@@ -65,6 +71,7 @@ pub fn attend(connection: &mut Connection, wiring: Wiring) -> Result<Status> {
         is_closed: [false; 2],
         failure: None,
         limits_hit: Vec::new(),
+        notice: None,
     };
     match wiring {
         Wiring::Aside => relay.end_input(),
@@ -97,11 +104,18 @@ impl Relay<'_> {
                     Event::Idle => self.connection.is_idle = true,
                     Event::Ended(status) => return Ok(status),
                     Event::Failed(error) => return Err(error),
-                    Event::Suspended | Event::Accepted | Event::Shell(_) | Event::Opened(_) | Event::Busy => {}
+                    Event::Queued(call) => self.notice = Some((Instant::now() + QUEUE_PATIENCE, call)),
+                    Event::Started => self.notice = None,
+                    _ => {}
                 }
             }
             if !is_there {
                 return Err(Connection::lost());
+            }
+            if let Some((_, call)) = self.notice.take_if(|(at, _)| *at <= Instant::now()) {
+                crate::output::say(format_args!(
+                    "sandtree: waiting for call {call} to end; a call with --background lets others run beside it"
+                ));
             }
             for source in self.wait().doing(|| "wait for the sandbox")? {
                 match source {
@@ -122,7 +136,7 @@ impl Relay<'_> {
         if self.reads_input && self.unconsumed < WINDOW && (!self.stdin_is_terminal || terminal::is_foreground()) {
             waiting.add(input.as_fd(), PollFlags::IN, Source::Stdin);
         }
-        waiting.until(None)
+        waiting.until(self.notice.map(|(at, _)| at))
     }
 
     fn read_input(&mut self) {

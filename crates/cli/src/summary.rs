@@ -61,7 +61,7 @@ fn reasoned(items: &[Reasoned]) -> impl Iterator<Item = (&RelPath, &str)> {
     items.iter().map(|item| (&item.path, item.reason.as_str()))
 }
 
-fn section<'a>(title: &str, paths: impl Iterator<Item = (&'a RelPath, &'a str)>, limit: usize) {
+pub fn section<'a>(title: &str, paths: impl Iterator<Item = (&'a RelPath, &'a str)>, limit: usize) {
     let mut lines = paths.map(|(path, reason)| format!("{path}: {reason}")).peekable();
     if lines.peek().is_some() {
         say(title);
@@ -83,7 +83,7 @@ pub fn cautions(report: &Report) {
     }
     let notable = report.listed_changes().filter_map(|change| Some((&change.path, change.notable?)));
     section("worth a look:", notable, usize::MAX);
-    section("conflicts:", report.conflicts.iter().map(|conflict| (&conflict.path, conflict.reason)), usize::MAX);
+    section("conflicts:", report.conflicts.iter().map(|conflict| (&conflict.path, &*conflict.reason)), usize::MAX);
     section("protected, and held back without --allow-protected:", reasoned(&report.held_back), usize::MAX);
     section("not merged:", reasoned(&report.left_behind), SHOWN);
     section(

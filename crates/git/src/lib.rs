@@ -14,9 +14,11 @@ pub mod pin;
 pub mod plumbing;
 pub mod refs;
 mod repository;
+mod staged;
 
 pub use config::{Config, User};
 pub use ignore::Ignores;
 pub use index::Index;
 pub use oid::{ObjectFormat, Oid};
 pub use repository::{Repository, top_level};
+pub use staged::staged_digest;

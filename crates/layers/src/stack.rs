@@ -33,7 +33,7 @@ pub enum Found {
 }
 
 /// A name, with the topmost layer that has it and what it is there. That may be a whiteout.
-pub(crate) type Entries = BTreeMap<OsString, (Rc<Tree>, Status)>;
+pub type Entries = BTreeMap<OsString, (Rc<Tree>, Status)>;
 
 impl Stack {
     pub fn new(trees: impl IntoIterator<Item = Tree>) -> Self {
@@ -77,7 +77,7 @@ impl Stack {
     }
 
     /// Also gives whether the folder covers what is below the stack. One that has gone meanwhile is empty.
-    pub(crate) fn list(&self, folder: &RelPath) -> io::Result<(Entries, bool)> {
+    pub fn list(&self, folder: &RelPath) -> io::Result<(Entries, bool)> {
         let merged = self.merged(folder)?;
         let mut entries = Entries::new();
         for tree in merged.trees.iter().rev() {

@@ -32,11 +32,17 @@ pub struct Admission {
     patterns: Vec<Pattern>,
     /// Folders that are, or would become, a git folder under another name than `.git`.
     bare_repositories: BTreeSet<RelPath>,
+    is_within_one_sandbox: bool,
 }
 
 impl Admission {
     pub fn new(selected: Vec<RelPath>, protection: Protection) -> Self {
         Self { selected, protection, ..Self::default() }
+    }
+
+    /// For giving a sandbox its own earlier files back, git's too. Nothing reaches the host by that.
+    pub fn within_one_sandbox() -> Self {
+        Self { protection: Protection::Allow, is_within_one_sandbox: true, ..Self::default() }
     }
 
     /// Protects what the policy adds.
@@ -143,7 +149,7 @@ impl Admission {
 
     /// Whether `path` is git's own. No flag lets that through.
     pub fn is_git_metadata(&self, path: &RelPath) -> bool {
-        path.components().any(is_dot_git)
+        (path.components().any(is_dot_git) && !self.is_within_one_sandbox)
             || metadata_holders(path).any(|folder| self.bare_repositories.contains(&folder))
     }
 

@@ -80,19 +80,30 @@ pub struct Call {
     pub cwd: Option<HostPath>,
     /// From a client: added to the carried variables. To the supervisor: all of them.
     pub variables: Variables,
-    /// Whether the folder and variables that scripts left apply. sandtree's own calls do without.
+    /// Whether the folder and variables that scripts left apply. sandtree's own calls do without, and are not logged.
     pub carried: bool,
     pub terminal: Option<Terminal>,
     pub umask: u32,
     /// Counted by the keeper, which does not rely on the supervisor for it.
     pub timeout: Option<Duration>,
     pub leftovers: Leftovers,
+    /// Whether it goes on without its client. The keeper stores its output.
+    pub is_background: bool,
 }
 
 impl Call {
     pub fn new(program: Program, leftovers: Leftovers) -> Self {
-        let variables = Variables::new();
-        Self { program, cwd: None, variables, carried: true, terminal: None, umask: 0o022, timeout: None, leftovers }
+        Self {
+            program,
+            cwd: None,
+            variables: Variables::new(),
+            carried: true,
+            terminal: None,
+            umask: 0o022,
+            timeout: None,
+            leftovers,
+            is_background: false,
+        }
     }
 }
 
@@ -124,6 +135,12 @@ pub enum Request {
     Open,
     /// Ends the sandbox at once if it has no process, and is otherwise answered with [`Event::Busy`].
     Yield,
+    /// Kills the call with this number, or what it has left running.
+    End(u64),
+    /// After `Open`: the client is about to write to the workspace. From [`Event::Done`] on, no call starts or ends.
+    Write,
+    /// It has finished.
+    Wrote,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -163,6 +180,31 @@ pub enum Event {
     /// From the keeper: pid 1's id on the host. It comes with the workspace's mount and the sandbox's lock.
     Opened(i32),
     Busy,
+    /// From the keeper: the call waits for the one with this number.
+    Queued(u64),
+    /// From the supervisor: a background call's program is running. From the keeper: a call's turn has come.
+    Started,
+    /// From the keeper, as a background call's last event: its number.
+    Detached(u64),
+    /// From the supervisor, just before `Ended`.
+    Usage(Usage),
+    /// From the supervisor: the last process that the call had left has ended.
+    Gone,
+    /// From the keeper, for a request that has no other answer.
+    Done,
+}
+
+/// How many of a call's leftover processes are listed, and how many bytes of each one's command.
+pub const MAX_LEFTOVERS: (usize, usize) = (64, 512);
+
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Of the call's largest process, in bytes.
+    pub peak_memory: Option<u64>,
+    /// Each process that it leaves running, with its command.
+    pub left: Vec<(i32, ByteString)>,
+    /// Whether it leaves any, so that `Gone` is still to come.
+    pub lingers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,15 +7,15 @@ use std::collections::BTreeSet;
 
 use sandtree_backends::{Workspace, Zone};
 use sandtree_error::{Context, Result};
-use sandtree_files::{Progress, RelPath, Tree, remove_at};
+use sandtree_files::{Progress, RelPath, Tree};
 use sandtree_git::refs::Update;
-use sandtree_layers::{Entry, Origin, overlay, snapshot};
+use sandtree_layers::{Entry, Origin, snapshot};
 use sandtree_merge::Plan;
 use sandtree_protocol::{Call, Status};
 
 use crate::keeper::{self, Lifetime};
 use crate::parent::Parent;
-use crate::{Connection, Creation, Review, Sandbox, discard};
+use crate::{Connection, Creation, Review, Sandbox, discard, laying};
 
 pub struct Check<'a> {
     pub call: Call,
@@ -81,52 +81,14 @@ impl Sandbox<'_> {
             .doing(|| "make the sandbox for the check")?;
         for (path, _, version) in plan.writes() {
             progress.advance("preparing the check");
-            let lay = || {
-                if self.record.view.workspace == Workspace::Copy {
-                    return put_in_copy(&layer, path, &version.entry);
-                }
-                for folder in path.ancestors() {
-                    match layer.status(&folder)? {
-                        Some(status) if status.is_folder() => {}
-                        // The folder itself goes, with all in it.
-                        Some(_) => return Ok(None),
-                        None => {
-                            make_folder(&layer, &folder, parent.status(&folder)?.map_or(0o755, |status| status.mode))?
-                        }
-                    }
-                }
-                match &version.entry {
-                    Entry::File { mode, .. } => return layer.create_file(path, *mode).map(Some),
-                    Entry::Folder { mode } => make_folder(&layer, path, *mode)?,
-                    Entry::Symlink { target } => layer.create_link(path, target)?,
-                    Entry::Absent | Entry::Special => overlay::write_whiteout(&layer, path)?,
-                }
-                Ok(None)
-            };
-            if let Some(file) = lay().doing(|| format!("write {path} for the check"))? {
-                version.write_to(path, &file)?;
+            if self.record.view.workspace == Workspace::Copy {
+                laying::put_in_copy(&layer, path, version)?;
+            } else {
+                laying::put_in_layer(&layer, path, version, &|folder| {
+                    Ok(parent.status(folder)?.map(|status| status.mode))
+                })?;
             }
         }
         Ok(())
     }
-}
-
-/// Gives the file to fill, where `entry` is one.
-fn put_in_copy(copy: &Tree, path: &RelPath, entry: &Entry) -> std::io::Result<Option<std::fs::File>> {
-    match (copy.status(path)?, entry) {
-        (Some(old), Entry::Folder { mode }) if old.is_folder() => return copy.set_mode(path, *mode).map(|()| None),
-        (Some(_), _) => copy.at(path, remove_at)?,
-        (None, _) => {}
-    }
-    match entry {
-        Entry::File { mode, .. } => return copy.create_file(path, *mode).map(Some),
-        Entry::Folder { mode } => make_folder(copy, path, *mode)?,
-        Entry::Symlink { target } => copy.create_link(path, target)?,
-        Entry::Absent | Entry::Special => {}
-    }
-    Ok(None)
-}
-
-fn make_folder(layer: &Tree, path: &RelPath, mode: u32) -> std::io::Result<()> {
-    layer.create_folder(path, 0o700).and_then(|()| layer.set_mode(path, mode))
 }

@@ -2,6 +2,7 @@
 //!
 //! Whoever gets the sandbox's lock starts the keeper, and all others wait for its socket, so it starts exactly once.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -48,7 +49,20 @@ pub(crate) struct Opened {
     pub tree: Rc<Tree>,
     pub init: Pid,
     _lock: OwnedFd,
-    _hold: Hold,
+    hold: RefCell<Hold>,
+}
+
+impl Opened {
+    /// For a request that is answered with `Done`.
+    pub fn ask(&self, request: &Request) -> Result<()> {
+        let Hold(keeper) = &mut *self.hold.borrow_mut();
+        keeper.send(request);
+        match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
+            Some(Event::Done) => Ok(()),
+            Some(Event::Failed(error)) => Err(error),
+            _ => Err(Connection::lost()),
+        }
+    }
 }
 
 impl Connection {
@@ -76,7 +90,7 @@ fn connect(folder: &Path) -> Option<Channel> {
 }
 
 impl Project {
-    fn connect(&self, name: &Name) -> Option<Channel> {
+    pub(crate) fn connect(&self, name: &Name) -> Option<Channel> {
         connect(&self.sandboxes_folder().join(name.as_str()))
     }
 
@@ -147,7 +161,7 @@ impl Sandbox<'_> {
             match (reply, <[OwnedFd; 2]>::try_from(descriptors)) {
                 (Some(Event::Opened(init)), Ok([tree, lock])) => {
                     let init = Pid::from_raw(init).ok_or_else(Connection::lost)?;
-                    return Ok(Opened { tree: Rc::new(tree.into()), init, _lock: lock, _hold: Hold(channel) });
+                    return Ok(Opened { tree: Rc::new(tree.into()), init, _lock: lock, hold: Hold(channel).into() });
                 }
                 (Some(Event::Failed(error)), _) => return Err(error),
                 _ if is_ours => return Err(Connection::lost()),

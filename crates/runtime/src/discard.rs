@@ -23,6 +23,14 @@ pub enum Force {
     Yes,
 }
 
+/// How many of each `gc` has freed.
+#[derive(Default)]
+pub struct Freed {
+    pub layers: usize,
+    pub blobs: usize,
+    pub logs: usize,
+}
+
 fn starts_with(folder: &Path, prefix: &str) -> bool {
     folder.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
 }
@@ -82,6 +90,8 @@ impl Project {
 
     fn remove(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
         let (_lock, _) = self.halt(name)?;
+        // A log that cannot be written must not keep a sandbox from being dropped.
+        let _ = self.sandbox(name).and_then(|sandbox| sandbox.reconcile());
         self.remove_buried(&bury(&self.sandboxes_folder().join(name.as_str()))?, progress)
     }
 
@@ -102,18 +112,19 @@ impl Project {
             .collect())
     }
 
-    /// Frees what no sandbox uses. Gives how many layers that was.
-    pub fn collect_garbage(&self, progress: &dyn Progress) -> Result<usize> {
+    /// Frees what no sandbox uses.
+    pub fn collect_garbage(&self, progress: &dyn Progress) -> Result<Freed> {
         self.sweep(progress);
         self.release_frozen()?;
-        let mut freed = 0;
-        for sandbox in self.names()?.iter().filter_map(|name| self.sandbox(name).ok()).filter(Sandbox::has_been_forked)
-        {
-            match sandbox.lock_family() {
-                Ok(_lock) => freed += sandbox.free_layers()?,
-                Err(error) if error.code == "sandbox_not_found" => {}
-                Err(error) => return Err(error),
-            }
+        let mut freed = Freed { logs: self.free_logs(), ..Freed::default() };
+        for sandbox in self.names()?.iter().filter_map(|name| self.sandbox(name).ok()) {
+            let mut free = || {
+                let family = sandbox.has_been_forked().then(|| sandbox.lock_family()).transpose()?;
+                freed.layers += family.as_ref().map_or(Ok(0), |_| sandbox.free_layers())?;
+                sandbox.free_blobs().map(|blobs| freed.blobs += blobs)
+            };
+            // It may have been dropped meanwhile.
+            free().or_else(|error| if sandbox.folder.exists() { Err(error) } else { Ok(()) })?;
         }
         Ok(freed)
     }
@@ -135,6 +146,7 @@ impl Project {
 
     pub(crate) fn remove_buried(&self, buried: &Path, progress: &dyn Progress) -> Result<()> {
         crate::limits::remove_cgroups(buried);
+        self.close_log(buried);
         remove_tree_showing(buried, progress).doing(|| format!("remove {}", buried.display()))?;
         self.release_frozen()?;
         self.release_objects().doing(|| "release git's objects")

@@ -6,6 +6,7 @@ use std::path::Path;
 use sandtree_backends::Workspace;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{HostPath, Lock, Progress, RelPath, Stamp, durable, random_hex, remove_tree};
+use sandtree_log::{Lost, What};
 use sandtree_policy::{Pattern, Policy, Profile, Rule};
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,10 @@ pub struct ForkOptions {
     /// Patterns as the user typed them.
     pub scope: Vec<std::ffi::OsString>,
     pub accept_suspect: bool,
+    /// The call at whose end the children's files start.
+    pub at: Option<u64>,
+    /// Whether to go on where some of those cannot be restored.
+    pub is_partial: bool,
     pub tags: Tags,
 }
 
@@ -99,7 +104,8 @@ impl<'a> Sandbox<'a> {
         record.life = self.record.life.within(&record.policy, &options.tags)?;
         record.labels.extend(options.tags.labels.clone());
         let mark = starts::mark(&self.folder, None)?;
-        let layers = self.layers_for_child(progress)?;
+        let mut layers = self.layers_for_child(progress)?;
+        let lost = options.at.map(|call| self.add_earlier_layer(call, &mut layers, options, progress)).transpose()?;
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
         let hidden = self.deny_in_layers(&mut record)?;
         let mut made = Vec::new();
@@ -112,7 +118,12 @@ impl<'a> Sandbox<'a> {
                 }
             }
         }
-        made.iter_mut().for_each(|child| child.notes.extend(child.hide_from_own_git(&hidden)));
+        self.note(What::Fork { children: children.iter().map(Name::to_string).collect(), at: options.at });
+        for child in &mut made {
+            let left = lost.iter().flatten().map(|Lost { path, reason }| format!("{path} is as it is now: {reason}"));
+            child.notes = left.chain(child.hide_from_own_git(&hidden)).collect();
+            child.note_birth(What::Forked { parent: self.name.to_string(), at: options.at });
+        }
         // A child is suspect while an ancestor is, so this one mark covers them all.
         let folder = Lock::unlocked(&self.folder).doing(|| format!("open \"{}\"", self.name))?;
         keeper::detach(folder, &[], |_| {

@@ -135,9 +135,18 @@ impl Sandbox<'_> {
     }
 
     pub(crate) fn bars(&self) -> Result<Bars> {
-        let (view, mut since) = (&self.record.view, self.hidden_since()?);
         // A secret that the host has made since the last start must not show in a conflict.
-        since.extend(self.project.find_hidden(&self.record.policy, &self.record.repositories)?);
+        self.bars_with(self.project.find_hidden(&self.record.policy, &self.record.repositories)?)
+    }
+
+    /// Those that its last start had.
+    pub(crate) fn bars_at_start(&self) -> Result<Bars> {
+        self.bars_with(BTreeSet::new())
+    }
+
+    fn bars_with(&self, mut since: BTreeSet<HostPath>) -> Result<Bars> {
+        let view = &self.record.view;
+        since.extend(self.hidden_since()?);
         let all = (view.write_through.iter().map(|path| (path, Bar::WrittenThrough)))
             .chain(view.read_only.iter().map(|path| (path, Bar::ReadOnly)))
             .chain(view.hidden.iter().chain(&since).map(|path| (path, Bar::Hidden)));

@@ -2,6 +2,7 @@
 //!
 //! A keeper is forked from the calling process, which therefore must have one thread.
 
+mod background;
 mod check;
 mod commits;
 mod connection;
@@ -10,18 +11,23 @@ mod create;
 mod denials;
 mod discard;
 mod doctor;
+mod earlier;
 mod fork;
 mod hidden;
 mod identity;
 mod keeper;
+mod laying;
 mod life;
 mod limits;
+mod logs;
 mod merge;
 mod name;
+mod output;
 mod parent;
 mod pause;
 mod policy;
 mod project;
+mod recording;
 mod report;
 mod resolve;
 mod restored;
@@ -32,17 +38,20 @@ mod sealed;
 mod starts;
 mod through;
 mod tree;
+mod undo;
 mod user;
 mod workspace;
 
+pub use background::Watched;
 pub use check::Check;
 pub use connection::Connection;
 pub use create::Creation;
-pub use discard::Force;
+pub use discard::{Force, Freed};
 pub use doctor::Checkup;
 pub use fork::ForkOptions;
 pub use life::Tags;
-pub use merge::{MergeOptions, Merged, Undone, Verdict};
+pub use logs::Logged;
+pub use merge::{MergeOptions, Merged, Verdict};
 pub use name::Name;
 pub use policy::{Trusted, Wishes};
 pub use project::Project;
@@ -53,6 +62,7 @@ pub use sandbox::{Record, Sandbox};
 pub use sandtree_backends::Workspace;
 pub use sandtree_backends::native::Health;
 pub use sandtree_layers::Ignored;
+pub use undo::{TakenBack, UndoOptions, Undone};
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).

@@ -7,9 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Lock, Tree, optional};
+use sandtree_files::{Lock, Tree, durable, optional};
 use sandtree_git::Repository;
+use sandtree_log::What;
 use sandtree_merge::land::{self, Destination, Inside, Recovery};
+use sandtree_protocol::Request;
 
 use crate::commits::PACKING;
 use crate::connection::Opened;
@@ -40,8 +42,18 @@ impl Parent<'_> {
         self.sandbox.as_ref().map_or(&self.project.tree, |(_, opened)| &opened.tree)
     }
 
-    pub fn pause(&self) -> Option<Pause> {
+    fn pause(&self) -> Option<Pause> {
         self.sandbox.as_ref().map(|(_, opened)| Pause::new(opened.init))
+    }
+
+    /// Returns once the log has all that the parent's commands have written.
+    pub fn write(&self) -> Result<Writing<'_>> {
+        self.write_during(self.pause())
+    }
+
+    fn write_during(&self, pause: Option<Pause>) -> Result<Writing<'_>> {
+        let writing = Writing { parent: self.sandbox.as_ref(), pause };
+        self.sandbox.iter().try_for_each(|(_, opened)| opened.ask(&Request::Write)).map(|()| writing)
     }
 
     pub fn destination(&self) -> Destination<'_> {
@@ -55,12 +67,22 @@ impl Parent<'_> {
             },
         }
     }
+}
 
-    /// Runs `land` so that the next command recovers, should this one be killed.
-    pub fn marked<T>(&self, land: impl FnOnce() -> Result<T>) -> Result<T> {
-        let Some((sandbox, _)) = &self.sandbox else { return land() };
+/// While this lasts, the parent's commands are paused, no call of its starts or ends, and its log waits for us.
+pub(crate) struct Writing<'a> {
+    /// `None` for the project.
+    parent: Option<&'a (Sandbox<'a>, Opened)>,
+    pub pause: Option<Pause>,
+}
+
+impl Writing<'_> {
+    /// Runs `land` so that `what` is logged if it lands, and the next command recovers, should this one be killed.
+    pub fn land<T>(&self, what: &What, land: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some((sandbox, _)) = self.parent else { return land() };
         let mark = sandbox.merge_mark();
-        fs::create_dir_all(self.project.state.join(MERGING))
+        durable::save_unsynced(&sandbox.folder.join(land::INTENDED), what)?;
+        fs::create_dir_all(sandbox.project.state.join(MERGING))
             .and_then(|()| fs::File::create(&mark))
             .doing(|| "start the merge's journal")?;
         let landed = land();
@@ -71,12 +93,19 @@ impl Parent<'_> {
     }
 }
 
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        // Where this fails, the log catches up at its next look.
+        self.parent.iter().for_each(|(_, opened)| drop(opened.ask(&Request::Wrote)));
+    }
+}
+
 impl<'a> Sandbox<'a> {
     fn merge_mark(&self) -> PathBuf {
         self.project.state.join(MERGING).join(self.name.as_str())
     }
 
-    fn as_parent(&self) -> Result<Parent<'a>> {
+    pub(crate) fn as_parent(&self) -> Result<Parent<'a>> {
         Ok(Parent { project: self.project, sandbox: Some((self.clone(), self.open()?)) })
     }
 
@@ -114,8 +143,8 @@ impl<'a> Sandbox<'a> {
                 std::thread::sleep(Duration::from_millis(attempt));
                 parent.pause().filter(|pause| attempt == 19 || !pause.has_git())
             });
-            let pause = attempts.flatten().next();
-            if !pause.as_ref().is_some_and(Pause::has_git) {
+            let writing = parent.write_during(attempts.flatten().next())?;
+            if !writing.pause.as_ref().is_some_and(Pause::has_git) {
                 self.remove_locks(&parent.destination())?;
             }
             parent.destination().recover()

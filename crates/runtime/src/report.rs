@@ -41,7 +41,7 @@ pub struct Change {
 #[derive(Clone, Debug, Serialize)]
 pub struct Conflict {
     pub path: RelPath,
-    pub reason: &'static str,
+    pub reason: String,
     /// Whether `--markers`, `--ours` or `--theirs` had an answer for it.
     pub resolved: bool,
 }
@@ -150,7 +150,11 @@ impl Report {
             report.has_unmerged_work |= item.is_work();
             report.changes.extend(change(path, item));
             let resolved = matches!(item.outcome, Outcome::Merge(_));
-            report.conflicts.extend(item.conflict.map(|reason| Conflict { path: path.clone(), reason, resolved }));
+            report.conflicts.extend(item.conflict.map(|reason| Conflict {
+                path: path.clone(),
+                reason: reason.into(),
+                resolved,
+            }));
             match item.outcome {
                 Outcome::HeldBack(reason) => {
                     report.held_back.push(Reasoned { path: path.clone(), reason: reason.into() })
@@ -182,6 +186,21 @@ impl Report {
             .iter()
             .for_each(|path| report.leave_work(path.clone(), "folders nested this deeply stay in the sandbox".into()));
         report
+    }
+
+    /// For a merge into a sandbox. The reasons are worded for one into the project.
+    pub(crate) fn speak_of_parent(&mut self) {
+        let of_branches = self.branches.iter_mut().filter_map(|branch| branch.reason.as_mut());
+        for reason in self.conflicts.iter_mut().map(|conflict| &mut conflict.reason).chain(of_branches) {
+            *reason = reason.replace("the project", "the parent");
+        }
+    }
+
+    /// For an undo within a sandbox, where nothing needs a second look. Gives how many files of git's it takes out.
+    pub(crate) fn leave_out_git(&mut self) -> usize {
+        let is_in_git = |change: &mut Change| change.path.components().any(|name| name == b".git");
+        self.changes.iter_mut().for_each(|change| change.notable = None);
+        self.changes.extract_if(.., is_in_git).filter(|change| change.kind != PathKind::Folder).count()
     }
 
     pub(crate) fn leave(&mut self, path: RelPath, reason: &str) {

@@ -102,6 +102,9 @@ impl Sandbox<'_> {
         report.add_landings(&landings, |arrival| arrival.unshown(&plan, tree, &ledger));
         report.may_restore = self.may_restore(&changes, &plan)?;
         self.report_other_git_folders(&changes, &mut report)?;
+        if parent.sandbox.is_some() {
+            report.speak_of_parent();
+        }
         Ok(Review { plan, report, landings, parent: None })
     }
 

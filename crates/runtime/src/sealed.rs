@@ -2,6 +2,7 @@
 //!
 //! `layers/A-B` holds what it wrote between its forks number A and B. Its stack is read from those names, so sealing is
 //! one rename, and compacting is one more. `layers/copy-N` is a copy of the top layer of a sandbox that was busy.
+//! `layers/at-ID` takes the files back to the end of a call.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,7 +15,7 @@ use sandtree_layers::{Stack, overlay, sealing};
 use crate::Sandbox;
 use crate::pause::Pause;
 
-const LAYERS: &str = "layers";
+pub const LAYERS: &str = "layers";
 const COPY: &str = "copy-";
 const UNFINISHED: &str = "new";
 
@@ -69,6 +70,10 @@ impl Sandbox<'_> {
         Ok(spans)
     }
 
+    pub(crate) fn times_sealed(&self) -> Result<u64> {
+        Ok(self.spans()?.first().map_or(0, |&(_, last)| last))
+    }
+
     fn last_copy(&self) -> Result<Option<u64>> {
         Ok(self.layer_names()?.iter().filter_map(|name| name.strip_prefix(COPY)?.parse().ok()).max())
     }
@@ -95,7 +100,7 @@ impl Sandbox<'_> {
     /// The layers that show the sandbox's files as they are now, and will never change. The family's lock is held.
     pub(crate) fn layers_for_child(&self, progress: &dyn Progress) -> Result<Vec<RelPath>> {
         let copy = match self.lock_if_idle()? {
-            Some(_lock) => self.seal(progress).map(|()| None)?,
+            Some(_lock) => self.reconcile().and_then(|()| self.seal(progress)).map(|()| None)?,
             None => Some(self.copy_top(progress)?),
         };
         let own = copy.into_iter().chain(self.spans()?.iter().map(name_of).collect::<Vec<_>>());
@@ -105,12 +110,11 @@ impl Sandbox<'_> {
 
     fn seal(&self, progress: &dyn Progress) -> Result<()> {
         let mut spans = self.spans()?;
+        let (number, action) = (self.times_sealed()? + 1, || format!("seal the files of \"{}\"", self.name));
+        if optional(Tree::open(&self.top()).and_then(|top| overlay::is_blank(&top))).doing(action)? != Some(false) {
+            return Ok(());
+        }
         let mut seal = || {
-            let Some(top) = optional(Tree::open(&self.top()))? else { return Ok(()) };
-            if overlay::is_blank(&top)? {
-                return Ok(());
-            }
-            let number = spans.first().map_or(1, |(_, last)| last + 1);
             spans.insert(0, (number, number));
             fs::rename(self.top(), self.layers().join(name_of(&spans[0])))?;
             fs::create_dir(self.top())?;
@@ -126,7 +130,7 @@ impl Sandbox<'_> {
             }
             std::io::Result::Ok(())
         };
-        seal().doing(|| format!("seal the files of \"{}\"", self.name))
+        self.track_sealing(number, || seal().doing(action))
     }
 
     /// Gives the copy's name.
@@ -135,13 +139,13 @@ impl Sandbox<'_> {
         let [earlier, copy] =
             [last, Some(last.unwrap_or(0) + 1)].map(|number| number.map(|number| format!("{COPY}{number}")));
         let (earlier, copy) = (earlier.map(|name| self.layers().join(name)), copy.unwrap_or_default());
-        let opened = self.open()?;
-        let pause = Pause::new(opened.init);
+        let own = self.as_parent()?;
+        // The log then has the files just as the copy does.
+        let writing = own.write()?;
+        let mapped = writing.pause.iter().flat_map(Pause::mapped_names).collect();
         // One that is cut short has no manifest and no child, so it lends nothing and is freed.
         Tree::open(&self.top())
-            .and_then(|top| {
-                sealing::copy_top(top, &self.layers().join(&copy), earlier.as_deref(), &pause.mapped_names(), progress)
-            })
+            .and_then(|top| sealing::copy_top(top, &self.layers().join(&copy), earlier.as_deref(), &mapped, progress))
             .doing(|| format!("copy the files of \"{}\"", self.name))?;
         Ok(copy)
     }

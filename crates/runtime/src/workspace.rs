@@ -119,6 +119,7 @@ impl Sandbox<'_> {
             }
             Workspace::Copy => {
                 self.copy_zone(&Zone::Workspace, &project.root, Some(&pinned), progress)?;
+                self.track_copy()?;
                 let mut outside = view.git_folders.iter();
                 outside
                     .try_for_each(|folder| self.copy_zone(&Zone::Other(folder.to_path_buf()), folder, None, progress))

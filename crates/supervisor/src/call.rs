@@ -13,10 +13,12 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, HostPath};
-use sandtree_protocol::{CHUNK, Call, CallId, Event, GRACE, Leftovers, Program, Request, Status, Stream, WINDOW};
+use sandtree_protocol::{
+    CHUNK, Call, CallId, Event, GRACE, Leftovers, Program, Request, Status, Stream, Usage, WINDOW,
+};
 use sandtree_sys::shepherd::{Report, Shepherd};
 
-use crate::processes::signal_descendants;
+use crate::processes::{describe_descendants, signal_descendants};
 use crate::{command, copy, script, stdio};
 
 const KILLED: Status = Status::Signalled(Signal::KILL.as_raw() as u8);
@@ -68,6 +70,7 @@ fn from_wait_status(status: i32) -> Status {
 pub struct Running {
     id: CallId,
     is_script: bool,
+    is_background: bool,
     leftovers: Leftovers,
     /// The program's name and its folder, for errors.
     name: ByteString,
@@ -87,6 +90,7 @@ pub struct Running {
     /// From when on the call's processes are killed. The result then waits until they are gone.
     kill_at: Option<Instant>,
     status: Option<Status>,
+    usage: Usage,
     is_answered: bool,
     events: Vec<Event>,
 }
@@ -99,6 +103,7 @@ impl Running {
         Ok(Self {
             id,
             is_script: matches!(call.program, Program::Script(_)),
+            is_background: call.is_background,
             leftovers: call.leftovers,
             name,
             cwd: call.cwd.clone().unwrap_or_default(),
@@ -114,6 +119,7 @@ impl Running {
             unconsumed: 0,
             kill_at: None,
             status: None,
+            usage: Usage::default(),
             is_answered: false,
             events: Vec::new(),
         })
@@ -161,7 +167,8 @@ impl Running {
             Request::Signal(number) => self.early_signals.extend(Signal::from_named_raw(number)),
             Request::Resize(size) => self.pty.iter().for_each(|pty| drop(stdio::resize(pty, size))),
             Request::Kill if !self.is_answered => self.kill_at = Some(Instant::now()),
-            Request::Kill | Request::Start { .. } | Request::Stop | Request::Open | Request::Yield => {}
+            Request::End(_) => self.kill_at = Some(Instant::now()),
+            _ => {}
         }
     }
 
@@ -194,6 +201,7 @@ impl Running {
                 let signal = if signal_descendants(shepherd, &[], Signal::KILL) { Signal::CONT } else { Signal::KILL };
                 let _ = kill_process(shepherd, signal);
             }
+            None if self.is_answered && std::mem::take(&mut self.usage.lingers) => self.events.push(Event::Gone),
             None if !has_strays => self.answer(Event::Ended(self.status.unwrap_or(KILLED))),
             _ => {}
         }
@@ -258,7 +266,11 @@ impl Running {
     fn hear(&mut self, report: Report) {
         let cause = io::Error::from_raw_os_error;
         let error = match report {
-            Report::Started(pid) => return self.command = Pid::from_raw(pid),
+            Report::Started(pid) => {
+                self.events.extend(self.is_background.then_some(Event::Started));
+                return self.command = Pid::from_raw(pid);
+            }
+            Report::Peak(size) => return self.usage.peak_memory = u64::try_from(size).ok().map(|size| size << 10),
             Report::Ended { status, left_processes } => {
                 return self.command_ended(from_wait_status(status), left_processes);
             }
@@ -277,6 +289,8 @@ impl Running {
         self.status = Some(status);
         self.command = None;
         if !left_processes || (self.leftovers == Leftovers::Keep && self.kill_at.is_none()) {
+            self.usage.lingers = left_processes;
+            self.usage.left = self.shepherd().filter(|_| left_processes).map(describe_descendants).unwrap_or_default();
             self.answer(Event::Ended(status));
         } else if let (Some(shepherd), None) = (self.shepherd(), self.kill_at) {
             signal_descendants(shepherd, &[], Signal::TERM);
@@ -291,7 +305,7 @@ impl Running {
         }
         self.drain_output();
         self.events.extend(self.is_script.then(|| script::take_state(self.id)).flatten().map(Event::Shell));
-        self.events.push(last);
+        self.events.extend([Event::Usage(Usage { left: std::mem::take(&mut self.usage.left), ..self.usage }), last]);
         (self.is_answered, self.unconsumed, self.stdin, self.kill_at) = (true, 0, None, None);
     }
 }

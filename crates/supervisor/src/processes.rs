@@ -1,22 +1,44 @@
 //! Finds the processes below another, from `/proc`.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 
 use rustix::process::{Pid, Signal, kill_process};
+use sandtree_files::ByteString;
+use sandtree_protocol::MAX_LEFTOVERS;
 
 /// Signals every descendant of `top`, apart from those in `spared` and theirs. Gives whether there were any.
 pub fn signal_descendants(top: Pid, spared: &[Pid], signal: Signal) -> bool {
-    let mut children = children_by_parent();
+    let found = descendants(top, spared);
+    // One may have ended since the scan.
+    found.iter().for_each(|&pid| _ = kill_process(pid, signal));
+    !found.is_empty()
+}
+
+/// Each before its children.
+fn descendants(top: Pid, spared: &[Pid]) -> Vec<Pid> {
+    let (mut children, mut found) = (children_by_parent(), Vec::new());
     let mut pending = children.remove(&top).unwrap_or_default();
     pending.retain(|pid| !spared.contains(pid));
-    let found = !pending.is_empty();
     while let Some(pid) = pending.pop() {
-        // It may have ended since the scan.
-        let _ = kill_process(pid, signal);
+        found.push(pid);
         pending.extend(children.remove(&pid).unwrap_or_default());
     }
     found
+}
+
+/// The first processes below `top`, each with the start of its command.
+pub fn describe_descendants(top: Pid) -> Vec<(i32, ByteString)> {
+    let describe = |pid: Pid| {
+        let mut words = Vec::new();
+        File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MAX_LEFTOVERS.1 as u64).read_to_end(&mut words).ok()?;
+        let line: Vec<u8> = words.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect();
+        Some((pid.as_raw_pid(), line.trim_ascii_end().into()))
+    };
+    let mut described: Vec<_> = descendants(top, &[]).into_iter().filter_map(describe).take(MAX_LEFTOVERS.0).collect();
+    described.sort();
+    described
 }
 
 /// The child of pid 1 that `process` is below.

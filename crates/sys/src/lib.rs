@@ -7,6 +7,7 @@ compile_error!("sandtree runs on Linux, on x86-64 and AArch64");
 
 pub mod cores;
 pub mod disk;
+pub mod file_events;
 pub mod folder_events;
 pub mod landlock;
 pub mod memory;

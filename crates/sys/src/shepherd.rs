@@ -42,6 +42,8 @@ pub enum Report {
     CannotEnter(i32),
     CannotExecute(i32),
     Suspended,
+    /// Just before `Ended`: the most that any one process has had in memory, in KiB.
+    Peak(i32),
     /// With its wait status.
     Ended {
         status: i32,
@@ -59,6 +61,7 @@ impl Report {
             Self::CannotEnter(errno) => (2, errno),
             Self::CannotExecute(errno) => (3, errno),
             Self::Suspended => (4, 0),
+            Self::Peak(size) => (7, size),
             Self::Ended { status, left_processes } => (5 + u64::from(left_processes), status),
         };
         (kind << 32 | u64::from(value as u32)).to_ne_bytes()
@@ -72,6 +75,7 @@ impl Report {
             (2, errno) => Self::CannotEnter(errno),
             (3, errno) => Self::CannotExecute(errno),
             (4, _) => Self::Suspended,
+            (7, size) => Self::Peak(size),
             (kind, status) => Self::Ended { status, left_processes: kind != 5 },
         }
     }
@@ -237,13 +241,24 @@ fn tend(command: Pid, has_terminal: bool, report: impl Fn(Report)) {
     loop {
         match process::wait(WaitOptions::UNTRACED) {
             Ok(Some((pid, status))) if pid == command && !status.stopped() => {
-                report(Report::Ended { status: status.as_raw(), left_processes: has_children() });
+                let left_processes = has_children();
+                peak_of_children().into_iter().for_each(|size| report(Report::Peak(size)));
+                report(Report::Ended { status: status.as_raw(), left_processes });
             }
             Ok(Some((pid, _))) if pid == command && has_terminal => report(Report::Suspended),
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => return,
         }
     }
+}
+
+fn peak_of_children() -> Option<i32> {
+    // SAFETY: `rusage` is plain integers, for which all zeroes is a valid value.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    let words = [libc::RUSAGE_CHILDREN as usize, (&raw mut usage).expose_provenance(), 0, 0];
+    // SAFETY: the kernel writes one `rusage`, which lives across the call.
+    unsafe { raw_call(libc::SYS_getrusage, words) }.ok()?;
+    usage.ru_maxrss.try_into().ok()
 }
 
 fn has_children() -> bool {
@@ -262,7 +277,9 @@ mod tests {
     #[test]
     fn reports_survive_the_pipe() {
         let ended = |left_processes| Report::Ended { status: -7, left_processes };
-        for report in [Report::Started(9), Report::CannotEnter(2), Report::Suspended, ended(true), ended(false)] {
+        for report in
+            [Report::Started(9), Report::CannotEnter(2), Report::Suspended, Report::Peak(5), ended(true), ended(false)]
+        {
             assert_eq!(Report::decode(report.encode()), report);
         }
     }

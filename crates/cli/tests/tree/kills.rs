@@ -1,4 +1,4 @@
-//! SIGKILL at random moments of `fork`, `exec`, `merge` and `gc`. The fixture checks that no process or mount is left.
+//! SIGKILL at random moments of `fork`, `exec`, `merge`, `undo` and `gc`. The fixture checks that no process or mount is left.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -33,8 +33,9 @@ fn nothing_finished_is_lost_and_nothing_leaks() {
     let fork = timed(&fixture, &["fork", "main", "first"]) * 2;
     let exec = timed(&fixture, &["exec", "first", "-c", "echo 0 | tee one two; git add -A; git commit -qm 0"]);
     let merge = timed(&fixture, &["merge", "first", "--rm"]);
+    let rounds: usize = std::env::var("SANDTREE_TEST_ROUNDS").map_or(50, |count| count.parse().unwrap());
     let mut cut_short = 0;
-    for round in 1..=50 {
+    for round in 1..=rounds {
         let leftover = if random.bool() { "sleep 600 &" } else { "" };
         fixture.exec("main", &format!("echo {round} >>own; {leftover}")).ok();
         let is_forked = interrupt(&fixture, random, fork, &["fork", "main", "child"]);
@@ -50,11 +51,17 @@ fn nothing_finished_is_lost_and_nothing_leaks() {
         let [old, new] = [round - 1, round].map(|round| format!("{round}\n{round}\n{round}\n?? own\n"));
         assert!(found == new || (found == old && !is_merged), "round {round}: {found}");
         cut_short += usize::from(!is_merged);
-        fixture.sandtree(&["merge", "child", "--rm"]).ok();
+        fixture.sandtree(&["merge", "child"]).ok();
+        let is_undone = interrupt(&fixture, random, merge, &["undo", "main"]);
+        let found = fixture.exec("main", "cat one two; git log -1 --format=%s; git status --short").ok().stdout();
+        assert!(found == old || (found == new && !is_undone), "round {round}: {found}");
+        fixture.script("st merge child --rm; st log child --verify; st log main --verify");
         interrupt(&fixture, random, fork, &["gc"]);
     }
     assert!(cut_short > 0);
-    fixture.script("st stop main; st gc; st merge main --rm; wc -l <own; git rev-list --count HEAD").prints("50\n52\n");
+    fixture
+        .script("st stop main; st gc; st merge main --rm; wc -l <own; git rev-list --count HEAD")
+        .prints(&format!("{rounds}\n{}\n", rounds + 2));
     // A draft is left alone for a minute, since it is unlocked for a moment when it is new.
     let sweep =
         "touch -c -d '-1 hour' ../state/projects/*/sandboxes/.draft-*; st gc; ls -A ../state/projects/*/sandboxes";

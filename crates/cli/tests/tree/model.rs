@@ -1,4 +1,4 @@
-//! Random writes, forks, merges, discards and collections, against a model in which every sandbox is a plain copy.
+//! Random writes, forks, merges, undos, discards and collections, against a model in which every sandbox is a plain copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,13 +8,35 @@ use sandtree_testkit::{Fixture, fixture};
 type Files = BTreeMap<String, String>;
 
 const FOLDERS: &[&str] = &["p", "q", "p/r"];
-const LIST: &str = "grep -r . . | sort";
+const LIST: &str = "grep -r . . | sort -t: -k1,1";
 
 #[derive(Clone)]
 struct Copy {
     parent: Option<String>,
     files: Files,
     base: Files,
+    /// The files at its start, and at the end of each call.
+    calls: Vec<Files>,
+    /// For each call or merge that has not been taken back, the files before it.
+    steps: Vec<(Files, Option<Merge>)>,
+}
+
+/// The child, with its base and its files then.
+type Merge = (String, Files, Files);
+
+impl Copy {
+    fn new(parent: Option<String>, files: Files) -> Self {
+        Self { parent, base: files.clone(), calls: vec![files.clone()], files, steps: Vec::new() }
+    }
+}
+
+/// The child then brings the same changes again.
+fn forget((name, base, files): Merge, tree: &mut BTreeMap<String, Copy>) {
+    let Some(child) = tree.get_mut(&name) else { return };
+    for path in base.keys().chain(files.keys()).filter(|path| base.get(*path) != files.get(*path)) {
+        child.base.remove(path);
+        child.base.extend(base.get(path).map(|line| (path.clone(), line.clone())));
+    }
 }
 
 fn listing(files: &Files) -> String {
@@ -65,19 +87,20 @@ fn merged(parent: &Files, child: &Copy) -> Option<Files> {
 fn step(fixture: &Fixture, random: &mut Rng, tree: &mut BTreeMap<String, Copy>, number: usize) {
     let name = random.choice(tree.keys()).unwrap().clone();
     let mut copy = tree[&name].clone();
-    match (random.u8(..12), copy.parent.clone()) {
+    match (random.u8(..15), copy.parent.clone()) {
         (0..=1, _) if tree.len() < 7 => {
-            fixture.sandtree(&["fork", &name, &format!("s{number}")]).ok();
-            tree.insert(
-                format!("s{number}"),
-                Copy { parent: Some(name.clone()), base: copy.files.clone(), files: copy.files.clone() },
-            );
+            let (child, call) = (format!("s{number}"), random.usize(..2 * copy.calls.len()));
+            let at = if call < copy.calls.len() { format!("--at {call}") } else { String::new() };
+            fixture.host(&format!("$SANDTREE fork {name} {child} {at}")).ok();
+            tree.insert(child, Copy::new(Some(name.clone()), copy.calls.get(call).unwrap_or(&copy.files).clone()));
         }
         (2..=4, Some(parent)) => {
             let result = merged(&tree[&parent].files, &copy);
             fixture.sandtree(&["merge", &name]).exits(i32::from(result.is_none()));
             if let Some(files) = result {
-                (tree.get_mut(&parent).unwrap().files, copy.base) = (files, copy.files.clone());
+                let (parent, merge) = (tree.get_mut(&parent).unwrap(), (name.clone(), copy.base, copy.files.clone()));
+                parent.steps.extend((parent.files != files).then(|| (parent.files.clone(), Some(merge))));
+                (parent.files, copy.base) = (files, copy.files.clone());
             }
         }
         (5, Some(_)) if tree.values().all(|other| other.parent.as_ref() != Some(&name)) => {
@@ -85,10 +108,25 @@ fn step(fixture: &Fixture, random: &mut Rng, tree: &mut BTreeMap<String, Copy>, 
             return drop(tree.remove(&name));
         }
         (6, _) => drop(fixture.sandtree(if random.bool() { &["gc"] } else { &["stop", "root"] }).ok()),
+        (12.., _) => {
+            let undo = fixture.sandtree(&["undo", &name]);
+            let Some((files, merge)) = copy.steps.pop() else { return drop(undo.refuses("nothing_to_undo")) };
+            undo.ok();
+            copy.files = files;
+            merge.into_iter().for_each(|merge| forget(merge, tree));
+        }
         (kind, _) => {
+            // The model has no folders, so each call also changes a file.
+            copy.steps.push((copy.files.clone(), None));
+            copy.files.insert(name.clone(), number.to_string());
+            // With that many files, the kernel is asked what has changed.
+            let many = if kind == 8 { "mkdir -p many; seq -f many/%g 70 | xargs touch;" } else { "" };
             let script: Vec<String> = (0..random.usize(1..4)).map(|_| edit(random, &mut copy.files)).collect();
             let leftover = if kind == 7 { "sleep 600 &" } else { "" };
-            fixture.exec(&name, &format!("set -e; {}; {leftover}", script.join("; "))).ok();
+            fixture
+                .exec(&name, &format!("set -e; echo {number} >{name}; {many} {}; {leftover}", script.join("; ")))
+                .ok();
+            copy.calls.push(copy.files.clone());
         }
     }
     tree.insert(name, copy);
@@ -102,7 +140,7 @@ fn a_tree_of_sandboxes_behaves_like_plain_copies() {
         let (fixture, random, mut files) = (fixture!(), &mut Rng::with_seed(seed), Files::new());
         let script: Vec<String> = (0..12).map(|_| edit(random, &mut files)).collect();
         fixture.host(&format!("{}; $SANDTREE create root", script.join("; "))).ok();
-        let mut tree = BTreeMap::from([("root".into(), Copy { parent: None, base: files.clone(), files })]);
+        let mut tree = BTreeMap::from([("root".into(), Copy::new(None, files))]);
         (0..40).for_each(|number| step(&fixture, random, &mut tree, number));
         tree.iter().for_each(|(name, copy)| _ = fixture.exec(name, LIST).prints(&listing(&copy.files)));
         fixture.host(&format!("$SANDTREE merge root && {LIST}")).prints(&listing(&tree["root"].files));

@@ -9,7 +9,7 @@ use sandtree_error::{Context, Result};
 use sandtree_files::{RelPath, Tree, durable, optional, remove_tree};
 use sandtree_layers::{Change, ChangeSet, Packs, Version};
 
-use super::record::{Cause, Moved, Record};
+use super::record::{Cause, Moved, Record, Subject};
 use super::{DISPLACED, RECORD};
 
 /// How many merges and undos are kept.
@@ -23,6 +23,7 @@ pub struct Past {
     /// The merge in reverse: what it wrote is the base, and what it displaced is the new version.
     pub changes: ChangeSet,
     pub moved: Vec<Moved>,
+    pub subject: Subject,
     /// For the landing that takes it back.
     pub cause: Cause,
 }
@@ -45,6 +46,11 @@ impl History {
         self.0.join(number.to_string())
     }
 
+    /// The number that the next entry gets.
+    pub fn next_number(&self) -> Result<u64> {
+        Ok(self.numbers()?.last().map_or(1, |last| last + 1))
+    }
+
     /// Where the newest entry keeps the files that it displaced.
     pub fn last_displaced(&self) -> Result<Option<PathBuf>> {
         Ok(self.numbers()?.last().map(|&number| self.entry(number).join(DISPLACED)).filter(|folder| folder.exists()))
@@ -61,12 +67,12 @@ impl History {
                             .and_then(|_| durable::sync_folder(&self.entry(number))),
                     )?;
                 }
-                Cause::Merge(_) if record.written.is_empty() && record.moved.is_empty() => {
+                Cause::Merge(_) if !record.written.is_empty() || !record.moved.is_empty() => {}
+                Cause::Merge(_) | Cause::Rewind => {
                     // Without its record, whatever a crash leaves of the journal is only litter.
                     fs::remove_file(journal.join(RECORD))?;
                     return remove_tree(journal);
                 }
-                Cause::Merge(_) => {}
             }
             for index in record.moved.iter().filter_map(|moved| moved.index.as_ref()) {
                 optional(fs::remove_file(journal.join(index.after.to_string())))?;
@@ -80,12 +86,16 @@ impl History {
 
     /// The newest merge that has not been taken back.
     pub fn last_merge(&self) -> Result<Option<Past>> {
-        for number in self.numbers()?.into_iter().rev().filter(|&number| !self.entry(number).join(UNDONE).exists()) {
-            if let Some(record) =
-                Record::load(&self.entry(number))?.filter(|record| matches!(record.cause, Cause::Merge(_)))
-            {
-                return self.reverse(number, record).map(Some);
-            }
+        self.numbers()?.into_iter().rev().find_map(|number| self.merge(number).transpose()).transpose()
+    }
+
+    /// The entry with this number, where that is a merge that has not been taken back.
+    pub fn merge(&self, number: u64) -> Result<Option<Past>> {
+        if !self.entry(number).join(UNDONE).exists()
+            && let Some(record) = Record::load(&self.entry(number))?
+            && let Cause::Merge(subject) = record.cause.clone()
+        {
+            return self.reverse(number, subject, record).map(Some);
         }
         Ok(None)
     }
@@ -103,7 +113,7 @@ impl History {
         Ok(paths)
     }
 
-    fn reverse(&self, number: u64, record: Record) -> Result<Past> {
+    fn reverse(&self, number: u64, subject: Subject, record: Record) -> Result<Past> {
         let folder = self.entry(number);
         let displaced =
             optional(Tree::open(&folder.join(DISPLACED))).doing(|| "read the displaced files")?.map(Rc::new);
@@ -128,7 +138,7 @@ impl History {
                 follows_project: false,
             });
         }
-        let cause = Cause::Undo { subject: record.cause.subject().clone(), number, amendment: record.reverse };
-        Ok(Past { changes, moved: record.moved, cause })
+        let cause = Cause::Undo { subject: subject.clone(), number, amendment: record.reverse };
+        Ok(Past { changes, moved: record.moved, subject, cause })
     }
 }

@@ -40,6 +40,10 @@ const DISPLACED: &str = "displaced";
 /// The file in a sandbox's folder of merges that says what it has merged. The packs that it names are beside it.
 pub const LEDGER: &str = "ledger.json";
 
+/// A file that the caller may put in a parent sandbox's folder. It gets the second name if, and only if, the merge is made.
+pub const INTENDED: &str = "intended.json";
+pub const LANDED: &str = "landed.json";
+
 /// The project or a parent sandbox, and sandtree's folder for it.
 pub struct Destination<'a> {
     pub tree: &'a Rc<Tree>,
@@ -155,19 +159,22 @@ impl Destination<'_> {
 
     fn finish(&self, record: &Record) -> Result<Vec<String>> {
         let notes = repository::finish(self, record)?;
-        stage::save_displaced(self.tree, record, &self.journal().join(DISPLACED))?;
+        if record.cause.subject().is_some() {
+            stage::save_displaced(self.tree, record, &self.journal().join(DISPLACED))?;
+        }
         stage::remove(self.tree, record)?;
         self.amend_ledger(record)?;
+        if self.inside.is_some() {
+            optional(fs::rename(self.state.join(INTENDED), self.state.join(LANDED))).doing(|| "finish the merge")?;
+        }
         History::new(self.state).add(&self.journal(), record)?;
         Ok(notes)
     }
 
     fn amend_ledger(&self, record: &Record) -> Result<()> {
-        let folder = record.cause.subject().merges.under(self.subjects);
+        let folder = record.cause.subject().map(|subject| subject.merges.under(self.subjects));
         // The sandbox may have been discarded since.
-        if !folder.is_dir() {
-            return Ok(());
-        }
+        let Some(folder) = folder.filter(|folder| folder.is_dir()) else { return Ok(()) };
         let pack = folder.join(&record.id);
         optional(fs::remove_file(&pack))
             .and_then(|_| sandtree_files::link_or_copy(&self.journal().join(&record.id), &pack))

@@ -35,12 +35,16 @@ pub enum Cause {
         number: u64,
         amendment: Amendment,
     },
+    /// Takes back what a sandbox's event log has. That log is its history.
+    Rewind,
 }
 
 impl Cause {
-    pub fn subject(&self) -> &Subject {
-        let (Self::Merge(subject) | Self::Undo { subject, .. }) = self;
-        subject
+    pub fn subject(&self) -> Option<&Subject> {
+        match self {
+            Self::Merge(subject) | Self::Undo { subject, .. } => Some(subject),
+            Self::Rewind => None,
+        }
     }
 }
 
@@ -113,8 +117,8 @@ impl Record {
         if let Cause::Undo { amendment: reverse, .. } = &cause {
             amendment = reverse.clone();
         }
-        let reverse =
-            Ledger::load(&cause.subject().merges.under(destination.subjects).join(LEDGER))?.reverse_of(&amendment);
+        let ledger = cause.subject().map(|subject| subject.merges.under(destination.subjects).join(LEDGER));
+        let reverse = ledger.as_deref().map(Ledger::load).transpose()?.unwrap_or_default().reverse_of(&amendment);
         let moving = landings.iter().filter(|landing| !landing.updates.is_empty());
         let moved = moving.map(|landing| describe(landing, &journal)).collect::<Result<_>>()?;
         let record = Self { format: FORMAT, id, cause, written, moved, amendment, reverse };

@@ -2,9 +2,12 @@
 //!
 //! This module is its life from fork to exit; [`relay`] is what it does in between.
 
+mod calls;
 pub(crate) mod carried;
 mod limiter;
+mod logged;
 mod relay;
+mod scribe;
 
 use std::cell::Cell;
 use std::fs;

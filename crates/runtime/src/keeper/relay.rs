@@ -1,4 +1,4 @@
-//! The keeper at work: passes calls between clients and the supervisor, and counts their time.
+//! The keeper at work: listens to clients and the supervisor, and decides when the sandbox stops.
 //!
 //! The supervisor is distrusted. Its messages reach only the client of the call that they name, it can make the keeper
 //! hold only so much, and where it does not end a call when told to, the whole sandbox is killed.
@@ -12,14 +12,13 @@ use rustix::event::PollFlags;
 use rustix::process::Signal;
 use sandtree_backends::Workspace;
 use sandtree_error::Error;
-use sandtree_limits::Counters;
-use sandtree_protocol::{
-    Call, CallId, Channel, Event, GRACE, Leftovers, Program, Request, SETUP, ShellState, Status, VERSION, Waiting,
-};
+use sandtree_protocol::{CallId, Channel, Event, GRACE, Request, SETUP, VERSION, Waiting};
 use sandtree_sys::signals::Signals;
 
+use super::calls::Taken;
 use super::carried::Carried;
-use super::{CONTROL, Parts};
+use super::scribe::{Scribe, Step};
+use super::{CONTROL, Parts, logged};
 use crate::life::Clock;
 use crate::{Connection, Sandbox, pause};
 
@@ -28,9 +27,6 @@ const SETTLE_AFTER: Duration = Duration::from_millis(5);
 
 /// How long the last client has the machine to itself, before the sandbox is taken down.
 const HEAD_START: Duration = Duration::from_millis(2);
-
-/// How long the supervisor has to kill a call.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// More than the window and two full pipes can come to.
 const MAX_BACKLOG: usize = 8 << 20;
@@ -42,43 +38,37 @@ enum Source {
     Client(CallId),
     Signals,
     Owner,
-}
-
-struct Running {
-    started_with: ShellState,
-    /// Whether that folder is the carried one, and not one that the client named.
-    is_carried_cwd: bool,
-    deadline: Option<Instant>,
-    is_killed: bool,
-    has_timed_out: bool,
-    /// The limits' counters as it started.
-    counters: Counters,
+    Recorder,
 }
 
 pub(super) struct Relay<'a> {
-    sandbox: &'a Sandbox<'a>,
+    pub sandbox: &'a Sandbox<'a>,
     lock: BorrowedFd<'a>,
-    parts: Parts,
-    carried: Carried,
+    pub parts: Parts,
+    pub carried: Carried,
+    pub scribe: Scribe<'a>,
     clock: Clock,
     /// A client's id is also that of its one call.
-    clients: BTreeMap<CallId, Channel>,
+    pub clients: BTreeMap<CallId, Channel>,
     /// The clients that have not asked for anything yet. Each keeps the sandbox live.
     silent: Vec<CallId>,
     /// Those of them that wait for the workspace.
     opening: Vec<CallId>,
-    calls: BTreeMap<CallId, Running>,
+    /// In the order in which they came.
+    pub calls: BTreeMap<CallId, Taken>,
+    /// The calls that have ended and left processes, with their numbers.
+    pub lingering: BTreeMap<CallId, u64>,
     /// Clients that have hung up. They are closed only after the turn, which a [`Hold`](crate::connection::Hold) waits for.
     departed: Vec<Channel>,
     last_id: CallId,
-    is_up: bool,
-    has_had_call: bool,
+    pub is_up: bool,
+    pub has_had_call: bool,
     settle_at: Option<Instant>,
     /// A call has asked that its leftovers live on, so only `stop` ends the sandbox.
-    stays: bool,
+    pub stays: bool,
     /// A client has been told that the sandbox is idle.
-    is_closed: bool,
-    stop_at: Option<Instant>,
+    pub is_closed: bool,
+    pub stop_at: Option<Instant>,
     /// Why the calls that are still running will never end.
     failure: Option<Error>,
     /// Kept blocked until the sandbox is down, so that a late TERM leaves no cgroup behind.
@@ -95,11 +85,13 @@ impl<'a> Relay<'a> {
             lock,
             parts,
             carried: Carried::load(&sandbox.record),
+            scribe: Scribe::new(sandbox, lock),
             clock: Clock::new(sandbox),
             clients: BTreeMap::from([(SETUP + 1, first)]),
             silent: vec![SETUP + 1],
             opening: Vec::new(),
             calls: BTreeMap::new(),
+            lingering: BTreeMap::new(),
             departed: Vec::new(),
             last_id: SETUP + 1,
             is_up: false,
@@ -139,7 +131,7 @@ impl<'a> Relay<'a> {
         self.signals = Some(signals);
     }
 
-    fn follow_project(&mut self) {
+    pub fn follow_project(&mut self) {
         self.parts.launched.refresh(|| self.parts.watch.has_changed());
     }
 
@@ -147,8 +139,8 @@ impl<'a> Relay<'a> {
         !self.calls.is_empty() || !self.silent.is_empty()
     }
 
-    fn is_idle(&self) -> bool {
-        !self.stays && !self.is_busy()
+    pub fn is_idle(&self) -> bool {
+        !self.stays && !self.is_busy() && self.scribe.is_quiet()
     }
 
     fn turn(&mut self, signals: &Signals, reap: &dyn Fn()) -> io::Result<()> {
@@ -156,6 +148,10 @@ impl<'a> Relay<'a> {
         waiting.add(self.parts.supervisor.as_fd(), self.parts.supervisor.interest(), Source::Supervisor);
         waiting.add(self.parts.listener.as_fd(), PollFlags::IN, Source::Listener);
         waiting.add(signals.as_fd(), PollFlags::IN, Source::Signals);
+        self.scribe
+            .awaited()
+            .into_iter()
+            .for_each(|recorder| waiting.add(recorder.as_fd(), recorder.interest(), Source::Recorder));
         self.clients
             .iter()
             .for_each(|(&id, client)| waiting.add(client.as_fd(), client.interest(), Source::Client(id)));
@@ -175,6 +171,7 @@ impl<'a> Relay<'a> {
                 Source::Listener => self.accept(),
                 Source::Client(id) => self.hear_client(id),
                 Source::Owner => self.stop(),
+                Source::Recorder => self.scribe.hear(false),
                 Source::Signals => match signals.take() {
                     Some(Signal::CHILD) => reap(),
                     Some(_) => self.stop(),
@@ -188,6 +185,7 @@ impl<'a> Relay<'a> {
             self.stop();
         }
         self.keep_time()?;
+        self.follow_log();
         if self.is_up && !self.opening.is_empty() {
             self.open()?;
         }
@@ -214,7 +212,9 @@ impl<'a> Relay<'a> {
         let mut is_there = self.clients.get_mut(&id).is_some_and(Channel::fill);
         while let Some(request) = self.clients.get_mut(&id).and_then(|client| client.take().transpose()) {
             let is_first = self.silent.contains(&id);
-            self.silent.retain(|&other| other != id);
+            // One that writes keeps the sandbox live, as it has since it opened it.
+            let is_writing = matches!(request, Ok(Request::Write | Request::Wrote));
+            self.silent.retain(|&other| other != id || is_writing);
             match request {
                 Ok(Request::Stop) => self.stop(),
                 Ok(Request::Open | Request::Yield) if self.stop_at.is_some() || self.is_closed => is_there = false,
@@ -223,18 +223,24 @@ impl<'a> Relay<'a> {
                     self.opening.push(id);
                 }
                 Ok(Request::Yield) if is_first => self.give_way(id),
+                Ok(Request::Write) if is_first => self.scribe.take(id, Step::Write),
+                Ok(Request::Wrote) => self.scribe.release(id),
+                Ok(Request::End(number)) => {
+                    self.kill_numbered(number);
+                    self.tell(id, &Event::Done);
+                }
                 // Not having been accepted, it goes to the next keeper.
                 Ok(Request::Start { .. }) if self.stop_at.is_some() => is_there = false,
-                Ok(Request::Start { version: VERSION, call }) if is_first => self.start(id, *call),
+                Ok(Request::Start { version: VERSION, call }) if is_first => self.take_call(id, *call),
                 Ok(Request::Start { .. }) | Err(_) => return self.refuse_version(id),
-                Ok(request) if self.calls.contains_key(&id) => self.parts.supervisor.send(&(id, request)),
-                Ok(_) => {}
+                Ok(request) => self.pass_on(id, request),
             }
         }
         if !is_there {
             self.silent.retain(|&other| other != id);
             self.departed.extend(self.clients.remove(&id));
-            self.kill(id);
+            self.abandon(id);
+            self.scribe.release(id);
         }
     }
 
@@ -265,41 +271,11 @@ impl<'a> Relay<'a> {
         );
         self.clients.remove(&id).iter_mut().for_each(Channel::flush);
         self.kill(id);
+        self.scribe.release(id);
     }
 
-    fn tell(&mut self, id: CallId, event: &Event) {
+    pub fn tell(&mut self, id: CallId, event: &Event) {
         self.clients.get_mut(&id).into_iter().for_each(|client| client.send(event));
-    }
-
-    fn start(&mut self, id: CallId, mut call: Call) {
-        if call.carried && !matches!(call.program, Program::Pack(_)) && self.sandbox.record.life.has_expired() {
-            self.has_had_call = true;
-            return self.tell(id, &Event::Failed(self.sandbox.expired()));
-        }
-        if std::mem::replace(&mut self.has_had_call, true) && call.carried {
-            self.follow_project();
-        }
-        self.stays |= call.leftovers == Leftovers::Keep;
-        let is_carried_cwd = call.carried && call.cwd.is_none();
-        let started_with = self.carried.complete(&mut call);
-        let deadline = call.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        // What the sandbox's set-up ran into counts against the calls that waited for it.
-        let counters = Some(self.parts.limiter.begin_call()).filter(|_| self.is_up).unwrap_or_default();
-        self.calls.insert(
-            id,
-            Running { started_with, is_carried_cwd, deadline, is_killed: false, has_timed_out: false, counters },
-        );
-        // The client hears first, so a call that it repeats has never run.
-        self.tell(id, &Event::Accepted);
-        self.clients.get_mut(&id).into_iter().for_each(Channel::flush);
-        self.parts.supervisor.send(&(id, Request::Start { version: VERSION, call: Box::new(call) }));
-    }
-
-    fn kill(&mut self, id: CallId) {
-        if let Some(call) = self.calls.get_mut(&id).filter(|call| !call.is_killed) {
-            (call.is_killed, call.deadline) = (true, Some(Instant::now() + KILL_PATIENCE));
-            self.parts.supervisor.send(&(id, Request::Kill));
-        }
     }
 
     fn stop(&mut self) {
@@ -309,64 +285,19 @@ impl<'a> Relay<'a> {
         self.parts.supervisor.send(&(SETUP, Request::Stop));
     }
 
-    fn keep_time(&mut self) -> io::Result<()> {
-        let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= Instant::now());
-        if is_due(self.stop_at) || self.calls.values().any(|call| call.is_killed && is_due(call.deadline)) {
-            return Err(io::ErrorKind::TimedOut.into());
-        }
-        let overdue: Vec<CallId> =
-            self.calls.iter().filter(|(_, call)| is_due(call.deadline)).map(|(&id, _)| id).collect();
-        for id in overdue {
-            self.calls.entry(id).and_modify(|call| call.has_timed_out = true);
-            self.kill(id);
-        }
-        Ok(())
-    }
-
     fn hear_supervisor(&mut self) -> io::Result<()> {
         let is_there = self.parts.supervisor.fill();
         while let Some((id, event)) = self.parts.supervisor.take::<(CallId, Event)>()? {
-            match (event, self.calls.get(&id)) {
-                (Event::Failed(error), _) if id == SETUP => self.failure = Some(error),
-                (Event::Accepted, _) if id == SETUP && !std::mem::replace(&mut self.is_up, true) => {
+            match event {
+                Event::Failed(error) if id == SETUP => self.failure = Some(error),
+                Event::Accepted if id == SETUP && !std::mem::replace(&mut self.is_up, true) => {
                     self.settle_at = Some(Instant::now() + SETTLE_AFTER);
                 }
-                (Event::Shell(state), Some(call)) => self.carried.learn(&call.started_with, state),
-                (event @ (Event::Ended(_) | Event::Failed(_)), Some(_)) => self.end(id, event),
-                (
-                    event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Suspended | Event::Denied(_)),
-                    Some(_),
-                ) => self.tell(id, &event),
-                _ => {}
+                event => self.hear_of(id, event),
             }
         }
         let is_flooding = self.clients.values().any(|client| client.backlog() > MAX_BACKLOG);
         if is_there && !is_flooding { Ok(()) } else { Err(io::ErrorKind::ConnectionAborted.into()) }
-    }
-
-    fn end(&mut self, id: CallId, mut event: Event) {
-        self.parts.limiter.catch_up();
-        if self.parts.limiter.is_disk_passed() {
-            // It is answered with the others, once no process is left to write.
-            return;
-        }
-        let Some(call) = self.calls.remove(&id) else { return };
-        match &mut event {
-            _ if call.has_timed_out => event = Event::Ended(Status::TimedOut),
-            Event::Failed(error) if error.code == "cwd_missing" && call.is_carried_cwd => {
-                let root = self.sandbox.record.view.project.clone();
-                error.hint = format!("the next call starts in {root}");
-                self.carried.set_cwd(root);
-            }
-            _ => {}
-        }
-        if self.is_idle() {
-            // The client acts on this at once, so from here on the sandbox must neither look live nor take a call.
-            self.is_closed = true;
-            let _ = std::fs::remove_file(CONTROL);
-            self.tell(id, &Event::Idle);
-        }
-        self.parts.limiter.judge(&call.counters, event).iter().for_each(|event| self.tell(id, event));
     }
 
     /// Unmounting would take the core from a client that is about to return to the user. No command is running.
@@ -384,14 +315,12 @@ impl<'a> Relay<'a> {
             let _ = std::fs::remove_file(CONTROL);
         }
         let failure = self.failure.take().unwrap_or_else(Connection::lost);
-        let judge = |(&id, call): (&CallId, &Running)| {
-            let last = if call.has_timed_out { Event::Ended(Status::TimedOut) } else { Event::Failed(failure.clone()) };
-            (id, self.parts.limiter.judge(&call.counters, last))
-        };
-        let unended: Vec<(CallId, Vec<Event>)> = self.calls.iter().map(judge).collect();
+        let unended = self.conclude_all(&failure);
         let failure = self.parts.limiter.starved().unwrap_or(failure);
         drop(self.parts);
+        let mut logged = BTreeMap::from_iter(self.scribe.finish());
         for (id, events) in unended {
+            let events = logged::with_warning(events, logged.remove(&id).unwrap_or(Ok(None)));
             self.clients.get_mut(&id).into_iter().for_each(|client| events.iter().for_each(|event| client.send(event)));
         }
         // The first client cannot try another keeper, so it is told why this one failed.

@@ -1,0 +1,148 @@
+//! `undo NAME` and `fork --at`.
+
+use sandtree_testkit::{eventually, fixture};
+
+use crate::{Script, with_main};
+
+/// Prints all that an undo is to bring back.
+const LOOK: &str = "find . -name .git -prune -o -printf '%p %y %m %l\\n' | sort; grep -r --exclude-dir=.git . . | sort
+    git status --short; git log --all --format=%s; git stash list; git fsck --no-dangling";
+
+const CALLS: [&str; 7] = [
+    "echo new >untracked; echo x >>a; chmod +x d/b; mkdir empty",
+    "git add a",
+    "git commit -qm second; git checkout -qb side",
+    "rm -r d a; ln -s untracked d; mkdir a; echo in >a/in",
+    "git stash -qu; git gc -q",
+    "git init -q inner; echo i >inner/i",
+    "rm -rf .git inner ./*",
+];
+
+#[test]
+fn each_call_is_taken_back_in_turn_and_each_can_be_forked_from() {
+    let fixture = with_main();
+    let look = |name| fixture.exec(name, &format!("({LOOK}) 2>&1; true")).stdout();
+    let mut states = vec![look("main")];
+    for script in CALLS {
+        fixture.exec("main", &format!("git config --global maintenance.auto false; {script}")).ok();
+        states.push(look("main"));
+    }
+    for (number, state) in states.iter().enumerate() {
+        fixture.script(&format!("st fork main earlier --at {}", 2 * number));
+        assert_eq!(look("earlier"), *state, "at call {}", 2 * number);
+        fixture.sandtree(&["discard", "earlier"]).ok();
+    }
+    for (script, before) in CALLS.iter().zip(&states).rev() {
+        fixture.sandtree(&["undo", "main"]).ok();
+        assert_eq!(look("main"), *before, "{script}");
+    }
+    fixture.sandtree(&["undo", "main"]).refuses("nothing_to_undo");
+    fixture.script("st diff main; st discard main").prints("");
+}
+
+#[test]
+fn a_child_from_an_earlier_call_merges_only_its_own_work() {
+    let fixture = with_main();
+    fixture.script("st exec main -c 'echo 1 >one'; st exec main -c 'echo 2 >two; sleep 600 &'; st fork main child --at 1
+        st exec child -c 'ls; echo 3 >three'; st diff child --name-status; st merge child --rm; st exec main -- cat one two three")
+        .prints("a\nd\none\nA\tthree\n1\n2\n3\n");
+    fixture.sandtree(&["fork", "main", "child", "--at", "9"]).refuses("call_not_found");
+    fixture
+        .host("$SANDTREE fork main child --at $($SANDTREE exec main --background -- sleep 600)")
+        .refuses("call_running");
+}
+
+#[test]
+fn a_merge_is_taken_back_with_its_commits_and_can_be_made_again() {
+    let fixture = with_main();
+    let look = "cat a; git log --format=%s; git status --short";
+    fixture
+        .script("st fork main child; st exec child -c 'echo c >a; git commit -qam child; echo u >u'; st merge child");
+    fixture.exec("main", look).prints("c\nchild\nfirst\n?? u\n");
+    assert_eq!(fixture.sandtree(&["undo", "main", "--json"]).ok().json()["child"], "child");
+    fixture.exec("main", look).prints("1\n2\n3\n4\n5\nfirst\n");
+    fixture.sandtree(&["discard", "child"]).refuses("unmerged_work");
+    fixture.sandtree(&["merge", "child", "--rm"]).ok();
+    fixture.exec("main", look).prints("c\nchild\nfirst\n?? u\n");
+}
+
+#[test]
+fn what_a_running_call_has_edited_since_is_kept_or_is_a_conflict() {
+    let fixture = with_main();
+    fixture.script(
+        "st exec main -- sed -i s/1/first/ d/b; st exec main -- sed -i s/1/second/ a
+        st exec main --background -c 'sed -i s/5/later/ a; sed -i s/first/later/ d/b; echo done; sleep 600'",
+    );
+    eventually("it has written", || fixture.script("st read main 3").stdout() == "done\n");
+    fixture.sandtree(&["undo", "main"]).ok().says("undid call 2");
+    fixture.sandtree(&["undo", "main"]).exits(1).says("d/b: it has been changed since");
+    fixture.exec("main", "cat a; head -1 d/b").prints("1\n2\n3\n4\nlater\nlater\n");
+    fixture.script("st undo main --theirs; st exec main -- head -1 d/b").prints("1\n");
+}
+
+#[test]
+fn what_was_not_kept_is_named_and_needs_partial() {
+    let fixture = fixture!().with_files(&[(".gitignore", "out\n")]).committed();
+    fixture.script(
+        "st create main; st exec main -c 'echo 1 >out; echo 1 >small; yes | head -c 17M >big'
+        st exec main -c 'echo 2 | tee out small >big'",
+    );
+    for command in [&["undo", "main"][..], &["fork", "main", "child", "--at", "1"]] {
+        fixture.sandtree(command).refuses("not_restorable").says("  big: it was over 16 MiB\n  out: it is ignored\n");
+    }
+    fixture.script("st ls | wc -l; st exec main -- cat big out small").prints("2\n2\n2\n2\n");
+    fixture.script("st fork main child --at 1 --partial; st exec child -- cat big out small").prints("2\n2\n1\n");
+    fixture
+        .script("st undo main --partial; st exec main -- cat big out small")
+        .says("not restored")
+        .prints("2\n2\n1\n");
+    fixture.script("st undo main; st exec main -- ls").prints("");
+}
+
+#[test]
+fn what_was_not_kept_comes_back_where_it_still_is() {
+    let fixture = fixture!().with_files(&[(".gitignore", ".env\n"), (".env", "mine\n")]).committed();
+    fixture
+        .script(
+            "st create main; st exec main -c 'yes | head -c 17M >big'; st exec main -c 'mv big moved; rm .env'
+        st undo main; st exec main -c 'cat .env; ls; wc -c <big'",
+        )
+        .prints("mine\nbig\n17825792\n");
+}
+
+#[test]
+fn no_undo_or_log_brings_a_hidden_file_in() {
+    let fixture = fixture!().with_files(&[("d/key", "secret\n"), ("d/open", "open\n")]);
+    fixture
+        .script(
+            "st create main --hide d/key; st exec main -- rm -r d; st fork main child --at 0; st undo main
+        st exec main -- ls d; st exec child -- ls d; st log main --json | grep -c d/key || true
+        grep -rl secret ../state/projects/*/sandboxes/main/kept || true",
+        )
+        .prints("open\nopen\n0\n");
+}
+
+#[test]
+fn a_copy_and_a_frozen_project_are_undone_alike_and_one_in_place_is_refused() {
+    let fixture = with_main();
+    for (name, flags) in [("copy", "--copying always"), ("frozen", "--frozen")] {
+        fixture.script(&format!("st create {name} {flags}"));
+        let before = fixture.exec(name, LOOK).ok().stdout();
+        fixture.exec(name, "echo x >>a; rm -r d; touch n; git add -A; git -c maintenance.auto=false commit -qm x").ok();
+        fixture.script(&format!("st stop {name}; st undo {name}"));
+        fixture.exec(name, LOOK).prints(&before);
+        fixture.sandtree(&["undo", name]).refuses("nothing_to_undo");
+    }
+    fixture.host("$SANDTREE run --name direct --in-place -- touch x; $SANDTREE undo direct").refuses("in_place");
+}
+
+#[test]
+fn gc_frees_the_blobs_that_no_event_names_and_no_other() {
+    let fixture = with_main();
+    fixture.script("st exec main -c 'echo 1 >f; touch d/b'; st stop main; st exec main -c 'echo 2 >f'; st exec main -c 'rm f'; st stop main
+        cd ../state/projects/*/sandboxes/main/kept; cp 1 0");
+    assert_eq!(fixture.sandtree(&["gc", "--json"]).ok().json()["blobs"], 2);
+    assert_eq!(fixture.sandtree(&["gc", "--json"]).ok().json()["blobs"], 0);
+    fixture.script("st exec main -c 'echo x >d/b'; echo moved on >d/b; for n in 1 2 3; do st undo main; done; st exec main -- cat f d/b")
+        .prints("1\n1\n2\n3\n4\n5\n");
+}

@@ -1,0 +1,54 @@
+//! Reads what is at a path into a [`State`].
+
+use std::io::{self, Read};
+
+use sandtree_files::{ByteString, Digest, Kind, RelPath, Status, Tree};
+
+use crate::State;
+
+/// The largest file whose contents are kept.
+pub const MAX_KEPT: u64 = 16 << 20;
+
+/// The largest file that is hashed. A sparse one could otherwise hold up its call for hours.
+pub const MAX_HASHED: u64 = 256 << 20;
+
+/// A state, with the bytes of a file that is small enough to keep.
+pub(crate) type Described = (State, Option<Vec<u8>>);
+
+pub(crate) fn is_git_index(path: &RelPath) -> bool {
+    path.name() == "index" && path.components().any(|name| name == b".git")
+}
+
+/// git rewrites its index whenever it looks at the files, so that is hashed by what it stages.
+pub(crate) fn hash(path: &RelPath, bytes: &[u8]) -> Digest {
+    is_git_index(path).then(|| sandtree_git::staged_digest(bytes)).flatten().unwrap_or_else(|| Digest::of(bytes))
+}
+
+/// A file that cannot be read gets no hash.
+pub(crate) fn describe(tree: &Tree, path: &RelPath, status: &Status, is_hashed: bool) -> Option<Described> {
+    let mode = status.mode & 0o777;
+    let read = || {
+        let mut file = tree.open_file(path)?.take(status.size);
+        let (hash, size, bytes) = if status.size > MAX_KEPT {
+            Digest::of_reader(file).map(|(hash, size)| (hash, size, None))?
+        } else {
+            let mut bytes = Vec::with_capacity(status.size as usize);
+            file.read_to_end(&mut bytes)?;
+            (hash(path, &bytes), bytes.len() as u64, Some(bytes))
+        };
+        io::Result::Ok((State::File { mode, size, hash: Some(hash), modified: None }, bytes))
+    };
+    let unhashed = (State::File { mode, size: status.size, hash: None, modified: Some(status.modified) }, None);
+    match status.kind {
+        Kind::Folder => Some((State::Folder { mode }, None)),
+        Kind::Symlink => Some((State::Symlink { target: ByteString(tree.read_link(path).ok()?) }, None)),
+        Kind::File if is_hashed && status.size <= MAX_HASHED => Some(read().unwrap_or(unhashed)),
+        Kind::File => Some(unhashed),
+        Kind::Special => None,
+    }
+}
+
+/// Whether the file at `path` has the contents that `state` describes.
+pub(crate) fn holds(tree: &Tree, path: &RelPath, status: &Status, state: &State) -> bool {
+    describe(tree, path, status, state.hash().is_some()).is_some_and(|(found, _)| found.has_contents_of(state))
+}

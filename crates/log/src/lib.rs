@@ -1,0 +1,23 @@
+//! A sandbox's event log, what each call changed, and the way back.
+//!
+//! [`Log`] is the chain of [`Event`]s. A [`Tracker`] tells what has changed in the workspace since it last looked, and
+//! puts the contents into [`Kept`]. [`Step`] and [`Rewind`] read the events backwards.
+
+mod below;
+mod chain;
+mod contents;
+mod event;
+mod hints;
+mod kept;
+mod rewind;
+mod step;
+mod tracker;
+
+pub use below::Below;
+pub use chain::{Head, Log, Reader, Writer};
+pub use contents::{MAX_HASHED, MAX_KEPT};
+pub use event::{CallKind, Change, Command, Ended, Ending, Event, FileChange, Leftover, Started, State, What};
+pub use kept::Kept;
+pub use rewind::{Lost, Rewind, Sources};
+pub use step::{Author, Step};
+pub use tracker::{Tracked, Tracker};
