@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use sandtree_runtime::Wishes;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
     /// Add the rules in FILE
@@ -45,6 +45,15 @@ pub struct PolicyFlags {
     /// Let programs inside make sandboxes of their own, as bubblewrap and Chromium do
     #[arg(long)]
     nested: bool,
+    /// Let programs inside run sandtree on this sandbox's own subtree
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    delegate: Option<OsString>,
+    /// Limit how many forks deep the tree goes [default: 8]
+    #[arg(long, value_name = "COUNT")]
+    max_depth: Option<OsString>,
+    /// Limit the descendants that can be made from inside [default: 256]
+    #[arg(long, value_name = "COUNT")]
+    max_descendants: Option<OsString>,
     /// Limit memory, as in 512M or 2G
     #[arg(long, value_name = "SIZE")]
     memory: Option<OsString>,
@@ -63,9 +72,16 @@ pub struct PolicyFlags {
     /// Stop the sandbox when it has had no call for this long
     #[arg(long, value_name = "TIME")]
     idle: Option<OsString>,
+    /// Flags that were parsed in a sandbox, and that its authority has admitted.
+    #[arg(skip)]
+    admitted: Vec<(&'static str, OsString)>,
 }
 
 impl PolicyFlags {
+    pub fn admitted(wishes: Wishes) -> Self {
+        Self { policy: wishes.files, admitted: wishes.flags, ..Self::default() }
+    }
+
     pub fn wishes(&self) -> Wishes {
         let valued = [
             ("profile", self.profile.as_slice()),
@@ -76,6 +92,9 @@ impl PolicyFlags {
             ("copying", self.copying.as_slice()),
             ("protect", &self.protect),
             ("env", &self.env),
+            ("delegate", self.delegate.as_slice()),
+            ("max_depth", self.max_depth.as_slice()),
+            ("max_descendants", self.max_descendants.as_slice()),
             ("memory", self.memory.as_slice()),
             ("cpus", self.cpus.as_slice()),
             ("pids", self.pids.as_slice()),
@@ -86,6 +105,6 @@ impl PolicyFlags {
         let switches = [("in_place", self.in_place), ("frozen", self.frozen), ("nested", self.nested)];
         let valued = valued.into_iter().flat_map(|(key, values)| values.iter().map(move |value| (key, value.clone())));
         let switches = switches.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| (key, "true".into()));
-        Wishes { files: self.policy.clone(), flags: valued.chain(switches).collect() }
+        Wishes { files: self.policy.clone(), flags: valued.chain(switches).chain(self.admitted.clone()).collect() }
     }
 }

@@ -28,6 +28,8 @@ pub(crate) enum Shape {
     Size,
     Time,
     Number(&'static str),
+    /// A whole number from zero to this.
+    UpTo(u64),
 }
 
 /// An error completes a sentence that starts with the value.
@@ -43,6 +45,10 @@ pub(crate) struct Key {
 const fn key(name: &'static str, shape: Shape, read: Read, about: &'static str) -> Key {
     Key { name, shape, read, about }
 }
+
+/// Each generation adds layers, and one overlay takes only about 200.
+const DEEPEST: u64 = 64;
+const MOST_DESCENDANTS: u64 = 10_000;
 
 #[rustfmt::skip]
 pub(crate) const KEYS: &[Key] = &[
@@ -70,6 +76,13 @@ pub(crate) const KEYS: &[Key] = &[
         "Variables to set, as NAME=VALUE, or to pass from the host, as NAME."),
     key("nested", Shape::Switch, |text, _| switch(text).map(Rule::Nested),
         "Let programs inside make sandboxes of their own, as bubblewrap and Chromium do."),
+    key("delegate", Shape::Switch, |text, _| switch(text).map(Rule::Delegate),
+        "Let programs inside run sandtree to fork the sandbox, and to use, merge and drop its descendants."),
+    key("max_depth", Shape::UpTo(DEEPEST), |text, _| up_to(text, DEEPEST).map(Rule::MaxDepth),
+        "How many forks deep the tree may go, counted from its root. The default is 8."),
+    key("max_descendants", Shape::UpTo(MOST_DESCENDANTS),
+        |text, _| up_to(text, MOST_DESCENDANTS).map(Rule::MaxDescendants),
+        "How many descendants the sandbox may come to have through forks made from inside. The default is 256."),
     key("memory", Shape::Size, |text, _| words(text).parse().map(Rule::Memory),
         "The most memory that the sandbox may use, as in 512M or 2G."),
     key("cpus", Shape::Number("number"), |text, _| words(text).parse().map(Rule::Cpus),
@@ -117,6 +130,10 @@ fn switch(text: &[u8]) -> Result<bool, String> {
 fn count(text: &[u8]) -> Result<u64, String> {
     let count = words(text).parse().ok().filter(|count| (1..=4_000_000).contains(count));
     count.ok_or("is not a whole number from 1 to 4000000".into())
+}
+
+fn up_to(text: &[u8], most: u64) -> Result<u64, String> {
+    words(text).parse().ok().filter(|&count| count <= most).ok_or(format!("is not a whole number from 0 to {most}"))
 }
 
 fn variable(text: &[u8]) -> Result<Rule, String> {
@@ -198,6 +215,7 @@ pub fn schema() -> Value {
             }
             Shape::Time => json!({ "type": ["string", "number"] }),
             Shape::Number(kind) => json!({ "type": kind, "exclusiveMinimum": 0 }),
+            Shape::UpTo(most) => json!({ "type": "integer", "minimum": 0, "maximum": most }),
         };
         value["description"] = key.about.into();
         (key.name.to_owned(), value)

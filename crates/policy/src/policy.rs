@@ -5,6 +5,7 @@ use std::path::Path;
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
+use crate::rule::{DEFAULT_DEPTH, DEFAULT_DESCENDANTS};
 use crate::{Copying, Cpus, Pattern, Profile, Rule, Size, Stated, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +67,20 @@ impl Policy {
         self.has(&Rule::Nested(true))
     }
 
+    pub fn delegates(&self) -> bool {
+        self.has(&Rule::Delegate(true))
+    }
+
+    /// How many forks below its tree's root a child of this sandbox may be.
+    pub fn max_depth(&self) -> u64 {
+        values!(self, MaxDepth).next().copied().unwrap_or(DEFAULT_DEPTH)
+    }
+
+    /// How many descendants this sandbox may have, for a fork that is asked for from inside a sandbox.
+    pub fn max_descendants(&self) -> u64 {
+        values!(self, MaxDescendants).next().copied().unwrap_or(DEFAULT_DESCENDANTS)
+    }
+
     /// The rule by which writes go to `project` itself, if there is one.
     pub fn in_place(&self, project: &Path) -> Option<&Stated> {
         self.rules.iter().find(|stated| match &stated.rule {
@@ -121,6 +136,12 @@ impl Policy {
             pids: values!(self, Pids).next().copied(),
             disk: values!(self, Disk).next().copied(),
         }
+    }
+
+    /// The same for a sandbox that must have no say over others.
+    pub fn without_delegating(mut self) -> Self {
+        self.rules.retain(|stated| stated.rule != Rule::Delegate(true));
+        self
     }
 
     /// The same for a sandbox that must leave the host as it is. What it could write, it can still read.

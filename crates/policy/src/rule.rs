@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cpus, Pattern, Size, Time};
 
+pub(crate) const DEFAULT_DEPTH: u64 = 8;
+pub(crate) const DEFAULT_DESCENDANTS: u64 = 256;
+
 /// Tightest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,6 +61,9 @@ pub enum Rule {
     /// With no value, the host's.
     Env(ByteString, Option<ByteString>),
     Nested(bool),
+    Delegate(bool),
+    MaxDepth(u64),
+    MaxDescendants(u64),
     Memory(Size),
     Cpus(Cpus),
     Pids(u64),
@@ -82,6 +88,9 @@ impl Rule {
             Self::Protect(_) => "protect",
             Self::Env(..) => "env",
             Self::Nested(_) => "nested",
+            Self::Delegate(_) => "delegate",
+            Self::MaxDepth(_) => "max_depth",
+            Self::MaxDescendants(_) => "max_descendants",
             Self::Memory(_) => "memory",
             Self::Cpus(_) => "cpus",
             Self::Pids(_) => "pids",
@@ -99,12 +108,14 @@ impl Rule {
             Self::Copying(copying) => Copying::NAMES[*copying as usize].0.into(),
             Self::Read(path) | Self::Hide(path) | Self::ReadOnly(path) | Self::WriteThrough(path) => path.to_string(),
             Self::HideMatching(pattern) | Self::Protect(pattern) => pattern.to_string(),
-            Self::InPlace(is_on) | Self::Frozen(is_on) | Self::Nested(is_on) => is_on.to_string(),
+            Self::InPlace(is_on) | Self::Frozen(is_on) | Self::Nested(is_on) | Self::Delegate(is_on) => {
+                is_on.to_string()
+            }
             Self::Env(name, value) => format!("{name}{}", if value.is_some() { "=..." } else { "" }),
             Self::Memory(size) | Self::Disk(size) => size.to_string(),
             Self::Ttl(time) | Self::Idle(time) => time.to_string(),
             Self::Cpus(cpus) => cpus.to_string(),
-            Self::Pids(count) => count.to_string(),
+            Self::Pids(count) | Self::MaxDepth(count) | Self::MaxDescendants(count) => count.to_string(),
             Self::Listed(_) => "[]".into(),
         }
     }
@@ -113,7 +124,9 @@ impl Rule {
     pub(crate) fn looseness(&self) -> Option<(u64, u64)> {
         Some(match *self {
             Self::Profile(profile) => (profile as u64, Profile::default() as u64),
-            Self::InPlace(is_on) | Self::Nested(is_on) => (is_on.into(), 0),
+            Self::InPlace(is_on) | Self::Nested(is_on) | Self::Delegate(is_on) => (is_on.into(), 0),
+            Self::MaxDepth(count) => (count, DEFAULT_DEPTH),
+            Self::MaxDescendants(count) => (count, DEFAULT_DESCENDANTS),
             Self::Ttl(Time(amount)) | Self::Idle(Time(amount)) => (amount, u64::MAX),
             Self::Frozen(is_on) => ((!is_on).into(), 1),
             Self::Memory(Size(amount)) | Self::Disk(Size(amount)) | Self::Cpus(Cpus(amount)) | Self::Pids(amount) => {

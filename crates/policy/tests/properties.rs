@@ -14,6 +14,8 @@ const VALUES: &[(&str, &[&str])] = &[
     ("in_place", &["true", "false", "false"]),
     ("frozen", &["true", "false"]),
     ("nested", &["true", "false"]),
+    ("delegate", &["true", "false", "false"]),
+    ("max_depth", &["2", "8", "8", "12"]),
     ("memory", &["1G", "2G", "3G"]),
     ("pids", &["10", "20"]),
 ];
@@ -116,6 +118,8 @@ fn assert_within(policy: &Policy, (_, ceiling): &File, seed: u64) {
         !(is("nested", "false") && policy.is_nested()) && (policy.is_frozen() || !is("frozen", "true")),
         "seed {seed}"
     );
+    assert!(!(is("delegate", "false") && policy.delegates()), "seed {seed}");
+    assert!(values("max_depth").is_none_or(|most| policy.max_depth() <= most[0].parse().unwrap()), "seed {seed}");
     assert!(!is("profile", "exclusive") || policy.profile() == Profile::Exclusive, "seed {seed}");
     assert!(!is("profile", "confined") || policy.profile() != Profile::Cooperative, "seed {seed}");
 }
@@ -151,6 +155,7 @@ fn a_file_that_is_not_trusted_never_widens_the_users_policy() {
         compared += 1;
         assert!(PATHS.iter().all(|path| reach(&both, path) <= reach(&alone, path)), "seed {seed}");
         assert!(both.profile() <= alone.profile() && both.is_nested() <= alone.is_nested(), "seed {seed}");
+        assert!(both.delegates() <= alone.delegates() && both.max_depth() <= alone.max_depth(), "seed {seed}");
         assert!(alone.limits().memory.is_none_or(|most| both.limits().memory.unwrap() <= most), "seed {seed}");
         assert!(both.is_frozen() >= alone.is_frozen() && both.variables().eq(alone.variables()), "seed {seed}");
     }
@@ -175,6 +180,7 @@ fn no_accepted_child_allows_what_its_parent_denies() {
         let is_within = |(own, parents): ((bool, bool), (bool, bool))| own.0 <= parents.0 && own.1 <= parents.1;
         assert!(PATHS.iter().map(|path| (reach(&child, path), reach(&parent, path))).all(is_within), "seed {seed}");
         assert!(child.profile() <= parent.profile() && child.is_nested() <= parent.is_nested(), "seed {seed}");
+        assert!(child.delegates() <= parent.delegates() && child.max_depth() <= parent.max_depth(), "seed {seed}");
         let (own, most) = (child.limits(), parent.limits());
         assert!(most.memory.is_none_or(|most| own.memory.unwrap() <= most), "seed {seed}");
         assert!(most.pids.is_none_or(|most| own.pids.unwrap() <= most), "seed {seed}");
