@@ -17,7 +17,7 @@ use sandtree_sys::seccomp::{self, Listener};
 
 use super::diagnose::{self, Step};
 use super::facts::Facts;
-use super::plan::Plan;
+use super::plan::{Plan, Source};
 use super::root::Rooted;
 use super::seccomp::{Nesting, Renames, program};
 
@@ -62,6 +62,9 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
         .iter()
         .filter(|mount| mount.is_writable())
         .map(|mount| (mount.target.as_path(), if mount.is_folder() { write } else { use_files }));
+    let connect = all & AccessFs::ResolveUnix;
+    let sockets = plan.mounts.iter().filter(|mount| matches!(mount.source, Source::Socket(_)) && !connect.is_empty());
+    let sockets = sockets.map(|mount| (mount.target.as_path(), connect));
     let fixed =
         [("/", read), ("/dev", use_files), ("/proc", use_files)].map(|(path, access)| (Path::new(path), access));
 
@@ -75,7 +78,7 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
         return Ok(ruleset.create()?.restrict_self()?.ruleset);
     }
     let mut ruleset = ruleset.handle_access(all)?.create()?;
-    for (path, access) in fixed.into_iter().chain(writable) {
+    for (path, access) in fixed.into_iter().chain(writable).chain(sockets) {
         ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, access))?;
     }
     Ok(ruleset.restrict_self()?.ruleset)

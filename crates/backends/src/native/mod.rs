@@ -5,6 +5,7 @@
 
 mod checkup;
 mod confine;
+mod delegation;
 mod diagnose;
 mod facts;
 mod identity;

@@ -40,6 +40,8 @@ pub(super) enum Source {
     /// A plain folder of the top layer.
     Plain(RelPath),
     Device,
+    /// A socket of the host, which connects.
+    Socket(PathBuf),
     /// A folder of the private zone: the root's own skeleton with the top layer over it.
     Private,
     /// A folder of the one overlay that all toolchains in home share. The rest of that overlay is mounted nowhere.
@@ -76,7 +78,7 @@ impl Mount {
     pub fn is_folder(&self) -> bool {
         match self.source {
             Source::ReadOnly { kind, .. } | Source::Cover(kind) | Source::Through(kind) => kind == Kind::Folder,
-            Source::Device | Source::File(_) => false,
+            Source::Device | Source::Socket(_) | Source::File(_) => false,
             _ => true,
         }
     }

@@ -203,6 +203,7 @@ impl<'a> Builder<'a> {
             },
             // Read-only stops `chmod`, which root could otherwise apply to the host's own node.
             Source::Device => self.bind(clone_mount(rustix::fs::CWD, path)?, READ_ONLY, &target),
+            Source::Socket(host) => self.bind(clone_mount(rustix::fs::CWD, host)?, no_devices, &target),
             Source::Private => self.attach(&inside(SHARED, path), &target),
             Source::Tools(folder) => self.attach(&folder.under(Path::new(SHARED)), &target),
             Source::Overlay(overlay) => {
