@@ -78,6 +78,7 @@ impl Sandbox<'_> {
     }
 
     pub(crate) fn take_name(self) -> Result<Option<Self>> {
+        self.require_unclaimed()?;
         let folder = self.project.sandboxes_folder().join(self.name.as_str());
         let renamed = match rustix::fs::renameat_with(CWD, &self.folder, CWD, &folder, RenameFlags::NOREPLACE) {
             // NFS has no such flag. A sandbox's folder is never empty, so a plain rename replaces none either.
@@ -86,7 +87,11 @@ impl Sandbox<'_> {
         };
         match renamed {
             Err(Errno::EXIST | Errno::NOTEMPTY) => Ok(None),
-            renamed => renamed.doing(|| format!("create \"{}\"", self.name)).map(|()| Some(Self { folder, ..self })),
+            renamed => {
+                renamed.doing(|| format!("create \"{}\"", self.name))?;
+                self.join_claims();
+                Ok(Some(Self { folder, ..self }))
+            }
         }
     }
 

@@ -105,7 +105,7 @@ impl Project {
         self.root.join(PROJECT_FILE)
     }
 
-    fn anchors<'a>(&'a self, base: &'a Path) -> Anchors<'a> {
+    pub(crate) fn anchors<'a>(&'a self, base: &'a Path) -> Anchors<'a> {
         Anchors { home: &self.user.host.home_as_named, project: &self.root, base }
     }
 

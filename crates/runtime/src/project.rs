@@ -1,6 +1,7 @@
 //! A project, and sandtree's folder for it. That folder is made by the first sandbox, never by a command that reads.
 
 use std::fs::{self, DirBuilder};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,8 @@ pub struct Project {
     pub(crate) tree: Rc<Tree>,
     pub(crate) state: PathBuf,
     pub(crate) user: User,
+    /// Whether this process acts for a program in a sandbox.
+    pub(crate) is_delegated: bool,
 }
 
 impl Project {
@@ -55,7 +58,7 @@ impl Project {
         );
         let state = user.host.state.join("projects").join(folder_name);
         let tree = Rc::new(Tree::open(&root).doing(|| format!("open {}", root.display()))?);
-        Ok(Self { root, here, tree, state, user })
+        Ok(Self { root, here, tree, state, user, is_delegated: false })
     }
 
     pub fn root(&self) -> &Path {
@@ -64,6 +67,11 @@ impl Project {
 
     pub fn here(&self) -> &Path {
         &self.here
+    }
+
+    /// The one descriptor that it holds, which a forked process must keep to use it.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.tree.as_fd()
     }
 
     pub(crate) fn sandboxes_folder(&self) -> PathBuf {
@@ -180,7 +188,7 @@ impl Project {
     }
 
     /// `None` where it has gone meanwhile.
-    fn summary(&self, name: &Name, progress: &dyn Progress) -> Option<Summary> {
+    pub(crate) fn summary(&self, name: &Name, progress: &dyn Progress) -> Option<Summary> {
         let mut summary = Summary::unreadable(name.clone());
         let read = Sandbox::load(self, name).transpose()?.and_then(|sandbox| {
             (summary.created, summary.command) =

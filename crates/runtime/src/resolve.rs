@@ -62,7 +62,7 @@ impl Project {
             repositories.clear();
         }
         let guarded = self.guard(&mut view, policy)?;
-        Ok(Record {
+        let record = Record {
             format: FORMAT,
             id: random_hex(16),
             created: Stamp::now().doing(|| "read the clock")?,
@@ -79,7 +79,8 @@ impl Project {
             family: None,
             life: Life::default().within(policy, tags)?,
             labels: tags.labels.clone(),
-        })
+        };
+        Ok(record.announce_delegation())
     }
 
     fn variables(&self, policy: &Policy) -> Variables {

@@ -75,6 +75,7 @@ impl Sandbox<'_> {
         let merges = self.merges().under(&project.state);
         let ledger = Ledger::load(&merges.join(LEDGER))?;
         let changes = self.changes(tree, (&ledger, merges), &bars, selection.ignored, progress)?;
+        self.require_readable(&changes, tree)?;
         let selected = selection.paths.iter().map(|path| self.select(path, tree, &changes)).collect::<Result<_>>()?;
         let mut admission = Admission::new(selected, selection.protection);
         admission.limit_to(self.record.family.as_ref().map_or(&[], |family| &family.scope));

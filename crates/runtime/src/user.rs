@@ -1,6 +1,7 @@
 //! Where the user's things are, from the environment.
 
 use std::env;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use sandtree_backends::Host;
@@ -11,6 +12,8 @@ pub struct User {
     pub git: sandtree_git::User,
     /// `$XDG_CONFIG_HOME/sandtree`.
     pub config: PathBuf,
+    /// `PATH`, on which the host's git is found.
+    programs: Option<OsString>,
 }
 
 fn absolute(variable: &str) -> Option<PathBuf> {
@@ -50,6 +53,19 @@ impl User {
             },
             host: Host { home: resolve(&named), home_as_named: named, state: resolve(&state) },
             config: config.join("sandtree"),
+            programs: env::var_os("PATH"),
         })
+    }
+
+    /// The variables from which another process finds the same things. A keeper has wiped its own.
+    pub fn environment(&self) -> impl Iterator<Item = (&str, &OsStr)> {
+        let variables = [
+            ("HOME", Some(self.host.home_as_named.as_os_str())),
+            ("SANDTREE_HOME", Some(self.host.state.as_os_str())),
+            ("XDG_CONFIG_HOME", self.config.parent().map(Path::as_os_str)),
+            ("GIT_CONFIG_GLOBAL", self.git.global.as_deref().map(Path::as_os_str)),
+            ("PATH", self.programs.as_deref()),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 }
