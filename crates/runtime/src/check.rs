@@ -61,7 +61,10 @@ impl Sandbox<'_> {
             Some((parent, _)) => self.draft_beside(parent.layers_for_child(progress)?)?,
             None => self.project.draft(
                 &self.name,
-                &Creation { policy: self.record.policy.without_writing_through(), ..Creation::default() },
+                &Creation {
+                    policy: self.record.policy.without_writing_through().without_delegating(),
+                    ..Creation::default()
+                },
             )?,
         };
         let filled = if family.is_some() { Ok(Vec::new()) } else { throwaway.fill(progress) };

@@ -122,15 +122,20 @@ impl Project {
 
     /// Ends the processes of the sandbox and of its descendants, and keeps their files. Gives whether any was live.
     pub fn stop(&self, name: &Name) -> Result<bool> {
-        let subtree = [vec![name.clone()], self.descendants(name)?].concat();
-        // All are told first, so that they share one grace period.
-        let told: Vec<Channel> = subtree.iter().filter_map(|name| self.connect(name)).collect();
+        let was_live = self.tell_to_stop(&[vec![name.clone()], self.descendants(name)?].concat());
+        let (_, was_halted) = self.halt(name)?;
+        Ok(self.halt_descendants(name)? || was_halted || was_live)
+    }
+
+    /// All are told at once, so that they share one grace period. Gives whether any was live.
+    pub(crate) fn tell_to_stop(&self, names: &[Name]) -> bool {
+        let told: Vec<Channel> = names.iter().filter_map(|name| self.connect(name)).collect();
         let was_live = !told.is_empty();
         for mut keeper in told {
             keeper.send(&Request::Stop);
             keeper.flush();
         }
-        subtree.iter().try_fold(was_live, |any, name| Ok(self.halt(name)?.1 || any))
+        was_live
     }
 }
 

@@ -71,6 +71,9 @@ impl Project {
             if self.stop(name)? {
                 self.require_no_work(name, progress)?;
             }
+        } else if sandbox.as_ref().is_some_and(|sandbox| sandbox.record.policy.delegates()) {
+            // Until then, its subtree can grow from inside.
+            self.stop(name)?;
         }
         // Held so that no fork begins on layers that are about to go.
         let family = sandbox.as_ref().map(Sandbox::lock_family).transpose()?;
@@ -97,6 +100,7 @@ impl Project {
 
     /// For the keeper of a sandbox that is to be dropped, which holds that sandbox's lock.
     pub(crate) fn discard_descendants(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
+        self.halt_descendants(name)?;
         self.descendants(name)?.iter().rev().try_for_each(|name| self.remove(name, progress))
     }
 

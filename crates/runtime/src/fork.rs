@@ -15,9 +15,6 @@ use crate::keeper::{self, carried};
 use crate::sandbox::{RECORD, Record};
 use crate::{Name, Project, Sandbox, Tags, Wishes, starts};
 
-/// How many generations a root sandbox can have below it.
-const MAX_DEPTH: usize = 8;
-
 /// A child's place in its tree. No sandbox outlives its parent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Family {
@@ -84,6 +81,7 @@ impl<'a> Sandbox<'a> {
     /// Makes all of `children`, or none.
     pub fn fork(&self, children: &[Name], options: &ForkOptions, progress: &dyn Progress) -> Result<Vec<Sandbox<'a>>> {
         let project = self.project;
+        self.require_room(children.len())?;
         for (at, name) in children.iter().enumerate() {
             if children[..at].contains(name) {
                 return Err(Error::new("usage", format!("\"{name}\" is named twice"), "give each child its own name"));
@@ -100,7 +98,7 @@ impl<'a> Sandbox<'a> {
         let scope = options.scope.iter().map(|typed| project.scope(typed)).collect::<Result<_>>()?;
         let _family = self.lock_family()?;
         self.recover_merge()?;
-        let mut record = self.record_of_child(policy, scope)?;
+        let mut record = self.record_of_child(policy, scope)?.announce_delegation();
         record.life = self.record.life.within(&record.policy, &options.tags)?;
         record.labels.extend(options.tags.labels.clone());
         let mark = starts::mark(&self.folder, None)?;
@@ -108,6 +106,7 @@ impl<'a> Sandbox<'a> {
         let lost = options.at.map(|call| self.add_earlier_layer(call, &mut layers, options, progress)).transpose()?;
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
         let hidden = self.deny_in_layers(&mut record)?;
+        let room = self.reserve_room(children.len(), &layers)?;
         let mut made = Vec::new();
         for name in children {
             match self.make_child(name, &record) {
@@ -118,6 +117,7 @@ impl<'a> Sandbox<'a> {
                 }
             }
         }
+        drop(room);
         self.note(What::Fork { children: children.iter().map(Name::to_string).collect(), at: options.at });
         for child in &mut made {
             let left = lost.iter().flatten().map(|Lost { path, reason }| format!("{path} is as it is now: {reason}"));
@@ -145,13 +145,6 @@ impl<'a> Sandbox<'a> {
                 "its workspace is a plain copy, with no layers",
                 "`sandtree doctor` says how to get an overlay",
             )),
-            _ if self.record.family.as_ref().is_some_and(|family| family.ancestors.len() >= MAX_DEPTH) => {
-                Err(Error::new(
-                    "fork_too_deep",
-                    format!("\"{name}\" is already {MAX_DEPTH} forks below its root"),
-                    "fork one of its ancestors",
-                ))
-            }
             _ => Ok(()),
         }
     }
@@ -232,7 +225,8 @@ impl<'a> Sandbox<'a> {
 
     /// A sandbox that no list shows, for the same tree and policy as this child's, with `layers` below it.
     pub(crate) fn draft_beside(&self, layers: Vec<RelPath>) -> Result<(Self, Lock)> {
-        let mut record = Record { id: random_hex(16), life: Default::default(), ..self.record.clone() };
+        let mut record =
+            Record { id: random_hex(16), life: Default::default(), ..self.record.clone() }.without_delegating();
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
         record.view = self.view_with_hidden()?;
         let folder = self.project.sandboxes_folder().join(format!("{DRAFT}{}", record.id));

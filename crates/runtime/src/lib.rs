@@ -8,6 +8,7 @@ mod commits;
 mod connection;
 mod copy;
 mod create;
+pub mod delegation;
 mod denials;
 mod discard;
 mod doctor;

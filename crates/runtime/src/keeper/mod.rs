@@ -4,6 +4,7 @@
 
 mod calls;
 pub(crate) mod carried;
+mod delegate;
 mod limiter;
 mod logged;
 mod relay;
@@ -136,6 +137,8 @@ fn reap(child: Pid, signal: Option<Signal>) {
 
 /// A started sandbox.
 struct Parts {
+    /// First, so that no request from inside outlives the sandbox.
+    _acceptor: Option<delegate::Acceptor>,
     launched: Launched,
     supervisor: Channel,
     listener: UnixListener,
@@ -157,7 +160,8 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
         kernel_notes: sandbox.project.user.host.state.join("kernel.json"),
     };
     let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
-    let plan = Plan::new(&*sandbox.view_to_start()?, places, user.unwrap_or("user"), await_pin)?;
+    let mut plan = Plan::new(&*sandbox.view_to_start()?, places, user.unwrap_or("user"), await_pin)?;
+    let socket = delegate::Socket::open(sandbox, &mut plan)?;
     let mut limiter = Limiter::new(sandbox)?;
     let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
     let before_mount = Stamp::now().doing(|| "read the clock")?;
@@ -178,7 +182,8 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
     };
     let listener = listen().doing(|| "open the sandbox's control socket")?;
     let watch = Watch::new(sandbox.project.root.clone(), sandbox.capture().file, before_mount);
-    Ok(Parts { launched, supervisor, listener, watch, limiter })
+    let _acceptor = socket.map(|socket| socket.serve(sandbox, &title)).transpose()?;
+    Ok(Parts { _acceptor, launched, supervisor, listener, watch, limiter })
 }
 
 /// Records the merge bases in a process of its own, so that calls are served meanwhile and the keeper stays small.
