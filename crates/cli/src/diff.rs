@@ -15,6 +15,7 @@ use sandtree_merge::patch::{self, Audience, Style};
 use sandtree_merge::{Outcome, Plan};
 use sandtree_runtime::{Project, Report, Sandbox, counted};
 use sandtree_sys::signals::Signals;
+use serde::{Deserialize, Serialize};
 
 use crate::arguments::Diff;
 use crate::output::{self, say};
@@ -23,7 +24,24 @@ use crate::summary;
 /// The longest bar of `--stat`.
 const BAR: usize = 40;
 
+/// Where the output ends up, which for a request from a sandbox is not this process's own.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Viewer {
+    is_terminal: bool,
+    has_colour: bool,
+}
+
+impl Viewer {
+    pub fn of_stdout() -> Self {
+        Self { is_terminal: io::stdout().is_terminal(), has_colour: output::has_colour(&io::stdout()) }
+    }
+}
+
 pub fn diff(project: &Project, diff: &Diff, progress: &dyn Progress) -> Result<u8> {
+    diff_for(Viewer::of_stdout(), project, diff, progress)
+}
+
+pub fn diff_for(viewer: Viewer, project: &Project, diff: &Diff, progress: &dyn Progress) -> Result<u8> {
     let sandbox = project.pick(diff.chosen.name.as_ref(), progress)?;
     sandbox.require_own_workspace()?;
     let review = sandbox.review(&diff.chosen.selection(), None, progress)?;
@@ -34,9 +52,9 @@ pub fn diff(project: &Project, diff: &Diff, progress: &dyn Progress) -> Result<u
     }
     match &diff.tool {
         Some(tool) => run_tool(tool, plan)?,
-        None if diff.name_status => Screen::show(|screen| name_status(screen, report))?,
-        None if diff.stat => Screen::show(|screen| stat(screen, plan))?,
-        None => Screen::show(|screen| write_patch(screen, &sandbox, plan))?,
+        None if diff.name_status => Screen::show(viewer, |screen| name_status(screen, report))?,
+        None if diff.stat => Screen::show(viewer, |screen| stat(screen, plan))?,
+        None => Screen::show(viewer, |screen| write_patch(screen, &sandbox, plan))?,
     }
     summary::cautions(report);
     summary::ignored(report);
@@ -64,17 +82,17 @@ struct Screen {
 }
 
 impl Screen {
-    fn show(write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let audience = if io::stdout().is_terminal() { Audience::Person } else { Audience::Program };
-        let mut pager = (audience == Audience::Person).then(start_pager).flatten();
+    fn show(viewer: Viewer, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let audience = if viewer.is_terminal { Audience::Person } else { Audience::Program };
+        // By our own output, so that nothing a sandbox says can start a program on the host.
+        let mut pager = io::stdout().is_terminal().then(start_pager).flatten();
         // Ctrl-C is the pager's while it has the terminal.
         let _deaf = pager.as_ref().map(|_| Signals::new(&[Signal::INT]));
         let out: Box<dyn Write> = match pager.as_mut().and_then(|pager| pager.stdin.take()) {
             Some(input) => Box::new(input),
             None => Box::new(io::stdout().lock()),
         };
-        let mut screen =
-            Self { out: BufWriter::new(out), audience, has_colour: output::has_colour(&io::stdout()), failure: Ok(()) };
+        let mut screen = Self { out: BufWriter::new(out), audience, has_colour: viewer.has_colour, failure: Ok(()) };
         let written = write(&mut screen);
         let Self { mut out, failure, .. } = screen;
         let flushed = failure.and_then(|()| out.flush());

@@ -12,19 +12,24 @@ use crate::manage::report;
 use crate::output::{self, say};
 use crate::summary;
 
-pub fn list(project: &Project, List { label, format }: &List, progress: &dyn Progress) -> Result<u8> {
-    let mut sandboxes = project.list(progress)?;
+pub fn list(project: &Project, list: &List, progress: &dyn Progress) -> Result<u8> {
+    let sandboxes = project.list(progress)?;
+    summary::notes(sandboxes.is_empty().then(|| project.moved_hint()).flatten().as_slice());
+    show(sandboxes, list, ("project", "sandbox"))
+}
+
+/// The last two words say who has no what, where the list is empty.
+pub fn show(mut sandboxes: Vec<Summary>, List { label, format }: &List, (owner, kind): (&str, &str)) -> Result<u8> {
     let has = |sandbox: &Summary, wanted: &String| match wanted.split_once('=') {
         Some((key, value)) => sandbox.labels.get(key).is_some_and(|own| own == value),
         None => sandbox.labels.contains_key(wanted),
     };
     sandboxes.retain(|sandbox| label.iter().all(|wanted| has(sandbox, wanted)));
-    summary::notes(sandboxes.is_empty().then(|| project.moved_hint()).flatten().as_slice());
     if format.json || sandboxes.is_empty() {
         return report(
             format,
             json!(sandboxes),
-            format_args!("sandtree: this project has no {}sandbox", if label.is_empty() { "" } else { "such " }),
+            format_args!("sandtree: this {owner} has no {}{kind}", if label.is_empty() { "" } else { "such " }),
         );
     }
     let header = ["NAME", "STATE", "CHANGES", "AGE", "COMMAND"].map(String::from);

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use sandtree_files::{Progress, RelPath};
+use sandtree_merge::land::Recovery;
 use sandtree_policy::Copying;
 use sandtree_runtime::reported::{Change, ChangeStatus, Commits, PathKind, Reasoned};
 use sandtree_runtime::{Aftermath, Name, Report, Sandbox, counted};
@@ -104,6 +105,16 @@ pub fn ignored(report: &Report) {
 
 pub fn notes(notes: &[String]) {
     notes.iter().for_each(|note| say(format_args!("note: {note}")));
+}
+
+pub fn recovery(recovery: Recovery) {
+    let outcome = match recovery.failure {
+        Some(error) => format!("the next command tries again to recover\n{error}"),
+        None if recovery.is_finished => "has been completed".into(),
+        None => "has been taken back".into(),
+    };
+    say(format_args!("sandtree: a merge was cut short, and {outcome}"));
+    notes(&recovery.notes);
 }
 
 pub fn foreign_path(sandbox: &Sandbox, progress: &dyn Progress) {

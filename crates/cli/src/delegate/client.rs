@@ -1,0 +1,129 @@
+//! sandtree inside: turns its command line into one request, and relays the answer.
+//!
+//! Nothing here is a defence, since a sandbox can write to the socket itself. What is refused here cannot be expressed.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{ByteString, Quiet};
+use sandtree_protocol::{Call, Leftovers, Program};
+use sandtree_runtime::delegation::{self, refused};
+use sandtree_runtime::{Connection, Name};
+
+use super::request::{self, Order, Request, VERSION, Wish};
+use crate::arguments::{Arguments, Chosen, Command, Fork, Merge, PolicyCommand, Settling};
+use crate::diff::Viewer;
+use crate::relay::{Wiring, attend};
+use crate::{calls, policy};
+
+const ON_THE_HOST: &str =
+    "it is for the user, on the host; inside there are fork, exec, shell, diff, merge, ls, stop and discard";
+
+/// The socket, where this process is in a sandbox that delegates.
+pub fn socket() -> Option<OsString> {
+    std::env::var_os(delegation::VARIABLE).filter(|socket| !socket.is_empty())
+}
+
+pub fn ask(socket: &OsStr, Arguments { folder, command }: Arguments) -> Result<u8> {
+    let send = |wish| send(socket, folder.as_deref(), wish);
+    match command {
+        Command::Policy(PolicyCommand::Schema) => policy::schema(),
+        Command::Exec(exec) => {
+            let program =
+                exec.script.map_or_else(|| calls::argv(exec.command), |script| Program::Script(script.into()));
+            let call = calls::with_options(calls::call(program, Leftovers::Keep), exec.options, &exec.env)?;
+            calls::see_through(None, &mut send(wish_for(exec.name, &call))?, &call, &Quiet)
+        }
+        Command::Shell(shell) => {
+            let call = calls::call(Program::Shell, Leftovers::Keep);
+            calls::see_through(None, &mut send(wish_for(shell.name, &call))?, &call, &Quiet)
+        }
+        command => {
+            let wish = Wish::Order { json: command.wants_json(), order: order(command)? };
+            // The input may be a script's own, as in a `while read` loop, and these commands must leave it there.
+            rustix::stdio::dup2_stdin(File::open("/dev/null").doing(|| "open /dev/null")?)
+                .doing(|| "close the input")?;
+            attend(&mut send(wish)?, Wiring::Through(None)).map(calls::exit_status)
+        }
+    }
+}
+
+fn send(socket: &OsStr, named: Option<&Path>, wish: Wish) -> Result<Connection> {
+    let folder = named.unwrap_or(Path::new("."));
+    let folder = folder.canonicalize().doing(|| format!("enter {}", folder.display()))?;
+    let mut connection = delegation::connect(socket)?;
+    connection.channel.send(&VERSION);
+    connection.channel.send(&Request { folder: folder.into(), is_folder_named: named.is_some(), wish });
+    Ok(connection)
+}
+
+fn wish_for(name: Option<Name>, call: &Call) -> Wish {
+    let Call { program, cwd, timeout, terminal, variables, umask, .. } = call.clone();
+    Wish::Call(request::Call { name, program, cwd, timeout, terminal, variables, umask })
+}
+
+fn order(command: Command) -> Result<Order> {
+    Ok(match command {
+        Command::Fork(given) => Order::Fork(fork(given)?),
+        Command::Diff(diff) if diff.tool.is_some() => {
+            return Err(refused("diff --tool", "it would run on the host; pipe the patch to a program instead"));
+        }
+        Command::Diff(diff) => Order::Diff {
+            chosen: chosen(diff.chosen),
+            stat: diff.stat,
+            name_status: diff.name_status,
+            viewer: Viewer::of_stdout(),
+        },
+        Command::Merge(Merge { chosen: given, check, rm, settling, accept_suspect, format: _ }) => {
+            let (Settling { markers, ours, theirs }, check) = (settling, check.map(Into::into));
+            Order::Merge(request::Merge { chosen: chosen(given), check, rm, markers, ours, theirs, accept_suspect })
+        }
+        Command::Ls(list) => Order::List { labels: list.label },
+        Command::Stop(stop) => Order::Stop { name: stop.name },
+        Command::Discard(discard) => Order::Discard { names: discard.names, force: discard.force },
+        Command::Run(_) => return Err(refused("run", "use `sandtree fork $SANDTREE_NAME CHILD`, and then exec")),
+        Command::Create(_) => return Err(refused("create", "use `sandtree fork $SANDTREE_NAME CHILD`")),
+        Command::Cp(_) => return Err(refused("cp", "pipe the bytes, as in: sandtree exec CHILD -- cat FILE >FILE")),
+        Command::Gc(_) => return Err(refused("gc", ON_THE_HOST)),
+        Command::Trust(_) => return Err(refused("trust", ON_THE_HOST)),
+        Command::Undo(_) => return Err(refused("undo --project", ON_THE_HOST)),
+        Command::Doctor(_) => return Err(refused("doctor", ON_THE_HOST)),
+        Command::Policy(_) => return Err(refused("policy show", ON_THE_HOST)),
+        Command::Exec(_) | Command::Shell(_) => return Err(refused("this call", ON_THE_HOST)),
+    })
+}
+
+fn chosen(Chosen { name, ignored, allow_protected, paths }: Chosen) -> request::Chosen {
+    request::Chosen { name, ignored, allow_protected, paths: paths.into_iter().map(Into::into).collect() }
+}
+
+fn fork(Fork { parent, children, scope, accept_suspect, format: _, tagging, policy }: Fork) -> Result<request::Fork> {
+    let wishes = policy.wishes();
+    if !wishes.files.is_empty() {
+        return Err(refused("--policy", "give its rules as flags"));
+    }
+    if tagging.owner.is_some() {
+        return Err(refused("--owner", "a pid here means nothing outside; use --ttl or --idle"));
+    }
+    let flag = |(key, value): (&str, OsString)| {
+        Ok((key.to_owned(), if key == "env" { with_value(&value)? } else { value.into() }))
+    };
+    let flags = wishes.flags.into_iter().map(flag).collect::<Result<_>>()?;
+    let scope = scope.into_iter().map(Into::into).collect();
+    Ok(request::Fork { parent, children, scope, accept_suspect, labels: tagging.label, flags })
+}
+
+/// `NAME[=VALUE]` as `NAME=VALUE`, from this process's own variables.
+fn with_value(given: &OsStr) -> Result<ByteString> {
+    if given.as_bytes().contains(&b'=') {
+        return Ok(given.as_bytes().into());
+    }
+    let value = std::env::var_os(given).ok_or_else(|| {
+        let hint = "write NAME=VALUE, or the NAME of a variable that is set";
+        Error::new("usage", format!("--env {} sets no variable", given.display()), hint)
+    })?;
+    Ok(ByteString([given.as_bytes(), b"=", value.as_bytes()].concat()))
+}
