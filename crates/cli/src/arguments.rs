@@ -128,10 +128,10 @@ pub struct List {
 pub struct Tagging {
     /// Label the sandbox, for ls --label
     #[arg(long, value_name = "KEY[=VALUE]", value_parser = label)]
-    label: Vec<(String, String)>,
+    pub label: Vec<(String, String)>,
     /// Stop the sandbox when this process ends
     #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
-    owner: Option<i32>,
+    pub owner: Option<i32>,
 }
 
 #[derive(Args)]
@@ -245,13 +245,13 @@ pub struct Chosen {
     pub name: Option<Name>,
     /// Include the files that the project's git rules ignore
     #[arg(long)]
-    ignored: bool,
+    pub ignored: bool,
     /// Include protected paths, which the host runs or trusts unasked
     #[arg(long)]
-    allow_protected: bool,
+    pub allow_protected: bool,
     /// Only these paths
     #[arg(last = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -259,13 +259,13 @@ pub struct Chosen {
 pub struct Settling {
     /// On a conflict, write both versions between markers
     #[arg(long)]
-    markers: bool,
+    pub markers: bool,
     /// On a conflict, keep the version that is there
     #[arg(long)]
-    ours: bool,
+    pub ours: bool,
     /// On a conflict, take the incoming version
     #[arg(long)]
-    theirs: bool,
+    pub theirs: bool,
 }
 
 #[derive(Args)]

@@ -26,7 +26,7 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
         RunOptions { name: run.name, remove: run.rm, wishes: run.policy.wishes(), label, tags: run.tagging.tags() };
     let mut running = project.run(&options, &call, progress)?;
     summary::notes(running.sandbox.notes());
-    let status = see_through(&running.sandbox, &mut running.connection, &call, progress);
+    let status = see_through(Some(&running.sandbox), &mut running.connection, &call, progress);
     let (name, wrote_through) = (running.sandbox.name().clone(), summary::written_through(&running.sandbox));
     match running.finish(progress) {
         Ok((aftermath, connection)) => {
@@ -49,7 +49,7 @@ pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8
     if exec.background {
         return detach(&sandbox, &call);
     }
-    see_through(&sandbox, &mut sandbox.call(&call)?, &call, progress)
+    see_through(Some(&sandbox), &mut sandbox.call(&call)?, &call, progress)
 }
 
 pub fn detach(sandbox: &Sandbox, call: &Call) -> Result<u8> {
@@ -64,7 +64,7 @@ pub fn shell(project: &Project, shell: Shell, progress: &dyn Progress) -> Result
     attend(&mut sandbox.call(&call)?, Wiring::Through(call.terminal)).map(exit_status)
 }
 
-fn argv(words: Vec<OsString>) -> Program {
+pub fn argv(words: Vec<OsString>) -> Program {
     Program::Argv(words.into_iter().map(Into::into).collect())
 }
 
@@ -76,7 +76,7 @@ pub fn call(program: Program, leftovers: Leftovers) -> Call {
     Call { variables, terminal: terminal::wanted(), umask: umask.as_raw_mode(), ..Call::new(program, leftovers) }
 }
 
-fn with_options(mut call: Call, options: CallOptions, variables: &[OsString]) -> Result<Call> {
+pub fn with_options(mut call: Call, options: CallOptions, variables: &[OsString]) -> Result<Call> {
     for given in variables {
         let (name, value) = match given.as_bytes().iter().position(|&byte| byte == b'=') {
             Some(at) => (ByteString::from(&given.as_bytes()[..at]), Some(given.as_bytes()[at + 1..].into())),
@@ -94,7 +94,13 @@ fn with_options(mut call: Call, options: CallOptions, variables: &[OsString]) ->
     Ok(Call { timeout: options.timeout, cwd: options.cwd.map(Into::into), ..call })
 }
 
-fn see_through(sandbox: &Sandbox, connection: &mut Connection, call: &Call, progress: &dyn Progress) -> Result<u8> {
+/// `sandbox` is `None` from inside, where its state is out of reach.
+pub fn see_through(
+    sandbox: Option<&Sandbox>,
+    connection: &mut Connection,
+    call: &Call,
+    progress: &dyn Progress,
+) -> Result<u8> {
     let status = attend(connection, Wiring::Through(call.terminal))?;
     match (status, call.timeout) {
         (Status::TimedOut, Some(timeout)) => {
@@ -104,7 +110,7 @@ fn see_through(sandbox: &Sandbox, connection: &mut Connection, call: &Call, prog
             "note: a program tried to make a sandbox of its own, and was denied; a sandbox created with --nested allows that",
         ),
         // The kernel's own word for this is "Value too large for defined data type".
-        (Status::Exited(1..), _) => summary::foreign_path(sandbox, progress),
+        (Status::Exited(1..), _) => sandbox.iter().for_each(|sandbox| summary::foreign_path(sandbox, progress)),
         _ => {}
     }
     Ok(exit_status(status))

@@ -3,6 +3,7 @@
 mod arguments;
 mod background;
 mod calls;
+mod delegate;
 mod diff;
 mod doctor;
 mod listing;
@@ -40,12 +41,18 @@ mod exit {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = delegate::serve_if_asked() {
+        return status.into();
+    }
     let arguments = match Arguments::read() {
         Ok(arguments) => arguments,
         Err(status) => return status.into(),
     };
     let wants_json = arguments.command.wants_json();
-    let outcome = obey(arguments);
+    let outcome = match delegate::socket() {
+        Some(socket) => delegate::ask(&socket, arguments),
+        None => obey(arguments),
+    };
     outcome.unwrap_or_else(|error| fail(&error, wants_json)).into()
 }
 
@@ -69,15 +76,7 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Doctor(format) => return doctor::doctor(&folder, format),
         _ => Project::find(&folder)?,
     };
-    if let Some(recovery) = project.recover()? {
-        let outcome = match recovery.failure {
-            Some(error) => format!("the next command tries again to recover\n{error}"),
-            None if recovery.is_finished => "has been completed".into(),
-            None => "has been taken back".into(),
-        };
-        say(format_args!("sandtree: a merge was cut short, and {outcome}"));
-        summary::notes(&recovery.notes);
-    }
+    project.recover()?.into_iter().for_each(summary::recovery);
     let meter = Meter::new();
     match command {
         Command::Run(run) => calls::run(&project, run, &meter),
