@@ -4,6 +4,8 @@
 
 mod background;
 mod commits;
+mod delegate;
+mod delegate_socket;
 mod forks;
 mod kills;
 mod lifetimes;
