@@ -11,8 +11,9 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use sandtree_merge::{Protection, Resolution};
 use sandtree_policy::Time;
 use sandtree_runtime::{Ignored, Name, Selection, Tags};
+use serde::{Deserialize, Serialize};
 
-pub use self::record::{Kill, Log, Read, Undo, Wait};
+pub use self::record::{Kill, Log, Numbered, Read, Undo, Wait};
 use crate::exit;
 use crate::output::say;
 use crate::policy_flags::PolicyFlags;
@@ -254,18 +255,18 @@ pub struct Chosen {
     pub paths: Vec<PathBuf>,
 }
 
-#[derive(Args)]
+#[derive(Args, Serialize, Deserialize)]
 #[group(multiple = false)]
 pub struct Settling {
     /// On a conflict, write both versions between markers
     #[arg(long)]
-    pub markers: bool,
+    markers: bool,
     /// On a conflict, keep the version that is there
     #[arg(long)]
-    pub ours: bool,
+    ours: bool,
     /// On a conflict, take the incoming version
     #[arg(long)]
-    pub theirs: bool,
+    theirs: bool,
 }
 
 #[derive(Args)]

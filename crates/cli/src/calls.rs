@@ -20,7 +20,7 @@ const LABEL_LENGTH: usize = 60;
 
 pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let label = run.command.join(" ".as_ref()).to_string_lossy().chars().take(LABEL_LENGTH).collect();
-    let mut call = with_options(call(argv(run.command), Leftovers::End), run.options, &run.policy.env)?;
+    let mut call = with_options(call(argv(run.command), Leftovers::End), &run.options, &run.policy.env)?;
     call.cwd = Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into()));
     let options =
         RunOptions { name: run.name, remove: run.rm, wishes: run.policy.wishes(), label, tags: run.tagging.tags() };
@@ -42,14 +42,19 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
 }
 
 pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8> {
-    let program = exec.script.map_or_else(|| argv(exec.command), |script| Program::Script(script.into()));
-    let call = with_options(call(program, Leftovers::Keep), exec.options, &exec.env)?;
+    let call = of_exec(&exec)?;
     let sandbox = project.pick(exec.name.as_ref(), progress)?;
     sandbox.admit_variables(exec.env.iter())?;
     if exec.background {
         return detach(&sandbox, &call);
     }
     see_through(Some(&sandbox), &mut sandbox.call(&call)?, &call, progress)
+}
+
+pub fn of_exec(exec: &Exec) -> Result<Call> {
+    let program =
+        exec.script.clone().map_or_else(|| argv(exec.command.clone()), |script| Program::Script(script.into()));
+    with_options(call(program, Leftovers::Keep), &exec.options, &exec.env)
 }
 
 pub fn detach(sandbox: &Sandbox, call: &Call) -> Result<u8> {
@@ -64,7 +69,7 @@ pub fn shell(project: &Project, shell: Shell, progress: &dyn Progress) -> Result
     attend(&mut sandbox.call(&call)?, Wiring::Through(call.terminal)).map(exit_status)
 }
 
-pub fn argv(words: Vec<OsString>) -> Program {
+fn argv(words: Vec<OsString>) -> Program {
     Program::Argv(words.into_iter().map(Into::into).collect())
 }
 
@@ -76,7 +81,7 @@ pub fn call(program: Program, leftovers: Leftovers) -> Call {
     Call { variables, terminal: terminal::wanted(), umask: umask.as_raw_mode(), ..Call::new(program, leftovers) }
 }
 
-pub fn with_options(mut call: Call, options: CallOptions, variables: &[OsString]) -> Result<Call> {
+fn with_options(mut call: Call, options: &CallOptions, variables: &[OsString]) -> Result<Call> {
     for given in variables {
         let (name, value) = match given.as_bytes().iter().position(|&byte| byte == b'=') {
             Some(at) => (ByteString::from(&given.as_bytes()[..at]), Some(given.as_bytes()[at + 1..].into())),
@@ -91,7 +96,7 @@ pub fn with_options(mut call: Call, options: CallOptions, variables: &[OsString]
         })?;
         call.variables.insert(name, value);
     }
-    Ok(Call { timeout: options.timeout, cwd: options.cwd.map(Into::into), ..call })
+    Ok(Call { timeout: options.timeout, cwd: options.cwd.clone().map(Into::into), ..call })
 }
 
 /// `sandbox` is `None` from inside, where its state is out of reach.

@@ -69,6 +69,17 @@ impl Status {
         })
     }
 
+    /// Whether we are root, and it is another user's that root could not read without its capabilities, as in a sandbox.
+    /// Access lists are not read, so it must be open to its group and to all others.
+    pub fn is_closed_to_plain_root(&self) -> bool {
+        let needed = match self.kind {
+            Kind::Folder => 0o055,
+            Kind::File => 0o044,
+            Kind::Symlink | Kind::Special => 0,
+        };
+        self.owner.0 != 0 && self.mode & needed != needed && rustix::process::geteuid().is_root()
+    }
+
     pub fn is_folder(&self) -> bool {
         self.kind == Kind::Folder
     }

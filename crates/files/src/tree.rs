@@ -67,6 +67,11 @@ impl Tree {
         self.in_folder(folder, list_folder)
     }
 
+    /// The same without their statuses, in no order.
+    pub fn names(&self, folder: &RelPath) -> io::Result<Vec<OsString>> {
+        self.in_folder(folder, |handle| names_in(&open_for_listing(handle)?))
+    }
+
     /// Opens a regular file for reading. Anything else is an error, and is never opened: a FIFO would hang.
     pub fn open_file(&self, path: &RelPath) -> io::Result<File> {
         let handle = self.handle(path)?;

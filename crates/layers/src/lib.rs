@@ -7,6 +7,7 @@ mod bases;
 mod capture;
 mod changes;
 pub mod copying;
+pub mod delta;
 pub mod frozen;
 mod layer;
 mod ledger;

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::AtFlags;
 use sandtree_files::{Kind, Progress, RelPath, Stamp, Status, Tree, copy_contents, fd_path};
@@ -44,7 +44,7 @@ fn link(from: &Tree, to: &Tree, path: &RelPath) -> io::Result<()> {
     from.at(path, |from, name| to.at(path, |to, _| Ok(rustix::fs::linkat(from, name, to, name, AtFlags::empty())?)))
 }
 
-fn create(folder: &Path) -> io::Result<Tree> {
+pub(crate) fn create(folder: &Path) -> io::Result<Tree> {
     fs::create_dir(folder).and_then(|()| Tree::open(folder))
 }
 
@@ -57,7 +57,7 @@ pub fn flatten(stack: &Stack, to: &Path, progress: &dyn Progress) -> io::Result<
 }
 
 /// Whether git holds this for a command, which will not be running in the copy.
-fn is_gits_lock(path: &RelPath) -> bool {
+pub(crate) fn is_gits_lock(path: &RelPath) -> bool {
     let is_git = |name: &[u8]| name == b".git";
     path.as_bytes().ends_with(b".lock") && (path.components().any(is_git) || path.as_bytes().starts_with(b"at-"))
 }
@@ -77,6 +77,19 @@ impl Cursor {
     }
 }
 
+/// Where a copy's manifest is. It holds only for as long as the top layer is the same one.
+pub fn manifest_of(copy: &Path) -> PathBuf {
+    copy.with_added_extension("manifest")
+}
+
+pub(crate) fn copy_leaf(from: &Tree, to: &Tree, path: &RelPath, status: &Status) -> io::Result<()> {
+    match status.kind {
+        Kind::Symlink => to.create_link(path, &from.read_link(path)?)?,
+        _ => copy_contents(&from.open_file(path)?, &to.create_file(path, status.mode)?)?,
+    }
+    set_time(to, path, status)
+}
+
 /// Copies the layer `top`, whose writers are paused, to `to`, with a manifest beside it.
 ///
 /// What has not changed since the `earlier` such copy is linked from there. A write through a mapping need not change
@@ -88,7 +101,6 @@ pub fn copy_top(
     mapped: &BTreeSet<OsString>,
     progress: &dyn Progress,
 ) -> io::Result<()> {
-    let manifest_of = |layer: &Path| layer.with_added_extension("manifest");
     let earlier = earlier.and_then(|layer| Some((Tree::open(layer).ok()?, Manifest::load(&manifest_of(layer)).ok()?)));
     let (began, mut marks) = (Stamp::now()?, Vec::new());
     let [mut in_top, mut in_copy, mut in_earlier] = <[Cursor; 3]>::default();
@@ -105,12 +117,7 @@ pub fn copy_top(
         if same.is_some_and(|(layer, _)| in_earlier.holder(layer, path).and_then(|from| link(from, to, name)).is_ok()) {
             return Ok(());
         }
-        let from = in_top.holder(from, path)?;
-        match status.kind {
-            Kind::Symlink => to.create_link(name, &from.read_link(name)?)?,
-            _ => copy_contents(&from.open_file(name)?, &to.create_file(name, status.mode)?)?,
-        }
-        set_time(to, name, status)
+        copy_leaf(in_top.holder(from, path)?, to, name, status)
     })?;
     Manifest(marks).save(&manifest_of(to))
 }

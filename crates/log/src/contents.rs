@@ -24,7 +24,7 @@ pub(crate) fn hash(path: &RelPath, bytes: &[u8]) -> Digest {
     is_git_index(path).then(|| sandtree_git::staged_digest(bytes)).flatten().unwrap_or_else(|| Digest::of(bytes))
 }
 
-/// A file that cannot be read gets no hash.
+/// A file that the sandbox cannot read gets no hash.
 pub(crate) fn describe(tree: &Tree, path: &RelPath, status: &Status, is_hashed: bool) -> Option<Described> {
     let mode = status.mode & 0o777;
     let read = || {
@@ -42,13 +42,16 @@ pub(crate) fn describe(tree: &Tree, path: &RelPath, status: &Status, is_hashed: 
     match status.kind {
         Kind::Folder => Some((State::Folder { mode }, None)),
         Kind::Symlink => Some((State::Symlink { target: ByteString(tree.read_link(path).ok()?) }, None)),
-        Kind::File if is_hashed && status.size <= MAX_HASHED => Some(read().unwrap_or(unhashed)),
+        Kind::File if is_hashed && status.size <= MAX_HASHED && !status.is_closed_to_plain_root() => {
+            Some(read().unwrap_or(unhashed))
+        }
         Kind::File => Some(unhashed),
         Kind::Special => None,
     }
 }
 
-/// Whether the file at `path` has the contents that `state` describes.
+/// Whether the file at `path` has the contents that `state` describes, and the sandbox may read it.
 pub(crate) fn holds(tree: &Tree, path: &RelPath, status: &Status, state: &State) -> bool {
-    describe(tree, path, status, state.hash().is_some()).is_some_and(|(found, _)| found.has_contents_of(state))
+    !status.is_closed_to_plain_root()
+        && describe(tree, path, status, state.hash().is_some()).is_some_and(|(found, _)| found.has_contents_of(state))
 }

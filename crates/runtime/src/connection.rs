@@ -84,6 +84,11 @@ impl Connection {
     }
 }
 
+/// For work that changes nothing in a sandbox: where its keeper is lost meanwhile, it is done once more.
+pub(crate) fn repeatable<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    work().or_else(|error| if error.code == Connection::lost().code { work() } else { Err(error) })
+}
+
 /// The path to a socket can only be short, so it is reached through the folder's descriptor.
 fn connect(folder: &Path) -> Option<Channel> {
     UnixStream::connect(fd_path(Tree::open(folder).ok()?.as_fd()).join(CONTROL)).ok().map(Channel::new)

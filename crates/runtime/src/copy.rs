@@ -9,7 +9,7 @@ use sandtree_policy::protected::is_dot_git;
 use sandtree_protocol::{Call, Leftovers, Program, Status, archive};
 
 use crate::Sandbox;
-use crate::connection::Exchange;
+use crate::connection::{Exchange, repeatable};
 
 /// The name that an item takes in a folder. As with `cp`, `folder/.` has none: it stands for what the folder holds.
 fn item_name(path: &Path) -> Option<&std::ffi::OsStr> {
@@ -33,7 +33,11 @@ impl Sandbox<'_> {
         if let Some(name) = target.iter().map(|name| name.as_encoded_bytes()).find(|name| is_dot_git(name)) {
             return Ok(vec![RelPath::root().join(name)]);
         }
-        let mut exchange = self.exchange(Program::Pack(source.as_path().into()))?;
+        repeatable(|| self.bring_out(&source, &target, progress))
+    }
+
+    fn bring_out(&self, source: &Path, target: &Path, progress: &dyn Progress) -> Result<Vec<RelPath>> {
+        let mut exchange = self.exchange(Program::Pack(source.into()))?;
         let mut left_out = Vec::new();
         let admit = |path: &RelPath| {
             progress.advance("copying files");
@@ -41,7 +45,7 @@ impl Sandbox<'_> {
             left_out.extend((is_in_git(path) && !is_in_git(&path.parent())).then(|| path.clone()));
             !is_in_git(path)
         };
-        let unpacked = archive::unpack(&mut BufReader::with_capacity(1 << 16, &mut exchange), &target, admit);
+        let unpacked = archive::unpack(&mut BufReader::with_capacity(1 << 16, &mut exchange), target, admit);
         conclude(exchange, &format!("copy {} out of the sandbox", source.display()))?;
         unpacked.doing(|| format!("copy to {}", target.display()))?;
         Ok(left_out)

@@ -77,11 +77,11 @@ impl Project {
         }
         // Held so that no fork begins on layers that are about to go.
         let family = sandbox.as_ref().map(Sandbox::lock_family).transpose()?;
-        let descendants = self.descendants(name)?;
         if force == Force::No {
-            require_no_descendants(name, &descendants)?;
+            require_no_descendants(name, &self.descendants(name)?)?;
         }
-        descendants.iter().rev().chain([name]).try_for_each(|name| self.remove(name, progress))?;
+        self.remove_descendants(name, progress)?;
+        self.remove(name, progress)?;
         drop(family);
         if let Some(parent) = sandbox.as_ref().and_then(Sandbox::parent_name).and_then(|name| self.sandbox(name).ok()) {
             // What is not freed now is by `gc`.
@@ -101,7 +101,21 @@ impl Project {
     /// For the keeper of a sandbox that is to be dropped, which holds that sandbox's lock.
     pub(crate) fn discard_descendants(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
         self.halt_descendants(name)?;
-        self.descendants(name)?.iter().rev().try_for_each(|name| self.remove(name, progress))
+        self.remove_descendants(name, progress)
+    }
+
+    /// One of them may be forked meanwhile. That fork either ends before the last look, or finds its parent gone.
+    fn remove_descendants(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
+        loop {
+            let descendants = self.descendants(name)?;
+            if descendants.is_empty() {
+                return Ok(());
+            }
+            for descendant in descendants.iter().rev() {
+                let is_gone = |error: &Error| error.code == "sandbox_not_found";
+                self.remove(descendant, progress).or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })?;
+            }
+        }
     }
 
     /// Drops the sandboxes whose time to live is over and that have no unmerged work. Gives their names.

@@ -108,15 +108,11 @@ impl<'a> Sandbox<'a> {
         let hidden = self.deny_in_layers(&mut record)?;
         let room = self.reserve_room(children.len(), &layers)?;
         let mut made = Vec::new();
-        for name in children {
-            match self.make_child(name, &record) {
-                Ok(child) => made.push(child),
-                Err(error) => {
-                    made.iter().for_each(|child| drop(crate::discard::bury(&child.folder)));
-                    return Err(error);
-                }
-            }
-        }
+        let outcome = children.iter().try_for_each(|name| self.make_child(name, &record).map(|child| made.push(child)));
+        // An ancestor's discard does not wait for this fork.
+        outcome
+            .and_then(|()| self.exists()?.then_some(()).ok_or_else(|| project.no_such(&self.name)))
+            .inspect_err(|_| made.iter().for_each(|child| drop(crate::discard::bury(&child.folder))))?;
         drop(room);
         self.note(What::Fork { children: children.iter().map(Name::to_string).collect(), at: options.at });
         for child in &mut made {

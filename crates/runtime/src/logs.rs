@@ -98,14 +98,13 @@ impl<'a> Sandbox<'a> {
 
     /// Brings the log up to date where the keeper was killed. Gives whether this sandbox still exists.
     pub fn reconcile_if_lost(&self) -> Result<bool> {
-        let exists = || Ok(Self::load(self.project, &self.name)?.is_some_and(|now| now.record.id == self.record.id));
         let lock = self.is_log_behind().then(|| optional(Lock::attempt(&self.folder))).transpose();
         if let Some(_lock) = lock.doing(|| format!("lock \"{}\"", self.name))?.flatten().flatten()
-            && exists()?
+            && self.exists()?
         {
             crate::starts::clear_earlier(&self.folder).and_then(|_| self.reconcile())?;
         }
-        exists()
+        self.exists()
     }
 
     /// Frees the contents that no event names, unless it is live. Gives how many blobs that was.

@@ -13,7 +13,7 @@ use sandtree_merge::commits::Landing;
 use sandtree_merge::land::LEDGER;
 use sandtree_merge::{Admission, Outcome, Plan, Protection, Resolution};
 
-use crate::connection::Opened;
+use crate::connection::{Opened, repeatable};
 use crate::parent::Parent;
 use crate::{Report, Sandbox};
 
@@ -56,9 +56,11 @@ impl Sandbox<'_> {
                 parent: None,
             });
         }
-        let parent = self.parent()?;
-        let review = self.review_for(&parent, selection, resolution, progress)?;
-        Ok(Review { parent: parent.sandbox.map(|(_, opened)| opened), ..review })
+        repeatable(|| {
+            let parent = self.parent()?;
+            let review = self.review_for(&parent, selection, resolution, progress)?;
+            Ok(Review { parent: parent.sandbox.map(|(_, opened)| opened), ..review })
+        })
     }
 
     pub(crate) fn review_for(

@@ -103,6 +103,11 @@ impl<'a> Sandbox<'a> {
         }
     }
 
+    /// Whether it has not been dropped since it was loaded.
+    pub(crate) fn exists(&self) -> Result<bool> {
+        Ok(Self::load(self.project, &self.name)?.is_some_and(|now| now.record.id == self.record.id))
+    }
+
     pub fn name(&self) -> &Name {
         &self.name
     }

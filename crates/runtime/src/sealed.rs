@@ -2,15 +2,15 @@
 //!
 //! `layers/A-B` holds what it wrote between its forks number A and B. Its stack is read from those names, so sealing is
 //! one rename, and compacting is one more. `layers/copy-N` is a copy of the top layer of a sandbox that was busy.
-//! `layers/at-ID` takes the files back to the end of a call.
+//! `layers/delta-ID` is what had changed since such a copy, and `layers/at-ID` takes the files back to the end of a call.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Lock, Progress, RelPath, Tree, optional, remove_tree};
-use sandtree_layers::{Stack, overlay, sealing};
+use sandtree_files::{Lock, Progress, RelPath, Tree, optional, random_hex, remove_tree};
+use sandtree_layers::{Stack, delta, overlay, sealing};
 
 use crate::Sandbox;
 use crate::pause::Pause;
@@ -100,8 +100,8 @@ impl Sandbox<'_> {
     /// The layers that show the sandbox's files as they are now, and will never change. The family's lock is held.
     pub(crate) fn layers_for_child(&self, progress: &dyn Progress) -> Result<Vec<RelPath>> {
         let copy = match self.lock_if_idle()? {
-            Some(_lock) => self.reconcile().and_then(|()| self.seal(progress)).map(|()| None)?,
-            None => Some(self.copy_top(progress)?),
+            Some(_lock) => self.reconcile().and_then(|()| self.seal(progress)).map(|()| Vec::new())?,
+            None => self.copy_top(progress)?,
         };
         let own = copy.into_iter().chain(self.spans()?.iter().map(name_of).collect::<Vec<_>>());
         let own = own.map(|name| RelPath::root().join(self.name.as_str()).join(LAYERS).join(name));
@@ -114,7 +114,9 @@ impl Sandbox<'_> {
         if optional(Tree::open(&self.top()).and_then(|top| overlay::is_blank(&top))).doing(action)? != Some(false) {
             return Ok(());
         }
+        let last_copy = self.last_copy()?.map(|number| self.layers().join(format!("{COPY}{number}")));
         let mut seal = || {
+            last_copy.iter().try_for_each(|copy| optional(fs::remove_file(sealing::manifest_of(copy))).map(drop))?;
             spans.insert(0, (number, number));
             fs::rename(self.top(), self.layers().join(name_of(&spans[0])))?;
             fs::create_dir(self.top())?;
@@ -133,21 +135,28 @@ impl Sandbox<'_> {
         self.track_sealing(number, || seal().doing(action))
     }
 
-    /// Gives the copy's name.
-    fn copy_top(&self, progress: &dyn Progress) -> Result<String> {
+    /// Gives the names of the layers that stand for it, topmost first.
+    fn copy_top(&self, progress: &dyn Progress) -> Result<Vec<String>> {
         let last = self.last_copy()?;
-        let [earlier, copy] =
-            [last, Some(last.unwrap_or(0) + 1)].map(|number| number.map(|number| format!("{COPY}{number}")));
-        let (earlier, copy) = (earlier.map(|name| self.layers().join(name)), copy.unwrap_or_default());
+        let (earlier, copy) =
+            (last.map(|number| format!("{COPY}{number}")), format!("{COPY}{}", last.unwrap_or(0) + 1));
         let own = self.as_parent()?;
         // The log then has the files just as the copy does.
         let writing = own.write()?;
         let mapped = writing.pause.iter().flat_map(Pause::mapped_names).collect();
+        let place = |name: &String| self.layers().join(name);
         // One that is cut short has no manifest and no child, so it lends nothing and is freed.
-        Tree::open(&self.top())
-            .and_then(|top| sealing::copy_top(top, &self.layers().join(&copy), earlier.as_deref(), &mapped, progress))
-            .doing(|| format!("copy the files of \"{}\"", self.name))?;
-        Ok(copy)
+        let make = || {
+            let (top, difference) = (Tree::open(&self.top())?, format!("delta-{}", random_hex(8)));
+            if let Some(earlier) = &earlier
+                && delta::copy_difference(&top, &place(earlier), &place(&difference), &mapped)?
+            {
+                return Ok(vec![difference, earlier.clone()]);
+            }
+            let earlier = earlier.as_ref().map(place);
+            sealing::copy_top(top, &place(&copy), earlier.as_deref(), &mapped, progress).map(|()| vec![copy])
+        };
+        make().doing(|| format!("copy the files of \"{}\"", self.name))
     }
 
     /// Removes the layers that neither it nor a descendant uses, and gives how many. The family's lock is held.

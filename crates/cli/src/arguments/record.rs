@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args};
 use sandtree_runtime::Name;
+use serde::{Deserialize, Serialize};
 
 use super::{Format, Settling, duration, name};
 
@@ -40,7 +41,7 @@ pub struct Undo {
     pub format: Format,
 }
 
-#[derive(Args)]
+#[derive(Args, Serialize, Deserialize)]
 #[command(allow_missing_positional = true)]
 pub struct Numbered {
     /// May be left out where only one sandbox fits

@@ -14,13 +14,12 @@ use sandtree_runtime::delegation::{self, refused};
 use sandtree_runtime::{Connection, Name};
 
 use super::request::{self, Order, Request, VERSION, Wish};
-use crate::arguments::{Arguments, Chosen, Command, Fork, Merge, PolicyCommand, Settling};
+use crate::arguments::{Arguments, Chosen, Command, Fork, Merge, PolicyCommand, Undo};
 use crate::diff::Viewer;
 use crate::relay::{Wiring, attend};
 use crate::{calls, policy};
 
-const ON_THE_HOST: &str =
-    "it is for the user, on the host; inside there are fork, exec, shell, diff, merge, ls, stop and discard";
+const ON_THE_HOST: &str = "it is for the user, on the host; inside, the commands that act on descendants work";
 
 /// The socket, where this process is in a sandbox that delegates.
 pub fn socket() -> Option<OsString> {
@@ -31,15 +30,13 @@ pub fn ask(socket: &OsStr, Arguments { folder, command }: Arguments) -> Result<u
     let send = |wish| send(socket, folder.as_deref(), wish);
     match command {
         Command::Policy(PolicyCommand::Schema) => policy::schema(),
-        Command::Exec(exec) => {
-            let program =
-                exec.script.map_or_else(|| calls::argv(exec.command), |script| Program::Script(script.into()));
-            let call = calls::with_options(calls::call(program, Leftovers::Keep), exec.options, &exec.env)?;
-            calls::see_through(None, &mut send(wish_for(exec.name, &call))?, &call, &Quiet)
+        Command::Exec(exec) if !exec.background => {
+            let call = calls::of_exec(&exec)?;
+            calls::see_through(None, &mut send(Wish::Call(values(exec.name, &call)))?, &call, &Quiet)
         }
         Command::Shell(shell) => {
             let call = calls::call(Program::Shell, Leftovers::Keep);
-            calls::see_through(None, &mut send(wish_for(shell.name, &call))?, &call, &Quiet)
+            calls::see_through(None, &mut send(Wish::Call(values(shell.name, &call)))?, &call, &Quiet)
         }
         command => {
             let wish = Wish::Order { json: command.wants_json(), order: order(command)? };
@@ -60,9 +57,9 @@ fn send(socket: &OsStr, named: Option<&Path>, wish: Wish) -> Result<Connection> 
     Ok(connection)
 }
 
-fn wish_for(name: Option<Name>, call: &Call) -> Wish {
+fn values(name: Option<Name>, call: &Call) -> request::Call {
     let Call { program, cwd, timeout, terminal, variables, umask, .. } = call.clone();
-    Wish::Call(request::Call { name, program, cwd, timeout, terminal, variables, umask })
+    request::Call { name, program, cwd, timeout, terminal, variables, umask }
 }
 
 fn order(command: Command) -> Result<Order> {
@@ -78,12 +75,18 @@ fn order(command: Command) -> Result<Order> {
             viewer: Viewer::of_stdout(),
         },
         Command::Merge(Merge { chosen: given, check, rm, settling, accept_suspect, format: _ }) => {
-            let (Settling { markers, ours, theirs }, check) = (settling, check.map(Into::into));
-            Order::Merge(request::Merge { chosen: chosen(given), check, rm, markers, ours, theirs, accept_suspect })
+            let check = check.map(Into::into);
+            Order::Merge(request::Merge { chosen: chosen(given), check, rm, settling, accept_suspect })
         }
         Command::Ls(list) => Order::List { labels: list.label },
         Command::Stop(stop) => Order::Stop { name: stop.name },
         Command::Discard(discard) => Order::Discard { names: discard.names, force: discard.force },
+        Command::Exec(exec) => Order::Background(values(exec.name.clone(), &calls::of_exec(&exec)?)),
+        Command::Read(read) => Order::Read { which: read.which, follow: read.follow },
+        Command::Wait(wait) => Order::Wait { which: wait.which, timeout: wait.timeout },
+        Command::Kill(kill) => Order::Kill(kill.which),
+        Command::Log(log) => Order::Log { name: log.name, follow: log.follow, verify: log.verify },
+        Command::Undo(Undo { name: Some(name), partial, settling, .. }) => Order::Undo { name, partial, settling },
         Command::Run(_) => return Err(refused("run", "use `sandtree fork $SANDTREE_NAME CHILD`, and then exec")),
         Command::Create(_) => return Err(refused("create", "use `sandtree fork $SANDTREE_NAME CHILD`")),
         Command::Cp(_) => return Err(refused("cp", "pipe the bytes, as in: sandtree exec CHILD -- cat FILE >FILE")),
@@ -92,7 +95,7 @@ fn order(command: Command) -> Result<Order> {
         Command::Undo(_) => return Err(refused("undo --project", ON_THE_HOST)),
         Command::Doctor(_) => return Err(refused("doctor", ON_THE_HOST)),
         Command::Policy(_) => return Err(refused("policy show", ON_THE_HOST)),
-        Command::Exec(_) | Command::Shell(_) => return Err(refused("this call", ON_THE_HOST)),
+        Command::Shell(_) => return Err(refused("this call", ON_THE_HOST)),
     })
 }
 
@@ -100,7 +103,8 @@ fn chosen(Chosen { name, ignored, allow_protected, paths }: Chosen) -> request::
     request::Chosen { name, ignored, allow_protected, paths: paths.into_iter().map(Into::into).collect() }
 }
 
-fn fork(Fork { parent, children, scope, accept_suspect, format: _, tagging, policy }: Fork) -> Result<request::Fork> {
+fn fork(given: Fork) -> Result<request::Fork> {
+    let Fork { parent, children, scope, at, partial, accept_suspect, format: _, tagging, policy } = given;
     let wishes = policy.wishes();
     if !wishes.files.is_empty() {
         return Err(refused("--policy", "give its rules as flags"));
@@ -113,7 +117,7 @@ fn fork(Fork { parent, children, scope, accept_suspect, format: _, tagging, poli
     };
     let flags = wishes.flags.into_iter().map(flag).collect::<Result<_>>()?;
     let scope = scope.into_iter().map(Into::into).collect();
-    Ok(request::Fork { parent, children, scope, accept_suspect, labels: tagging.label, flags })
+    Ok(request::Fork { parent, children, scope, at, partial, accept_suspect, labels: tagging.label, flags })
 }
 
 /// `NAME[=VALUE]` as `NAME=VALUE`, from this process's own variables.

@@ -12,15 +12,17 @@ use rustix::process::Pid;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::Quiet;
 use sandtree_protocol::{Call, Channel, Event, Leftovers};
-use sandtree_runtime::Connection;
 use sandtree_runtime::delegation::{self, Authority, Claim};
+use sandtree_runtime::{Connection, Sandbox};
 use serde::de::DeserializeOwned;
 
 use super::request::{self, Order, Request, VERSION, Wish};
 use super::{proxy, worker};
-use crate::arguments::{Chosen, Diff, Discard, Fork, Format, List, Merge, Settling, Stop, Tagging};
+use crate::arguments::{
+    Chosen, Diff, Discard, Fork, Format, Kill, List, Log, Merge, Numbered, Read, Stop, Tagging, Undo, Wait,
+};
 use crate::policy_flags::PolicyFlags;
-use crate::{diff, exit, fail, listing, manage, merge, summary};
+use crate::{background, calls, diff, exit, fail, listing, log, manage, merge, summary};
 
 /// Serves the connection on standard input, where this process was started for that. Gives the exit status.
 pub fn serve_if_asked() -> Option<u8> {
@@ -70,15 +72,27 @@ fn serve(client: &mut Channel, name: &str, id: &str) -> Result<Event> {
     }
 }
 
-fn start(authority: &Authority, call: request::Call) -> Result<Connection> {
-    let request::Call { name, program, cwd, timeout, terminal, variables, umask } = call;
+fn start(authority: &Authority, asked: request::Call) -> Result<Connection> {
     authority.recover()?;
-    authority.call(name, Call { cwd, timeout, terminal, variables, umask, ..Call::new(program, Leftovers::Keep) })
+    let claim = authority.claim()?;
+    admit(authority, &claim, asked).and_then(|(sandbox, call)| sandbox.call(&call))
+}
+
+fn admit<'a>(authority: &'a Authority, claim: &Claim, asked: request::Call) -> Result<(Sandbox<'a>, Call)> {
+    let request::Call { name, program, cwd, timeout, terminal, variables, umask } = asked;
+    authority.call(
+        claim,
+        name,
+        Call { cwd, timeout, terminal, variables, umask, ..Call::new(program, Leftovers::Keep) },
+    )
 }
 
 fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
     authority.recover()?.into_iter().for_each(summary::recovery);
     let (project, claim) = (authority.project(), &authority.claim()?);
+    let numbered = |Numbered { name, call }, verb| {
+        authority.descendant(claim, name, verb).map(|name| Numbered { name: Some(name), call })
+    };
     match order {
         Order::Fork(asked) => manage::fork(project, &fork(authority, claim, asked, format)?, &Quiet),
         Order::Diff { chosen: asked, stat, name_status, viewer } => {
@@ -86,8 +100,8 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
             let chosen = chosen(authority, claim, asked, "diff")?;
             diff::diff_for(viewer, project, &Diff { chosen, stat, name_status, tool: None, format }, &Quiet)
         }
-        Order::Merge(request::Merge { chosen: asked, check, rm, markers, ours, theirs, accept_suspect }) => {
-            let (chosen, settling) = (chosen(authority, claim, asked, "merge")?, Settling { markers, ours, theirs });
+        Order::Merge(request::Merge { chosen: asked, check, rm, settling, accept_suspect }) => {
+            let chosen = chosen(authority, claim, asked, "merge")?;
             let check = check.map(|script| script.as_os_str().into());
             if rm {
                 authority.claim_subtree(claim)?;
@@ -111,6 +125,27 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
             authority.claim_subtree(claim)?;
             manage::discard(project, &Discard { names, force, format }, &Quiet)
         }
+        Order::Background(asked) => {
+            admit(authority, claim, asked).and_then(|(sandbox, call)| calls::detach(&sandbox, &call))
+        }
+        Order::Read { which, follow } => {
+            background::read(project, &Read { which: numbered(which, "read a call of")?, follow }, &Quiet)
+        }
+        Order::Wait { which, timeout } => {
+            background::wait(project, &Wait { which: numbered(which, "wait for a call of")?, timeout }, &Quiet)
+        }
+        Order::Kill(which) => {
+            background::kill(project, &Kill { which: numbered(which, "kill a call of")?, format }, &Quiet)
+        }
+        Order::Log { name, follow, verify } => {
+            // Its own log has the commands that the user has given it.
+            let logged = project.sandbox(&authority.descendant(claim, name, "read the log of")?)?.into_log()?;
+            log::show(&logged, &Log { name: None, follow, verify, format })
+        }
+        Order::Undo { name, partial, settling } => {
+            let name = Some(authority.parent(claim, name)?);
+            merge::undo(project, &Undo { name, project: false, partial, settling, format }, &Quiet)
+        }
     }
 }
 
@@ -121,7 +156,7 @@ fn chosen(authority: &Authority, claim: &Claim, asked: request::Chosen, verb: &s
 }
 
 fn fork(authority: &Authority, claim: &Claim, asked: request::Fork, format: Format) -> Result<Fork> {
-    let request::Fork { parent, children, scope, accept_suspect, labels, flags } = asked;
+    let request::Fork { parent, children, scope, at, partial, accept_suspect, labels, flags } = asked;
     if children.is_empty() {
         return Err(proxy::invalid("it names no child"));
     }
@@ -129,6 +164,8 @@ fn fork(authority: &Authority, claim: &Claim, asked: request::Fork, format: Form
         parent: authority.parent(claim, parent)?,
         children,
         scope: scope.iter().map(|pattern| pattern.as_os_str().into()).collect(),
+        at,
+        partial,
         accept_suspect,
         format,
         tagging: Tagging { label: labels, owner: None },

@@ -32,6 +32,8 @@ pub fn relay(client: &mut Channel, connection: Connection) -> Result<Event> {
                 Event::Output(..)
                 | Event::InputConsumed(_)
                 | Event::Suspended
+                | Event::Queued(_)
+                | Event::Started
                 | Event::Denied(_)
                 | Event::Limited(_) => {
                     client.send(&event);

@@ -9,6 +9,7 @@ use sandtree_protocol::{Program, Terminal, Variables};
 use sandtree_runtime::Name;
 use serde::{Deserialize, Serialize};
 
+use crate::arguments::{Numbered, Settling};
 use crate::diff::Viewer;
 
 /// The first number is raised when a type here changes.
@@ -50,6 +51,12 @@ pub enum Order {
     List { labels: Vec<String> },
     Stop { name: Option<Name> },
     Discard { names: Vec<Name>, force: bool },
+    Background(Call),
+    Read { which: Numbered, follow: bool },
+    Wait { which: Numbered, timeout: Option<Duration> },
+    Kill(Numbered),
+    Log { name: Option<Name>, follow: bool, verify: bool },
+    Undo { name: Name, partial: bool, settling: Settling },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +64,8 @@ pub struct Fork {
     pub parent: Name,
     pub children: Vec<Name>,
     pub scope: Vec<ByteString>,
+    pub at: Option<u64>,
+    pub partial: bool,
     pub accept_suspect: bool,
     pub labels: Vec<(String, String)>,
     /// Each policy flag as its key and value, for the authority to admit.
@@ -77,8 +86,6 @@ pub struct Merge {
     /// It runs in a throw-away fork, never on the host.
     pub check: Option<ByteString>,
     pub rm: bool,
-    pub markers: bool,
-    pub ours: bool,
-    pub theirs: bool,
+    pub settling: Settling,
     pub accept_suspect: bool,
 }

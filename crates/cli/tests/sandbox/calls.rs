@@ -89,7 +89,8 @@ fn a_background_loop_lives_on_and_its_output_is_in_no_later_call() {
 fn a_timeout_kills_the_calls_whole_tree_and_nothing_else() {
     let fixture = with_sandbox(fixture!());
     fixture.exec("a", "sleep 901 &").ok();
-    let mut beside = Started::sandtree(&fixture, &["exec", "a", "-c", "echo up; head -n 1"]).prints("up\n");
+    let mut beside =
+        Started::sandtree(&fixture, &["run", "--name", "a", "sh", "-c", "echo up; head -n 1"]).prints("up\n");
     let script = "echo a; trap '' TERM; setsid sleep 902 & (sleep 903 &); sleep 904";
     fixture
         .sandtree(&["exec", "a", "--timeout", "2s", "-c", script])

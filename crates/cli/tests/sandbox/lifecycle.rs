@@ -10,9 +10,11 @@ use crate::host::{Started, listed, sleepers, with_sandbox};
 
 /// Twenty calls, each of which waits until it sees all the others in the memory-backed folder of one start.
 fn race(fixture: &Fixture, start: &[&str]) {
-    let script = "mktemp /dev/shm/racer.XXXXXX >/dev/null; readlink /proc/self/ns/pid
-        until [ $(ls /dev/shm | grep -c racer) = 20 ]; do sleep .1; done";
-    let arguments = [start, &["--", "sh", "-c", script]].concat();
+    let script = "mktemp /dev/shm/racer.XXXXXX >/dev/null; readlink /proc/self/ns/pid";
+    // Runs would each let the sandbox stop, so they wait for one another. Execs take turns.
+    let all = if start[0] == "run" { "until [ $(ls /dev/shm | grep -c racer) = 20 ]; do sleep .1; done" } else { "" };
+    let script = format!("{script}; {all}");
+    let arguments = [start, &["--", "sh", "-c", &script]].concat();
     let calls: Vec<Started> = (0..20).map(|_| Started::sandtree(fixture, &arguments)).collect();
     let results: BTreeSet<_> = calls.into_iter().map(Started::end).collect();
     assert!(results.len() == 1 && results.iter().all(|(status, _)| *status == Some(0)), "{results:?}");

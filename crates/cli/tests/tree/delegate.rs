@@ -51,6 +51,26 @@ fn a_sandbox_forks_uses_reviews_merges_and_drops_its_children() {
 }
 
 #[test]
+fn a_sandbox_reads_its_descendants_logs_and_undoes_within_its_subtree() {
+    let fixture = delegating("");
+    fixture.script("st create other; st exec other --background -c 'touch x; sleep 600'");
+    let script =
+        "sandtree fork main one; call=$(sandtree exec one --background -c 'echo out; echo 1 >f'); sandtree wait $call
+        sandtree read one $call; sandtree kill $(sandtree exec --background -- sleep 600); sandtree log --verify
+        sandtree log one | grep -c 'A f'; sandtree merge one; cat f; sandtree undo main; ls
+        sandtree fork one two --at 0; sandtree exec two -- ls; sandtree undo one; sandtree exec one -- ls";
+    fixture.agent(script).ok().prints("out\n1\n1\na\nd\na\nd\na\nd\n");
+    for command in
+        ["log other", "undo other", "read other 1", "wait other 1", "kill other 1", "exec other --background -- true"]
+    {
+        fixture.agent(&format!("sandtree {command}")).refuses("sandbox_not_found");
+    }
+    for command in ["log main", "read main 1", "kill main 1", "undo --project"] {
+        fixture.agent(&format!("sandtree {command}")).refuses("not_delegated");
+    }
+}
+
+#[test]
 fn eight_forks_are_driven_from_inside_and_the_one_conflict_writes_nothing() {
     if !has_programs(&["npm"]) {
         return;

@@ -42,7 +42,7 @@ fn call(fixture: &Fixture, program: Program) -> Channel {
 fn fork(fixture: &Fixture, children: &[&str], flags: &[(&str, &str)]) -> Channel {
     let flags: Vec<(&str, ByteString)> = flags.iter().map(|&(key, value)| (key, value.into())).collect();
     let none: &[u8] = &[];
-    ask(fixture, (1u32, 0u32, "main", children, none, false, none, flags, false))
+    ask(fixture, (1u32, 0u32, "main", children, none, None::<u64>, false, false, none, flags, false))
 }
 
 /// The error's code, or the status with what was printed.

@@ -9,6 +9,29 @@ const WRITE_ALL: &str = "echo w >a; rm -r d; mkdir d; echo n >d/new; echo h >~/h
 const READ_ALL: &str = "cat ../a * ~/h /tmp/t ~/.cargo/* ~/.gitconfig; echo $V $SANDTREE_NAME";
 
 #[test]
+fn each_later_fork_of_a_busy_parent_has_its_files_as_they_are_then() {
+    let fixture = with_main();
+    let look = "find . ~/h /tmp -name .git -prune -o -type s -o -printf '%p %y %m %l\\n' | sort; grep -r --exclude-dir=.git . . ~/h | sort";
+    let scripts = [
+        "mkdir -p n/m ~/h; echo 1 | tee n/m/f n/g gone >~/h/f",
+        "echo 2 >n/m/f; rm gone a; echo 2 >~/h/f",
+        "chmod 700 n; ln -s g n/link; mkdir -p e/f; rm -r n/m; echo file >n/m",
+        "rm n/g; mkdir n/g a; echo 3 | tee n/g/in >a/in",
+        "rm -r d; mkdir d; echo 4 >d/new",
+        "rm d/new; mkdir d/sub; echo 5 >d/sub/f",
+    ];
+    for (number, script) in scripts.iter().chain(&["echo 6 >after-sealing"]).enumerate() {
+        if number == scripts.len() {
+            fixture.script("st stop main; st fork main sealed");
+        }
+        let expected = fixture.exec("main", &format!("{script}; sleep 600 & {look}")).ok().stdout();
+        fixture.script(&format!("st fork main c{number}; st gc"));
+        fixture.exec(&format!("c{number}"), look).prints(&expected);
+    }
+    fixture.script("ls ../state/projects/*/sandboxes/main/layers | grep -c delta").prints("4\n");
+}
+
+#[test]
 fn a_child_of_an_idle_or_a_busy_parent_has_all_of_its_files_its_folder_and_its_variables() {
     for (leftover, state) in [("true", "stopped"), ("sleep 600 &", "live")] {
         let files = [("a", ""), ("d/old", ""), ("../home/.cargo/old", ""), ("../home/.cargo/credentials", "canary")];

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use rustix::process::{Signal, kill_process};
 use sandtree_testkit::{Fixture, eventually};
 
-use crate::{Script, with_main};
+use crate::{Script, events, with_main};
 
 /// Kills the command within `span`, and now and then the keepers too. Gives whether it had succeeded by then.
 fn interrupt(fixture: &Fixture, random: &mut Rng, span: Duration, arguments: &[&str]) -> bool {
@@ -24,6 +24,27 @@ fn timed(fixture: &Fixture, arguments: &[&str]) -> Duration {
     let start = Instant::now();
     fixture.sandtree(arguments).ok();
     start.elapsed()
+}
+
+#[test]
+fn after_a_keeper_is_lost_a_copy_out_is_repeated_once_and_a_command_never() {
+    let fixture = with_main();
+    let started = || events(&fixture, "main").len();
+    // With pid 1 stopped, the call is taken and cannot end.
+    let lose_keeper_under = |arguments: &[&str]| {
+        fixture.exec("main", "true").ok();
+        let (keeper, before) = (fixture.keepers()[0], started());
+        fixture
+            .script(&format!("kill -STOP $(grep -l '^PPid:.{keeper}$' /proc/[0-9]*/status 2>/dev/null | cut -d/ -f3)"));
+        let command = fixture.command(&fixture.binary).args(arguments).stderr(Stdio::null()).spawn();
+        eventually("the call has started", || started() > before);
+        kill_process(keeper, Signal::KILL).unwrap();
+        (command.unwrap().wait().unwrap().code(), started() - before)
+    };
+    assert_eq!(lose_keeper_under(&["cp", "main:a", "../out"]), (Some(0), 2));
+    assert_eq!(fixture.read("../out"), fixture.read("a"));
+    assert_eq!(lose_keeper_under(&["exec", "main", "--", "touch", "ran"]), (Some(125), 1));
+    fixture.exec("main", "ls").prints("a\nd\n");
 }
 
 #[test]

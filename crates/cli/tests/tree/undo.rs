@@ -1,6 +1,6 @@
 //! `undo NAME` and `fork --at`.
 
-use sandtree_testkit::{eventually, fixture};
+use sandtree_testkit::{eventually, fixture, is_root};
 
 use crate::{Script, with_main};
 
@@ -120,6 +120,20 @@ fn no_undo_or_log_brings_a_hidden_file_in() {
         grep -rl secret ../state/projects/*/sandboxes/main/kept || true",
         )
         .prints("open\nopen\n0\n");
+}
+
+#[test]
+fn no_undo_opens_another_users_private_file_to_a_sandbox_of_roots() {
+    if !is_root() {
+        return;
+    }
+    let fixture = fixture!().with_files(&[("private", "secret\n"), ("public", "open\n")]);
+    fixture.script(
+        "chown 65534 private public; chmod 600 private; st create main --copying never
+        st exec main -c '! cat private && rm -f private public'",
+    );
+    fixture.sandtree(&["undo", "main"]).refuses("not_restorable").says("private: it could not be read");
+    fixture.script("st undo main --partial; st exec main -- grep -r .").prints("public:open\n");
 }
 
 #[test]

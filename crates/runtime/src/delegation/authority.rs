@@ -121,7 +121,7 @@ impl Authority {
         Claim::new(&self.project, &self.name)
     }
 
-    /// The sandbox itself or a descendant, to be forked.
+    /// The sandbox itself or a descendant, to be forked or undone.
     pub fn parent(&self, claim: &Claim, name: Name) -> Result<Name> {
         // The first look keeps others' names from being claimed, and the second is the one that the claim upholds.
         let found = self.in_subtree(&name)?;
@@ -165,16 +165,15 @@ impl Authority {
         Ok(crate::tree::arrange(names.iter().filter_map(|name| self.project.summary(name, progress)).collect()))
     }
 
-    /// Starts `call` in a descendant.
-    pub fn call(&self, name: Option<Name>, call: Call) -> Result<Connection> {
-        let claim = self.claim()?;
-        let sandbox = self.project.sandbox(&self.descendant(&claim, name, "run a command in")?)?;
+    /// Admits `call` for a descendant.
+    pub fn call(&self, claim: &Claim, name: Option<Name>, call: Call) -> Result<(Sandbox<'_>, Call)> {
+        let sandbox = self.project.sandbox(&self.descendant(claim, name, "run a command in")?)?;
         if !matches!(call.program, Program::Argv(_) | Program::Script(_) | Program::Shell) {
             return Err(refused("this kind of call", "run a program, a script or a shell"));
         }
         let mut given = call.variables.keys().filter(|name| !TERMINAL.iter().any(|own| own.as_bytes() == &***name));
         given.try_for_each(|name| sandbox.record.policy.admit_variable(name))?;
-        sandbox.call(&Call { carried: true, leftovers: Leftovers::Keep, umask: call.umask & 0o777, ..call })
+        Ok((sandbox, Call { carried: true, leftovers: Leftovers::Keep, umask: call.umask & 0o777, ..call }))
     }
 
     /// Admits a fork's policy flags, each as its key and value. That they only narrow is checked by the fork.
