@@ -101,7 +101,7 @@ impl Drop for Writing<'_> {
 }
 
 impl<'a> Sandbox<'a> {
-    fn merge_mark(&self) -> PathBuf {
+    pub(crate) fn merge_mark(&self) -> PathBuf {
         self.project.state.join(MERGING).join(self.name.as_str())
     }
 
