@@ -6,19 +6,23 @@ use std::{fs, io};
 
 use sandtree_error::Error;
 use sandtree_policy::Limits;
+use serde::{Deserialize, Serialize};
 
+use crate::Bound;
 use crate::hierarchy::Version;
 
 /// The time over which processor time is shared out, in microseconds.
 const PERIOD: u64 = 100_000;
 
-/// The supervisor and one call's shepherd, which the user's count leaves out.
+/// The supervisor and one call's shepherd, which the user's count leaves out. Those of descendants are counted, or each
+/// fork would add to the limit.
 const OWN_PROCESSES: u64 = 2;
 
 /// The kernel rounds a memory limit down to whole pages, and none is larger than this.
 const PAGE: u64 = 64 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Controller {
     Memory,
     Cpus,
@@ -48,6 +52,10 @@ impl Controller {
             Self::Cpus => limits.cpus.map(|cpus| cpus.0),
             Self::Pids => limits.pids.map(|count| count + OWN_PROCESSES),
         }
+    }
+
+    pub(crate) fn is_in(self, bounds: &[Bound]) -> bool {
+        bounds.iter().any(|bound| self.amount(&bound.limits).is_some())
     }
 
     pub(crate) fn unenforceable(self, why: impl Display, hint: impl Into<String>) -> Error {
@@ -89,16 +97,6 @@ impl Controller {
             return Err(self.unenforceable(format!("{} did not keep it", folder.display()), hint));
         }
         if self == Self::Memory { bar_swap(version, folder, amount) } else { Ok(()) }
-    }
-
-    /// The file and the key of the counter that rises when the limit bites.
-    pub(crate) fn counter(self, version: Version) -> (&'static str, &'static str) {
-        match (self, version) {
-            (Self::Memory, Version::V1) => ("memory.oom_control", "oom_kill"),
-            (Self::Memory, Version::V2) => ("memory.events", "oom_kill"),
-            (Self::Cpus, _) => ("cpu.stat", "nr_throttled"),
-            (Self::Pids, _) => ("pids.events", "max"),
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Decides beneath which cgroup a sandbox's is made: our own, one that was delegated to us, or a new systemd scope.
+//! Decides beneath which cgroup a tree's are made: our own, one that was delegated to us, or a new systemd scope.
 //!
 //! In cgroup v2, only the root may both hold processes and pass controllers down, so our own will seldom do.
 
@@ -7,11 +7,15 @@ use std::{fmt, fs};
 
 use rustix::fs::{Access, StatVfsMountFlags};
 use sandtree_error::{Error, Result};
+use sandtree_files::HostPath;
 use serde::{Deserialize, Serialize};
 
 use crate::controller::write;
 use crate::hierarchy::{Own, Version};
 use crate::{Controller, systemd};
+
+/// In a scope, the cgroup of the keepers, beside the limits.
+const KEEPERS: &str = "keepers";
 
 /// How a limit is enforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,21 +36,24 @@ impl fmt::Display for Means {
     }
 }
 
-#[derive(Clone)]
+impl Means {
+    pub(crate) fn version(self) -> Version {
+        if self == Self::CgroupV1 { Version::V1 } else { Version::V2 }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub means: Means,
-    pub parent: PathBuf,
+    pub parent: HostPath,
 }
 
 impl Place {
-    /// For a scope, this process is moved into it, beside the sandbox's cgroup `name`.
+    /// For a tree with no live sandbox. For a scope, which is called `name`, this process is moved into it.
     pub fn find(controller: Controller, own: &Own, name: &str) -> Result<Self> {
-        if rustix::fs::statvfs(&own.folder).is_ok_and(|fs| fs.f_flag.contains(StatVfsMountFlags::RDONLY)) {
-            let hint = "in a container, limit the container instead, or give it a cgroup of its own that it may write";
-            return Err(controller.unenforceable(format!("{} is read-only", own.mount.display()), hint));
-        }
+        require_read_write(controller, own)?;
         if own.version == Version::V1 {
-            let place = Self { means: Means::CgroupV1, parent: own.folder.clone() };
+            let place = Self { means: Means::CgroupV1, parent: own.folder.clone().into() };
             return if is_writable(&own.folder) { Ok(place) } else { Err(undelegated(controller, own)) };
         }
         if !lists(&own.mount, "cgroup.controllers", controller) {
@@ -55,14 +62,40 @@ impl Place {
             return Err(controller.unenforceable(format!("{} has no {name} controller", own.mount.display()), hint));
         }
         match delegated(own) {
-            Some(parent) => Ok(Self { means: Means::CgroupV2, parent: parent.to_owned() }),
-            None => Ok(Self { means: Means::SystemdScope, parent: enter_scope(controller, name)? }),
+            Some(parent) => Ok(Self { means: Means::CgroupV2, parent: parent.into() }),
+            None => Ok(Self { means: Means::SystemdScope, parent: enter_scope(controller, name)?.into() }),
         }
     }
 
-    /// Makes `controller` work in the cgroups directly beneath.
-    pub fn enable(&self, controller: Controller) -> Result<()> {
-        let (name, parent) = (controller.kernel_name(), &self.parent);
+    /// For a tree that is here already, and has the cgroup `relative`. This process may be moved, to where it can put
+    /// others beneath this place: into the tree's scope, or a new one called `name`.
+    pub fn join(&self, controller: Controller, own: &Own, relative: &Path, name: &str) -> Result<Self> {
+        let refused = |why: &dyn fmt::Display| {
+            let why = format!("the live sandboxes that share it are in {}, which {why}", self.parent);
+            controller.unenforceable(why, "start it from where they were started, or `sandtree stop` their root first")
+        };
+        require_read_write(controller, own)?;
+        if !relative.starts_with(&own.mount) || !relative.is_dir() {
+            return Err(refused(&"cannot be seen from here"));
+        }
+        if own.version == Version::V2 && !may_move(own, &self.parent) {
+            // From a login session, only systemd can take a process to the part of the hierarchy that is the user's.
+            let entered = systemd::enter_scope(&format!("{name}.scope"));
+            if entered.is_err() || !may_move(&Own::find(controller)?, &self.parent) {
+                return Err(refused(&format_args!("this user cannot enter from {}", own.folder.display())));
+            }
+        }
+        if self.means == Means::SystemdScope {
+            // systemd ends a scope that has no process, as this one would if the others stopped before ours is in it.
+            write(&self.parent.join(KEEPERS).join("cgroup.procs"), "0")
+                .map_err(|cause| refused(&format_args!("cannot be entered: {cause}")))?;
+        }
+        Ok(self.clone())
+    }
+
+    /// Makes `controller` work in the cgroups directly beneath `parent`, which is this place or one of ours in it.
+    pub fn enable(&self, controller: Controller, parent: &Path) -> Result<()> {
+        let name = controller.kernel_name();
         if self.means == Means::CgroupV1 || lists(parent, "cgroup.subtree_control", controller) {
             return Ok(());
         }
@@ -77,6 +110,19 @@ impl Place {
             ),
         })
     }
+}
+
+fn require_read_write(controller: Controller, own: &Own) -> Result<()> {
+    if rustix::fs::statvfs(&own.folder).is_ok_and(|fs| fs.f_flag.contains(StatVfsMountFlags::RDONLY)) {
+        let hint = "in a container, limit the container instead, or give it a cgroup of its own that it may write";
+        return Err(controller.unenforceable(format!("{} is read-only", own.mount.display()), hint));
+    }
+    Ok(())
+}
+
+/// In v2, a move takes the right to write to the lowest cgroup that has both ends beneath it.
+fn may_move(from: &Own, to: &Path) -> bool {
+    from.lineage().find(|above| to.starts_with(above)).is_some_and(|above| is_writable(&above.join("cgroup.procs")))
 }
 
 fn is_writable(path: &Path) -> bool {
@@ -124,7 +170,7 @@ fn enter_scope(controller: Controller, name: &str) -> Result<PathBuf> {
     if !scope.ends_with(&unit) {
         return Err(refused(&format_args!("it did not move this process into {unit}")));
     }
-    let beside = scope.join("keeper");
+    let beside = scope.join(KEEPERS);
     fs::create_dir(&beside).and_then(|()| write(&beside.join("cgroup.procs"), "0")).map_err(|cause| refused(&cause))?;
     Ok(scope)
 }

@@ -4,11 +4,12 @@ use std::io::Read;
 use std::os::fd::AsRawFd;
 
 use sandtree_error::{Context, Result};
+use sandtree_files::random_hex;
 use sandtree_policy::{Cpus, Limits, Size};
 use sandtree_sys::process::{Namespaces, fork};
 
 use crate::aside::Aside;
-use crate::{Cgroups, Controller, Means};
+use crate::{Bound, Cgroups, Controller, Means};
 
 const TRYING: &str = "try the limits";
 
@@ -31,7 +32,8 @@ pub fn require(limits: &Limits) -> Result<()> {
 
 fn attempt(limits: &Limits, controller: Controller) -> Result<Option<Means>> {
     let work = || {
-        let Some(cgroups) = Cgroups::create(limits, |_| Ok(()))? else { return Ok(None) };
+        let bound = Bound { id: random_hex(16), limits: *limits };
+        let Some(cgroups) = Cgroups::create(&[bound], None)? else { return Ok(None) };
         let (mut held, holding) = std::io::pipe().doing(|| TRYING)?;
         let keep = [held.as_raw_fd()];
         let process = fork(Namespaces::empty(), &keep, || i32::from(held.read(&mut [0]).is_err())).doing(|| TRYING)?;

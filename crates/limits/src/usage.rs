@@ -1,11 +1,11 @@
-//! Measures what a sandbox takes on the disk, by blocks: its top layer, and deleted files that it holds open.
+//! Measures what sandboxes take on the disk, by blocks: their layers, and deleted files that they hold open.
 //!
-//! The sandbox shapes the tree while it is walked, so no link is followed, and a shut folder hides nothing.
+//! A sandbox shapes the tree while it is walked, so no link is followed, and a shut folder hides nothing.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::CStr;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -13,33 +13,57 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use rustix::time::{ClockId, clock_gettime};
+use sandtree_error::Result;
 use sandtree_sys::process::Namespaces;
 use serde::{Deserialize, Serialize};
 
 use crate::aside::Aside;
 
 const BLOCK: u64 = 512;
+const BOUNDLESS: u64 = u64::MAX / 2;
 const OVERLAY_MAGIC: u64 = 0x794c_7630;
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
+/// A sandbox whose files count.
+pub struct Member {
+    /// A layer that is renamed from one to another must find the second later in the list.
+    pub folders: Vec<PathBuf>,
+    /// What it took before its first command, which does not count.
+    pub baseline: u64,
+    /// Its pid 1, where it is live.
+    pub inits: Vec<Pid>,
+    /// How many of the limits it is under, from the outermost.
+    pub depth: usize,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Usage {
-    pub bytes: u64,
+    /// For each of the limits.
+    pub bytes: Vec<u64>,
     /// The processor time that measuring took, which a busy machine does not lengthen.
     pub effort: Duration,
 }
 
-/// `init` is the sandbox's pid 1.
-pub(crate) fn start(top: &Path, init: Option<Pid>) -> io::Result<Aside<Usage>> {
+/// `members` is called in the process that measures.
+pub(crate) fn start(limits: usize, members: &dyn Fn() -> Result<Vec<Member>>) -> io::Result<Aside<Result<Usage>>> {
     Aside::start(|| {
         let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+        let members = members()?;
         // This comes first: from a user namespace of our own, other processes' descriptors cannot be seen.
-        let deleted = init.map_or(0, |init| deleted_files(top, init));
+        let mut children = if members.iter().any(|it| !it.inits.is_empty()) { children() } else { HashMap::new() };
+        let deleted: Vec<u64> = members.iter().map(|member| deleted_files(member, &mut children)).collect();
         let _ = pass_all_modes();
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let bytes = deleted + walk(top);
-        Usage { bytes, effort: clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default() }
+        let mut bytes = vec![0_u64; limits];
+        for (member, deleted) in members.iter().zip(deleted) {
+            // Layers share files by hard links, which a fork can make, or a layer move, during the walk.
+            let mut seen = HashSet::new();
+            let size = member.folders.iter().map(|folder| walk(folder, &mut seen)).fold(deleted, u64::saturating_add);
+            let written = size.saturating_sub(member.baseline);
+            bytes.iter_mut().take(member.depth).for_each(|sum| *sum = sum.saturating_add(written).min(BOUNDLESS));
+        }
+        Ok(Usage { bytes, effort: clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default() })
     })
 }
 
@@ -55,9 +79,9 @@ fn pass_all_modes() -> io::Result<()> {
     fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
 }
 
-fn walk(top: &Path) -> u64 {
+fn walk(top: &Path, seen: &mut HashSet<u64>) -> u64 {
     let mut open: Vec<Dir> = rustix::fs::open(top, FOLDER, Mode::empty()).and_then(Dir::new).into_iter().collect();
-    let (mut bytes, mut linked) = (0, HashSet::new());
+    let mut bytes = 0;
     while let Some(folder) = open.last_mut() {
         let Some(Ok(entry)) = folder.read() else {
             open.pop();
@@ -66,15 +90,14 @@ fn walk(top: &Path) -> u64 {
         let name: &CStr = entry.file_name();
         let Some(folder) = folder.fd().ok().filter(|_| name != c"." && name != c"..") else { continue };
         let Ok(stat) = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
-        let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
-        if is_folder || stat.st_nlink == 1 || linked.insert(stat.st_ino) {
+        if seen.insert(stat.st_ino) {
             bytes += stat.st_blocks as u64 * BLOCK;
         }
-        if is_folder {
+        if FileType::from_raw_mode(stat.st_mode) == FileType::Directory {
             match rustix::fs::openat(folder, name, FOLDER, Mode::empty()).and_then(Dir::new) {
                 Ok(inner) => open.push(inner),
                 // What lies too deep to be measured could be of any size.
-                Err(Errno::MFILE) => return u64::MAX / 2,
+                Err(Errno::MFILE) => return BOUNDLESS,
                 Err(_) => {}
             }
         }
@@ -82,10 +105,11 @@ fn walk(top: &Path) -> u64 {
     bytes
 }
 
-fn deleted_files(top: &Path, init: Pid) -> u64 {
-    let device = fs::metadata(top).map(|top| top.dev()).ok();
-    let mut sizes = HashMap::new();
-    for process in descendants(init) {
+fn deleted_files(member: &Member, children: &mut HashMap<Pid, Vec<Pid>>) -> u64 {
+    let device = member.folders.iter().find_map(|folder| fs::metadata(folder).ok()).map(|folder| folder.dev());
+    let (mut sizes, mut pending) = (HashMap::new(), member.inits.clone());
+    while let Some(process) = pending.pop() {
+        pending.extend(children.remove(&process).unwrap_or_default());
         for descriptor in fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten() {
             let path = descriptor.path();
             let is_on_overlay = || rustix::fs::statfs(&path).is_ok_and(|fs| fs.f_type as u64 == OVERLAY_MAGIC);
@@ -101,7 +125,7 @@ fn deleted_files(top: &Path, init: Pid) -> u64 {
     sizes.values().sum()
 }
 
-fn descendants(init: Pid) -> Vec<Pid> {
+fn children() -> HashMap<Pid, Vec<Pid>> {
     let mut children = HashMap::<Pid, Vec<Pid>>::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let Some(process) = entry.file_name().to_str().and_then(parse_pid) else { continue };
@@ -109,12 +133,7 @@ fn descendants(init: Pid) -> Vec<Pid> {
             children.entry(parent).or_default().push(process);
         }
     }
-    let (mut found, mut pending) = (Vec::new(), vec![init]);
-    while let Some(process) = pending.pop() {
-        found.push(process);
-        pending.extend(children.remove(&process).unwrap_or_default());
-    }
-    found
+    children
 }
 
 fn parse_pid(text: &str) -> Option<Pid> {

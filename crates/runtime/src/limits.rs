@@ -1,35 +1,170 @@
-//! What is done about limits outside a keeper: refusing them early, and removing the cgroups of one that was killed.
+//! Limits as they lie on a tree: whose bind a sandbox, and whose files count against each disk limit.
+//!
+//! A child's policy has all of its parent's limits. One that it did not narrow is still the ancestor's, and is shared.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sandtree_error::Result;
-use sandtree_files::{HostPath, durable};
-use sandtree_policy::Policy;
+use sandtree_error::{Context, Result};
+use sandtree_files::{Lock, durable};
+use sandtree_limits::{Bound, DiskWatch, Member};
+use sandtree_policy::{Limits, Policy};
+use serde::Deserialize;
 
-use crate::Project;
+use crate::fork::Family;
+use crate::sandbox::RECORD;
+use crate::{Name, Project, Sandbox, starts};
 
-/// Names the cgroups of a live sandbox. They end with the machine, so it is never synced.
-pub const CGROUPS: &str = "cgroups.json";
+/// In the project's state: where the cgroups of its live sandboxes are.
+const ROSTER: &str = "cgroups";
+
+/// The size of a sandbox's top layer before its first command, which does not count.
+const BASELINE: &str = "disk-baseline.json";
+
+/// What counts of a sandbox's state folder. Sealing moves the first into the second.
+const TOP: &str = "top";
+const LAYERS: &str = "layers";
+
+/// A sandbox that sets limits on its subtree.
+pub struct Holder {
+    /// `None` for the sandbox that asks.
+    pub ancestor: Option<Name>,
+    pub bound: Bound,
+}
 
 impl Project {
     /// Fails with `limit_unenforceable` where a start with this policy would. Without limits it costs nothing.
     pub fn require_limits(&self, policy: &Policy) -> Result<()> {
         sandtree_limits::require(&policy.limits())
     }
+
+    pub(crate) fn roster(&self) -> PathBuf {
+        self.state.join(ROSTER)
+    }
+
+    /// Removes the cgroups that killed keepers have left.
+    pub(crate) fn reconcile_cgroups(&self) {
+        sandtree_limits::reconcile(&self.roster());
+    }
 }
 
-pub fn note_cgroups(folder: &Path, cgroups: &[PathBuf]) -> Result<()> {
-    let cgroups: Vec<HostPath> = cgroups.iter().cloned().map(Into::into).collect();
-    durable::save_unsynced(&folder.join(CGROUPS), &cgroups)
-}
-
-/// For the sandbox in `folder`, whose lock is held. What cannot be removed now stays noted.
+/// The same for the project of the sandbox in `folder`, whose keeper may have been killed since this command began.
 pub fn remove_cgroups(folder: &Path) {
-    let note = folder.join(CGROUPS);
-    let mut cgroups: Vec<HostPath> = durable::load(&note).ok().flatten().unwrap_or_default();
-    cgroups.retain(|cgroup| !sandtree_limits::remove(cgroup));
-    if cgroups.is_empty() {
-        let _ = fs::remove_file(note);
+    sandtree_limits::reconcile(&folder.join("../..").join(ROSTER));
+}
+
+impl Sandbox<'_> {
+    /// Those whose limits bind it, outermost first. Without limits this reads nothing.
+    pub(crate) fn holders(&self) -> Result<Vec<Holder>> {
+        let own = self.record.policy.limits();
+        if own == Limits::default() {
+            return Ok(Vec::new());
+        }
+        let (mut holders, mut above) = (Vec::new(), Limits::default());
+        let mut add = |ancestor, id, limits: Limits| {
+            let limits = Limits {
+                memory: narrow(&mut above.memory, limits.memory),
+                cpus: narrow(&mut above.cpus, limits.cpus),
+                pids: narrow(&mut above.pids, limits.pids),
+                disk: narrow(&mut above.disk, limits.disk),
+            };
+            holders.push(Holder { ancestor, bound: Bound { id, limits } });
+        };
+        for name in self.record.family.iter().flat_map(|family| family.ancestors.iter().rev()) {
+            let record = self.project.sandbox(name)?.record;
+            add(Some(name.clone()), record.id, record.policy.limits());
+        }
+        add(None, self.record.id.clone(), own);
+        Ok(holders)
+    }
+}
+
+/// Gives `limit` where it is below the one `above`, which it then replaces.
+fn narrow<T: Copy + Ord>(above: &mut Option<T>, limit: Option<T>) -> Option<T> {
+    let narrower = limit.filter(|limit| above.is_none_or(|above| *limit < above));
+    *above = narrower.or(*above);
+    narrower
+}
+
+/// For a sandbox that is starting, and has run no command yet. The budgets are in the order of `holders`.
+pub fn watch_disk(sandbox: &Sandbox, holders: &[Holder]) -> Result<Option<DiskWatch>> {
+    let limited = holders.iter().filter_map(|Holder { bound, .. }| Some((bound.id.clone(), bound.limits.disk?.0)));
+    let (ids, limits): (Vec<String>, Vec<u64>) = limited.unzip();
+    if limits.is_empty() {
+        return Ok(None);
+    }
+    let baseline = sandbox.folder.join(BASELINE);
+    if !baseline.exists() {
+        durable::save(&baseline, &DiskWatch::baseline(&sandbox.top())?)?;
+    }
+    let (folder, sandboxes) = (sandbox.folder.clone(), sandbox.project.sandboxes_folder());
+    let census = Census { sandboxes, folder: folder.clone(), id: sandbox.record.id.clone(), holders: ids };
+    DiskWatch::new(folder, &limits, move || census.members()).map(Some)
+}
+
+/// Tells whether a merge into a sandbox is landing, for which its commands are paused.
+pub struct Landing {
+    mark: PathBuf,
+    family: PathBuf,
+}
+
+impl Landing {
+    pub fn new(sandbox: &Sandbox) -> Self {
+        Self { mark: sandbox.merge_mark(), family: sandbox.folder.join(LAYERS) }
+    }
+
+    /// A merge that was killed leaves its mark, but not its lock.
+    pub fn is_under_way(&self) -> bool {
+        self.mark.exists() && matches!(Lock::attempt(&self.family), Ok(None))
+    }
+}
+
+/// Finds the sandboxes that share a disk limit with one, which change as it runs.
+struct Census {
+    sandboxes: PathBuf,
+    /// The one's folder, which may be on no list, and its id.
+    folder: PathBuf,
+    id: String,
+    /// The ids of those whose disk limits bind it, outermost first.
+    holders: Vec<String>,
+}
+
+/// As much of a record as places it in its tree.
+#[derive(Deserialize)]
+struct Kin {
+    id: String,
+    family: Option<Family>,
+}
+
+impl Census {
+    fn members(&self) -> Result<Vec<Member>> {
+        let boot = starts::this_boot()?;
+        let member = |folder: &Path, depth| Member {
+            folders: vec![folder.join(TOP), folder.join(LAYERS)],
+            baseline: durable::load(&folder.join(BASELINE)).ok().flatten().unwrap_or(0),
+            inits: starts::inits(folder, &boot),
+            depth,
+        };
+        let mut members = vec![member(&self.folder, self.holders.len())];
+        if self.holders == [self.id.as_str()] && !self.folder.join(LAYERS).exists() {
+            return Ok(members);
+        }
+        let all = self.records()?;
+        for (name, kin) in all.iter().filter(|(_, kin)| kin.id != self.id) {
+            let ancestors = kin.family.iter().flat_map(|family| &family.ancestors).filter_map(|name| all.get(name));
+            let depth = ancestors.chain([kin]).filter(|kin| self.holders.contains(&kin.id)).count();
+            members.extend((depth > 0).then(|| member(&self.sandboxes.join(name.as_str()), depth)));
+        }
+        Ok(members)
+    }
+
+    /// A sandbox whose record cannot be read is nobody's, and cannot start.
+    fn records(&self) -> Result<BTreeMap<Name, Kin>> {
+        let entries = fs::read_dir(&self.sandboxes).doing(|| "list the sandboxes")?.flatten();
+        let read = |entry: fs::DirEntry| {
+            Some((entry.file_name().to_str()?.parse().ok()?, durable::load(&entry.path().join(RECORD)).ok()??))
+        };
+        Ok(entries.filter_map(read).collect())
     }
 }

@@ -49,21 +49,31 @@ pub fn work_name() -> String {
     format!("{WORK}{}", random_hex(8))
 }
 
+/// The pid 1 that a mark of this `boot` names, with its start time.
+fn init_in<'a>(mark: &'a str, boot: &str) -> Option<(Pid, &'a str)> {
+    let (pid, time) = mark.strip_prefix(boot)?.split_once('.')?;
+    Some((Pid::from_raw(pid.parse().ok().filter(|&pid| pid > 0)?)?, time))
+}
+
+/// The pid 1 of each start that has not ended.
+pub fn inits(folder: &Path, boot: &str) -> Vec<Pid> {
+    let names = names(folder).unwrap_or_default();
+    let inits = names.iter().filter_map(|name| init_in(name, boot));
+    inits.filter(|(pid, time)| started(*pid).as_deref() == Some(time)).map(|(pid, _)| pid).collect()
+}
+
 /// Waits until no process of an earlier start is left, and removes what those starts needed. Gives their marks.
 pub fn clear_earlier(folder: &Path) -> Result<Vec<String>> {
     let (mut marks, others): (Vec<_>, Vec<_>) = names(folder)?.into_iter().partition(|name| name.starts_with(MARK));
     if !marks.is_empty() {
         let boot = this_boot()?;
         marks.retain(|mark| mark.starts_with(&boot));
-        for (pid, time) in marks.iter().filter_map(|mark| mark[boot.len()..].split_once('.')) {
-            let Some(pid) = pid.parse().ok().filter(|&pid| pid > 0).and_then(Pid::from_raw) else { continue };
+        for (pid, time) in marks.iter().filter_map(|mark| init_in(mark, &boot)) {
             while started(pid).as_deref() == Some(time) {
                 let _ = rustix::process::kill_process(pid, Signal::KILL);
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
-    }
-    if others.iter().any(|name| name == limits::CGROUPS) {
         limits::remove_cgroups(folder);
     }
     remove_all(folder, &others, WORK);

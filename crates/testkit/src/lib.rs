@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a fixture that cannot be made fails its test")]
 
+mod cgroups;
 mod fixture;
 mod needs;
 mod outcome;
@@ -12,6 +13,7 @@ mod tree;
 
 use std::time::{Duration, Instant};
 
+pub use cgroups::Cgroup;
 pub use fixture::Fixture;
 pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out};
 pub use outcome::{Outcome, Run};

@@ -44,10 +44,9 @@ fn hits_none(outcome: Outcome) -> Outcome {
 
 /// The cgroups that hold the limits of `a`, which is live.
 fn cgroups(fixture: &Fixture) -> Vec<PathBuf> {
-    let note = fs::read(fixture.sandbox_folder("a").join("cgroups.json")).unwrap();
-    let cgroups: Vec<PathBuf> = serde_json::from_slice(&note).unwrap();
-    assert!(!cgroups.is_empty() && cgroups.iter().all(|cgroup| cgroup.join("inside").is_dir()), "{cgroups:?}");
-    cgroups
+    let cgroups = fixture.cgroups();
+    assert!(!cgroups.is_empty() && cgroups.iter().all(|cgroup| cgroup.leaf.is_dir()), "{cgroups:?}");
+    cgroups.into_iter().map(|cgroup| cgroup.top).collect()
 }
 
 fn read(cgroups: &[PathBuf], files: &[&str]) -> String {
@@ -131,8 +130,10 @@ fn the_sandbox_is_inside_its_cgroups_and_the_keeper_outside() {
     let Some(fixture) = limited(&ALL) else { return };
     fixture.exec("a", "cut -d: -f3 /proc/1/cgroup /proc/self/cgroup | sort -u").ok().prints("/\n");
     let keepers = fixture.keepers();
-    for cgroup in cgroups(&fixture) {
-        let members = fs::read_to_string(cgroup.join("inside/cgroup.procs")).unwrap();
+    let cgroups = fixture.cgroups();
+    assert!(!cgroups.is_empty());
+    for cgroup in cgroups {
+        let members = fs::read_to_string(cgroup.leaf.join("cgroup.procs")).unwrap();
         assert!(!members.is_empty() && keepers.iter().all(|keeper| members.lines().all(|it| it != keeper.to_string())));
     }
 }
@@ -162,11 +163,11 @@ fn a_nested_sandbox_that_mounts_cgroups_cannot_raise_its_limit() {
 fn an_outer_limit_still_holds() {
     let Some(fixture) = limited(&["--memory", "64M"]) else { return };
     fixture.exec("a", "true").ok();
-    let outer = cgroups(&fixture).remove(0);
+    let outer = fixture.cgroups().remove(0);
     let hog = format!("$SANDTREE run --rm --memory 320M -- {TOUCH_256M}");
-    let enter = format!("sh -ec 'echo 0 >{}/inside/cgroup.procs; exec {hog}'", outer.display());
+    let enter = format!("sh -ec 'echo 0 >{}/cgroup.procs; exec {hog}'", outer.leaf.display());
     let mut ways = vec![enter.clone()];
-    if outer.parent().unwrap().extension().is_some_and(|kind| kind == "scope") {
+    if outer.top.parent().unwrap().extension().is_some_and(|kind| kind == "scope") {
         // A process cannot move itself out of a login session. And a new scope is not beneath the one that asks for it.
         let manager = if is_root() { "--system" } else { "--user" };
         let scope = format!("XDG_RUNTIME_DIR=/run/user/$(id -u) systemd-run {manager} --quiet --scope");
@@ -189,7 +190,9 @@ fn no_cgroup_outlasts_a_stop_or_a_killed_keeper() {
     ];
     for (is_killed, command) in next {
         fixture.exec("a", "sleep 901 &").ok();
-        let cgroups = cgroups(&fixture);
+        // A sandbox that starts again makes the cgroup of its limits anew, under the same name.
+        let leaves = fixture.cgroups().into_iter().map(|cgroup| cgroup.leaf.parent().unwrap().to_owned());
+        let cgroups = if command[0] == "exec" { leaves.collect() } else { cgroups(&fixture) };
         if is_killed {
             fixture.keepers().into_iter().for_each(|keeper| _ = rustix::process::kill_process(keeper, Signal::KILL));
             eventually("the keeper has gone", || fixture.keepers().is_empty());
@@ -204,7 +207,7 @@ fn a_sandbox_without_limits_gets_no_cgroup() {
     let fixture = fixture!();
     fixture.sandtree(&["create", "a"]).ok();
     fixture.exec("a", "true").ok();
-    assert!(!fixture.sandbox_folder("a").join("cgroups.json").exists());
+    assert!(fixture.cgroups().is_empty());
 }
 
 #[test]
