@@ -122,6 +122,7 @@ impl Project {
 
     /// Every command starts with this. It waits for a merge that is running, and recovers from one that is not.
     pub fn recover(&self) -> Result<Option<Recovery>> {
+        self.reconcile_cgroups();
         let own = if land::journal(&self.state).exists() { self.lock()?.1 } else { None };
         Ok(own.or(self.recover_sandboxes()))
     }
