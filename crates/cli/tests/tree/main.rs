@@ -9,6 +9,7 @@ mod delegate_socket;
 mod forks;
 mod kills;
 mod lifetimes;
+mod limits;
 mod log;
 mod merges;
 mod model;
