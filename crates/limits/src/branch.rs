@@ -123,13 +123,8 @@ impl Branch {
             .map_err(|cause| refused(controller, "move a process into", &self.folder(), &cause))
     }
 
-    /// Removes the sandbox's cgroup with those that it made inside, and the shared ones that no other sandbox is in.
-    /// Gives whether nothing of its own is left.
-    pub fn remove(&self, patience: Duration) -> bool {
-        // A damaged note must not lead to the cgroups of others.
-        if self.shared.is_empty() || !self.live.starts_with(LIVE) {
-            return true;
-        }
+    /// Removes the sandbox's own cgroup, with those that it made inside. Gives whether it is gone.
+    pub fn vacate(&self, patience: Duration) -> bool {
         let (folder, deadline) = (self.folder(), Instant::now() + patience);
         while let Err(error) = remove_subtree(&folder) {
             if error.kind() != io::ErrorKind::ResourceBusy || Instant::now() >= deadline {
@@ -137,9 +132,19 @@ impl Branch {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        // The kernel refuses those that still have a cgroup in them.
-        folder.ancestors().skip(1).take(self.shared.len()).for_each(|shared| drop(fs::remove_dir(shared)));
         true
+    }
+
+    /// The same, and then the shared ones that no other sandbox is in.
+    pub fn remove(&self, patience: Duration) -> bool {
+        // A damaged note must not lead to the cgroups of others.
+        if self.shared.is_empty() || !self.live.starts_with(LIVE) {
+            return true;
+        }
+        let is_gone = self.vacate(patience);
+        // The kernel refuses those that still have a cgroup in them.
+        self.folder().ancestors().skip(1).take(self.shared.len()).for_each(|shared| drop(fs::remove_dir(shared)));
+        is_gone
     }
 }
 

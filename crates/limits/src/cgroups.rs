@@ -1,7 +1,6 @@
 //! One live sandbox's cgroups: a [`Branch`] in each hierarchy that has a controller which it needs.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rustix::process::Pid;
 use sandtree_error::{Context, Result};
@@ -10,7 +9,7 @@ use sandtree_policy::Limits;
 
 use crate::branch::Branch;
 use crate::hierarchy::Own;
-use crate::roster::{Roster, Seat};
+use crate::roster::{PATIENCE, Roster, Seat};
 use crate::{Controller, Means};
 
 const NOTING: &str = "note the sandbox's cgroups";
@@ -98,8 +97,8 @@ impl Cgroups {
 impl Drop for Cgroups {
     fn drop(&mut self) {
         match self.seat.take() {
-            Some(seat) => seat.leave(),
-            None => self.branches.iter().for_each(|branch| _ = branch.remove(Duration::ZERO)),
+            Some(seat) => seat.leave(&self.branches),
+            None => self.branches.iter().for_each(|branch| _ = branch.remove(PATIENCE)),
         }
     }
 }

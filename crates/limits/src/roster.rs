@@ -15,7 +15,7 @@ use sandtree_files::{Lock, optional};
 use crate::branch::Branch;
 
 /// How long processes that have been killed may take to leave a cgroup.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Ends the name of a note that has been waited for once, so that one stuck process does not slow every command.
 const STUCK: &str = "stuck";
@@ -38,7 +38,9 @@ impl Roster {
     pub fn lock(folder: &Path) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let roster = Self { folder: folder.to_owned(), _lock: Lock::wait(folder)? };
-        notes(folder)?.iter().filter(|note| is_abandoned(note)).for_each(|note| clear(note));
+        notes(folder)?.iter().filter(|note| is_abandoned(note)).for_each(|note| {
+            clear(note, if note.extension().is_some_and(|end| end == STUCK) { Duration::ZERO } else { PATIENCE });
+        });
         Ok(roster)
     }
 
@@ -60,9 +62,11 @@ impl Roster {
 
 impl Seat {
     /// What cannot be removed now stays noted.
-    pub fn leave(self) {
+    pub fn leave(self, branches: &[Branch]) {
+        // Not under the lock, which every start needs, as may a process that this is waiting for.
+        branches.iter().for_each(|branch| _ = branch.vacate(PATIENCE));
         if let Ok(_lock) = Lock::wait(&self.folder) {
-            clear(&self.note);
+            clear(&self.note, Duration::ZERO);
         }
     }
 }
@@ -83,11 +87,10 @@ fn is_abandoned(note: &Path) -> bool {
     File::open(note).is_ok_and(|file| flock(file, FlockOperation::NonBlockingLockShared).is_ok())
 }
 
-fn clear(note: &Path) {
+fn clear(note: &Path, patience: Duration) {
     let Ok(bytes) = fs::read(note) else { return };
     // One that was cut short names nothing that has been made.
     let mut branches: Vec<Branch> = serde_json::from_slice(&bytes).unwrap_or_default();
-    let patience = if note.extension().is_some_and(|end| end == STUCK) { Duration::ZERO } else { PATIENCE };
     branches.retain(|branch| !branch.remove(patience));
     let _ = if branches.is_empty() { fs::remove_file(note) } else { fs::rename(note, note.with_extension(STUCK)) };
 }

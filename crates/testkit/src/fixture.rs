@@ -137,6 +137,8 @@ impl Drop for Fixture {
         self.keepers().into_iter().for_each(|keeper| _ = rustix::process::kill_process(keeper, Signal::TERM));
         if !std::thread::panicking() {
             eventually("the fixture's keepers have ended", || self.keepers().is_empty());
+            let cgroups = self.cgroups();
+            assert!(!cgroups.iter().any(|cgroup| cgroup.leaf.exists()), "a cgroup was left behind: {cgroups:?}");
             let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
             assert!(!mounts.contains(self.root.to_str().unwrap()), "a mount was left behind");
         }
