@@ -61,7 +61,7 @@ impl Branch {
             .find(|other| other.controllers.contains(&controller) && other.shared.first() == shared.first());
         let unit = format!("{SHARED}{name}");
         let place = match relative {
-            Some(relative) => relative.place.join(controller, own, &relative.folder(), &unit)?,
+            Some(relative) => relative.place.join(controller, own, &relative.top(), &unit)?,
             None => Place::find(controller, own, &unit)?,
         };
         Ok(Some(Self { controllers, place, shared, live: format!("{LIVE}{name}"), is_joined: relative.is_some() }))
@@ -73,6 +73,10 @@ impl Branch {
             folder.push(name);
             Some((*at, folder.clone()))
         })
+    }
+
+    fn top(&self) -> PathBuf {
+        self.shared().next().map(|(_, folder)| folder).unwrap_or_default()
     }
 
     /// The one that is this sandbox's alone.
@@ -93,8 +97,7 @@ impl Branch {
             self.shared().filter_map(|(at, folder)| Some((folder, controller.amount(&bounds[at].limits)?))).collect();
         // The limits of cgroups that the sandbox is not beneath go with it. They bind the tree only where they would have
         // if it had been made beneath them.
-        let top = self.shared().next().filter(|_| !self.is_joined).map(|(_, folder)| folder);
-        let heir = top.unwrap_or_else(|| self.folder());
+        let heir = if self.is_joined { self.folder() } else { self.top() };
         let left = lowest(&mut own.lineage().filter(|folder| !heir.starts_with(folder)));
         if amounts.is_empty() && left.is_none() {
             return Ok(());

@@ -38,8 +38,6 @@ impl Cgroups {
         if !Controller::ALL.into_iter().any(|controller| controller.is_in(bounds)) {
             return Ok(None);
         }
-        // Declared first, so that after a failure it is dropped once the roster's lock is free.
-        let mut cgroups = Self { bounds: bounds.to_vec(), branches: Vec::new(), seat: None };
         let roster = roster.map(Roster::lock).transpose().doing(|| NOTING)?;
         let others = roster.as_ref().map(Roster::branches).transpose().doing(|| NOTING)?.unwrap_or_default();
         // All are looked up first, since entering a scope moves this process.
@@ -58,12 +56,16 @@ impl Cgroups {
                 branches.extend(Branch::plan(own, together, bounds, &name, &others)?);
             }
         }
-        cgroups.seat = roster.as_ref().map(|it| it.enter(&name, &branches)).transpose().doing(|| NOTING)?;
-        cgroups.branches = branches;
-        for (controller, own) in &owns {
-            cgroups.branch(*controller).map_or(Ok(()), |branch| branch.limit(*controller, own, bounds))?;
+        let seat = roster.as_ref().map(|roster| roster.enter(&name, &branches)).transpose().doing(|| NOTING)?;
+        let mut cgroups = Self { bounds: bounds.to_vec(), branches, seat };
+        let limited = owns.iter().try_for_each(|(controller, own)| {
+            cgroups.branch(*controller).map_or(Ok(()), |branch| branch.limit(*controller, own, bounds))
+        });
+        if let (Err(_), Some(roster)) = (&limited, &roster) {
+            cgroups.branches.clear();
+            cgroups.seat.take().into_iter().for_each(|seat| roster.withdraw(seat));
         }
-        Ok(Some(cgroups))
+        limited.map(|()| Some(cgroups))
     }
 
     pub(crate) fn branch(&self, controller: Controller) -> Option<&Branch> {

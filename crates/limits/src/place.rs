@@ -67,15 +67,15 @@ impl Place {
         }
     }
 
-    /// For a tree that is here already, and has the cgroup `relative`. This process may be moved, to where it can put
+    /// For a tree that is here already, with the cgroup `top`. This process may be moved, to where it can put
     /// others beneath this place: into the tree's scope, or a new one called `name`.
-    pub fn join(&self, controller: Controller, own: &Own, relative: &Path, name: &str) -> Result<Self> {
+    pub fn join(&self, controller: Controller, own: &Own, top: &Path, name: &str) -> Result<Self> {
         let refused = |why: &dyn fmt::Display| {
             let why = format!("the live sandboxes that share it are in {}, which {why}", self.parent);
             controller.unenforceable(why, "start it from where they were started, or `sandtree stop` their root first")
         };
         require_read_write(controller, own)?;
-        if !relative.starts_with(&own.mount) || !relative.is_dir() {
+        if !top.starts_with(&own.mount) || !top.join("cgroup.procs").exists() {
             return Err(refused(&"cannot be seen from here"));
         }
         if own.version == Version::V2 && !may_move(own, &self.parent) {

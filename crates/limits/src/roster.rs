@@ -58,6 +58,11 @@ impl Roster {
         fs::write(&note, serde_json::to_vec(branches)?)?;
         Ok(Seat { folder: self.folder.clone(), _lock: Lock::wait(&note)?, note })
     }
+
+    /// For a start that has failed. Nobody may join cgroups whose limits were only partly set.
+    pub fn withdraw(&self, seat: Seat) {
+        clear(&seat.note, Duration::ZERO);
+    }
 }
 
 impl Seat {
