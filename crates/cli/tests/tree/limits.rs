@@ -197,6 +197,16 @@ fn a_fork_that_has_no_room_to_start_names_the_limit() {
 }
 
 #[test]
+fn the_check_of_a_merge_is_under_the_trees_limits() {
+    let Some(fixture) = tree("--memory 64M", "st fork main a b; st exec a -c 'echo >new'") else { return };
+    fits(fixture.exec("b", HOLD_40M));
+    let merge = || fixture.sandtree(&["merge", "a", "--check", TOUCH_40M]);
+    merge().exits(1).says(OUT_OF_MEMORY);
+    fixture.script("st stop b");
+    fits(merge());
+}
+
+#[test]
 fn processor_time_is_shared() {
     let Some(fixture) = tree("--cpus 0.2", "st fork main a b; st exec b -- true") else { return };
     let slowed = "[limit_cpus]: the cpus limit of 0.2 on \"main\" and its descendants slowed";
