@@ -48,7 +48,7 @@ impl Drop for Hold {
 pub(crate) struct Opened {
     pub tree: Rc<Tree>,
     pub init: Pid,
-    _lock: OwnedFd,
+    _lock: Rc<OwnedFd>,
     hold: RefCell<Hold>,
 }
 
@@ -145,12 +145,20 @@ impl Project {
 }
 
 impl Sandbox<'_> {
+    /// For when there is no keeper. If the last one has shared its lock with us, no other can start.
+    fn require_not_opened(&self) -> Result<()> {
+        let mut opened = self.project.opened.borrow_mut();
+        opened.retain(|(_, lock)| lock.strong_count() > 0);
+        if opened.iter().any(|(id, _)| *id == self.record.id) { Err(Connection::lost()) } else { Ok(()) }
+    }
+
     /// Gives the channel, and whether this process started the keeper at its other end.
     fn reach(&self) -> Result<(Channel, bool)> {
         loop {
             if let Some(channel) = connect(&self.folder) {
                 return Ok((channel, false));
             }
+            self.require_not_opened()?;
             let lock = optional(Lock::attempt(&self.folder)).doing(|| format!("lock \"{}\"", self.name))?;
             match lock.ok_or_else(|| self.project.no_such(&self.name))? {
                 // Read again under the lock, since the name may have gone to another sandbox meanwhile.
@@ -171,6 +179,8 @@ impl Sandbox<'_> {
             match (reply, <[OwnedFd; 2]>::try_from(descriptors)) {
                 (Some(Event::Opened(init)), Ok([tree, lock])) => {
                     let init = Pid::from_raw(init).ok_or_else(Connection::lost)?;
+                    let lock = Rc::new(lock);
+                    self.project.opened.borrow_mut().push((self.record.id.clone(), Rc::downgrade(&lock)));
                     return Ok(Opened { tree: Rc::new(tree.into()), init, _lock: lock, hold: Hold(channel).into() });
                 }
                 (Some(Event::Failed(error)), _) => return Err(error),
@@ -187,6 +197,7 @@ impl Sandbox<'_> {
                 return crate::starts::clear_earlier(&self.folder).map(|_| Some(lock));
             }
             let Some(mut keeper) = self.project.connect(&self.name) else {
+                self.require_not_opened()?;
                 std::thread::sleep(RETRY / 5);
                 continue;
             };

@@ -112,7 +112,15 @@ fn start(mut user: User, scratch: &Path) -> Result<()> {
     user.host.state = scratch.join("state");
     let tree = fs::create_dir(&root).and_then(|()| Tree::open(&root)).doing(|| format!("make {}", root.display()))?;
     let state = user.host.state.join("projects/trial");
-    let project = Project { here: root.clone(), root, tree: Rc::new(tree), state, user, is_delegated: false };
+    let project = Project {
+        here: root.clone(),
+        root,
+        tree: Rc::new(tree),
+        state,
+        user,
+        is_delegated: false,
+        opened: Default::default(),
+    };
     let options = RunOptions {
         name: None,
         remove: true,

@@ -1,11 +1,13 @@
 //! A project, and sandtree's folder for it. That folder is made by the first sandbox, never by a command that reads.
 
+use std::cell::RefCell;
 use std::fs::{self, DirBuilder};
+use std::os::fd::OwnedFd;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, Lock, Progress, Tree, optional};
@@ -23,6 +25,8 @@ pub struct Project {
     pub(crate) user: User,
     /// Whether this process acts for a program in a sandbox.
     pub(crate) is_delegated: bool,
+    /// The sandboxes whose locks this process has got from their keepers, by id.
+    pub(crate) opened: RefCell<Vec<(String, Weak<OwnedFd>)>>,
 }
 
 impl Project {
@@ -58,7 +62,7 @@ impl Project {
         );
         let state = user.host.state.join("projects").join(folder_name);
         let tree = Rc::new(Tree::open(&root).doing(|| format!("open {}", root.display()))?);
-        Ok(Self { root, here, tree, state, user, is_delegated: false })
+        Ok(Self { root, here, tree, state, user, is_delegated: false, opened: RefCell::default() })
     }
 
     pub fn root(&self) -> &Path {

@@ -48,6 +48,27 @@ fn after_a_keeper_is_lost_a_copy_out_is_repeated_once_and_a_command_never() {
 }
 
 #[test]
+fn a_merge_whose_parent_is_stopped_or_lost_under_it_ends_with_the_old_tree_or_the_new() {
+    let (fixture, random) = (with_main(), &mut Rng::with_seed(2));
+    let mut span = None;
+    for round in 1..=12 {
+        fixture.script(&format!("st fork main child; st exec child -c 'echo {round} >a; git commit -qam {round}'"));
+        let mut merge =
+            fixture.command(&fixture.binary).args(["merge", "child"]).stderr(Stdio::null()).spawn().unwrap();
+        let start = Instant::now();
+        if let Some(span) = span {
+            std::thread::sleep(Duration::mul_f64(span, random.f64()));
+            let signal = if round % 2 == 0 { Signal::KILL } else { Signal::TERM };
+            fixture.keepers().into_iter().for_each(|keeper| _ = kill_process(keeper, signal));
+        }
+        eventually("the merge ends", || merge.try_wait().unwrap().is_some());
+        span.get_or_insert(start.elapsed());
+        let look = "st merge child --rm; st exec main -c 'cat a; git log -1 --format=%s; git status --short'";
+        fixture.script(look).prints(&format!("{round}\n{round}\n"));
+    }
+}
+
+#[test]
 fn nothing_finished_is_lost_and_nothing_leaks() {
     let (fixture, random) = (with_main(), &mut Rng::with_seed(1));
     // How long each takes on this machine decides when the kills come, and nothing else.
