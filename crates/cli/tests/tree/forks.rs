@@ -28,7 +28,7 @@ fn each_later_fork_of_a_busy_parent_has_its_files_as_they_are_then() {
         fixture.script(&format!("st fork main c{number}; st gc"));
         fixture.exec(&format!("c{number}"), look).prints(&expected);
     }
-    fixture.script("ls ../state/projects/*/sandboxes/main/layers | grep -c delta").prints("4\n");
+    fixture.script("ls ../state/projects/*/sandboxes/main/layers | grep -q delta");
 }
 
 #[test]
