@@ -124,6 +124,7 @@ impl<'a> Sandbox<'a> {
         let folder = Lock::unlocked(&self.folder).doing(|| format!("open \"{}\"", self.name))?;
         keeper::detach(folder, &[], |_| {
             let _ = sandtree_sys::process::yield_to_all();
+            std::thread::sleep(keeper::CHILD_FIRST);
             starts::sync(Path::new("."), &[mark]);
         })?;
         Ok(made)

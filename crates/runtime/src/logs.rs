@@ -13,9 +13,12 @@ use crate::{Name, Project, Sandbox};
 
 const LOGS: &str = "logs";
 const HEADS: &str = "heads";
+const SWEPT: &str = "logs-swept";
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// How long a log is kept once its sandbox has been dropped.
-const RETENTION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const RETENTION: Duration = DAY.saturating_mul(30);
 
 /// A log, and the sandbox that it is of, unless that has been dropped.
 pub struct Logged<'a> {
@@ -70,8 +73,10 @@ impl Project {
         }
         // So that a removal that is cut short does not end it twice.
         let _ = fs::remove_file(buried.join(RECORD));
-        // Looking costs by the number of logs, so one sandbox in sixteen does it.
-        if record.id.starts_with('0') {
+        // Looking costs by the number of logs, so it is done once a day.
+        let swept = self.state.join(SWEPT);
+        let age = swept.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age.is_none_or(|age| age > DAY) && fs::write(swept, "\n").is_ok() {
             self.free_logs();
         }
     }

@@ -15,6 +15,7 @@ use std::fs;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
@@ -33,6 +34,9 @@ use crate::sandbox::RECORD;
 use crate::{Sandbox, discard, starts};
 
 pub const CONTROL: &str = "control";
+
+/// How long cleaning up and syncing wait after a fork. Both would hold up the child's start, which usually follows.
+pub const CHILD_FIRST: Duration = Duration::from_millis(50);
 
 /// What becomes of the sandbox when its keeper ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,9 +95,12 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
                 || helper.set(settle_aside(&sandbox)),
                 || helper.set(helper.get().filter(|&helper| is_running(helper))),
             );
-            let leaving = relay.shut_down();
+            let (has_given_way, leaving) = (relay.has_given_way, relay.shut_down());
             let lock = (lifetime != Lifetime::Kept).then_some(lock);
-            leaving.see_off();
+            let _watch = leaving.see_off();
+            if has_given_way && lock.is_none() {
+                std::thread::sleep(CHILD_FIRST);
+            }
             lock
         }
         Err(error) => {
@@ -145,6 +152,13 @@ struct Parts {
     watch: Watch,
     /// After `launched`, so that it is dropped when the processes have gone.
     limiter: Limiter,
+}
+
+impl Parts {
+    /// Ends the processes and unmounts the layers.
+    fn take_down(self) -> Watch {
+        self.watch
+    }
 }
 
 fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<Parts> {

@@ -12,6 +12,7 @@ use rustix::event::PollFlags;
 use rustix::process::Signal;
 use sandtree_backends::Workspace;
 use sandtree_error::Error;
+use sandtree_layers::Watch;
 use sandtree_protocol::{CallId, Channel, Event, GRACE, Request, SETUP, VERSION, Waiting};
 use sandtree_sys::signals::Signals;
 
@@ -63,6 +64,8 @@ pub(super) struct Relay<'a> {
     last_id: CallId,
     pub is_up: bool,
     pub has_had_call: bool,
+    /// It stops for a fork.
+    pub has_given_way: bool,
     settle_at: Option<Instant>,
     /// A call has asked that its leftovers live on, so only `stop` ends the sandbox.
     pub stays: bool,
@@ -76,7 +79,8 @@ pub(super) struct Relay<'a> {
 }
 
 /// The clients of a sandbox that has stopped, which may have output still to read.
-pub(super) struct Leaving(Vec<Channel>);
+/// With them goes the watch on the project, which takes the kernel some 15 ms to close.
+pub(super) struct Leaving(Vec<Channel>, Watch);
 
 impl<'a> Relay<'a> {
     pub fn new(sandbox: &'a Sandbox<'a>, lock: BorrowedFd<'a>, parts: Parts, first: Channel) -> Self {
@@ -96,6 +100,7 @@ impl<'a> Relay<'a> {
             last_id: SETUP + 1,
             is_up: false,
             has_had_call: false,
+            has_given_way: false,
             settle_at: None,
             stays: false,
             is_closed: false,
@@ -257,7 +262,7 @@ impl<'a> Relay<'a> {
 
     fn give_way(&mut self, id: CallId) {
         if !self.is_busy() && pause::children(self.parts.launched.pid()).is_empty() {
-            (self.stays, self.has_had_call) = (false, true);
+            (self.stays, self.has_had_call, self.has_given_way) = (false, true, true);
         } else {
             self.tell(id, &Event::Busy);
         }
@@ -317,7 +322,7 @@ impl<'a> Relay<'a> {
         let failure = self.failure.take().unwrap_or_else(Connection::lost);
         let unended = self.conclude_all(&failure);
         let failure = self.parts.limiter.starved().unwrap_or(failure);
-        drop(self.parts);
+        let watch = self.parts.take_down();
         let mut logged = BTreeMap::from_iter(self.scribe.finish());
         for (id, events) in unended {
             let events = logged::with_warning(events, logged.remove(&id).unwrap_or(Ok(None)));
@@ -330,13 +335,13 @@ impl<'a> Relay<'a> {
                 .into_iter()
                 .for_each(|client| client.send(&Event::Failed(failure.clone())));
         }
-        Leaving(self.clients.into_values().collect())
+        Leaving(self.clients.into_values().collect(), watch)
     }
 }
 
 impl Leaving {
     /// Gives each client the rest of its messages, and waits until it has hung up.
-    pub fn see_off(mut self) {
+    pub fn see_off(mut self) -> Watch {
         while !self.0.is_empty() {
             let mut waiting = Waiting::default();
             for client in &mut self.0 {
@@ -347,9 +352,10 @@ impl Leaving {
             }
             self.0.iter().for_each(|client| waiting.add(client.as_fd(), client.interest(), ()));
             if waiting.until(None).is_err() {
-                return;
+                break;
             }
             self.0.retain_mut(Channel::fill);
         }
+        self.1
     }
 }
