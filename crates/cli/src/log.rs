@@ -35,9 +35,18 @@ pub fn show(Logged { name, log, sandbox }: &Logged, options: &arguments::Log) ->
     if sandbox.is_none() && !options.format.json {
         say(format_args!("note: this is the log of \"{name}\", which has been dropped"));
     }
-    let end_of = |event: Event| if let What::Call(ended) = event.what { Some(ended.started.call) } else { None };
-    let ended: BTreeSet<u64> = log.reader(0).flatten().filter_map(end_of).collect();
-    let (mut events, mut day, mut status) = (log.reader(0), String::new(), 0);
+    let (mut ended, mut named_before) = (BTreeSet::new(), BTreeSet::new());
+    for event in log.reader(0).flatten() {
+        match event.what {
+            What::Call(call) => drop(ended.insert(call.started.call)),
+            What::Changes { calls } if !options.format.json => {
+                named_before.extend(calls.into_iter().filter(|call| !ended.contains(call)))
+            }
+            _ => {}
+        }
+    }
+    ended.retain(|call| !named_before.contains(call));
+    let (mut events, mut day) = (log.reader(0), String::new());
     loop {
         let goes_on = options.follow && sandbox.as_ref().map_or(Ok(false), |sandbox| sandbox.reconcile_if_lost())?;
         for event in events.by_ref() {
@@ -46,15 +55,13 @@ pub fn show(Logged { name, log, sandbox }: &Logged, options: &arguments::Log) ->
                 Ok(Event { what: What::Start(started), .. }) if ended.contains(&started.call) => {}
                 Ok(event) if options.format.json => output::json(&event)?,
                 Ok(event) => output::print(&escape::text(story::tell(&event, &mut day).as_bytes()))?,
-                Err(error) if error.code == "log_broken" => {
-                    say(error);
-                    status = exit::LOG_BROKEN;
-                }
+                // The verdict at the end tells of it.
+                Err(error) if error.code == "log_broken" => {}
                 Err(error) => return Err(error),
             }
         }
         if !goes_on || has_reader_gone() {
-            return Ok(status);
+            return Ok(log.verify().map_err(say).map_or(exit::LOG_BROKEN, |_| 0));
         }
     }
 }

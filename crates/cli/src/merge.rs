@@ -72,11 +72,7 @@ pub fn undo(project: &Project, undo: &Undo, progress: &dyn Progress) -> Result<u
     if let Some(name) = &undo.name {
         return undo_in(&project.sandbox(name)?, undo, progress);
     }
-    let mut undone = project.undo(undo.settling.resolution(), progress)?;
-    let merged = &mut undone.merged;
-    merged.notes.extend(undone.only_copy.map(|folder| {
-        format!("the sandbox is gone, so the files that were taken out are kept in {}", folder.display())
-    }));
+    let merged = &project.undo(undo.settling.resolution(), progress)?;
     if undo.format.json {
         output::json(merged)?;
     } else {
@@ -105,7 +101,7 @@ fn undo_in(sandbox: &Sandbox, undo: &Undo, progress: &dyn Progress) -> Result<u8
         summary::section(
             "not restored:",
             taken.not_restored.iter().map(|lost| (&lost.path, &*lost.reason)),
-            usize::MAX,
+            summary::SHOWN,
         );
     }
     Ok(exit_status(taken.merged.result))

@@ -11,7 +11,7 @@ use sandtree_runtime::{Aftermath, Name, Report, Sandbox, counted};
 use crate::output::say;
 
 /// How many lines of one kind a summary has.
-const SHOWN: usize = 10;
+pub const SHOWN: usize = 10;
 
 fn some(lines: impl Iterator<Item = impl Display>, limit: usize) {
     let mut lines = lines.fuse();

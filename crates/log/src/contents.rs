@@ -4,7 +4,7 @@ use std::io::{self, Read};
 
 use sandtree_files::{ByteString, Digest, Kind, RelPath, Status, Tree};
 
-use crate::State;
+use crate::{State, is_in_git_folder};
 
 /// The largest file whose contents are kept.
 pub const MAX_KEPT: u64 = 16 << 20;
@@ -16,12 +16,16 @@ pub const MAX_HASHED: u64 = 256 << 20;
 pub(crate) type Described = (State, Option<Vec<u8>>);
 
 pub(crate) fn is_git_index(path: &RelPath) -> bool {
-    path.name() == "index" && path.components().any(|name| name == b".git")
+    path.name() == "index" && is_in_git_folder(path)
 }
 
 /// git rewrites its index whenever it looks at the files, so that is hashed by what it stages.
 pub(crate) fn hash(path: &RelPath, bytes: &[u8]) -> Digest {
     is_git_index(path).then(|| sandtree_git::staged_digest(bytes)).flatten().unwrap_or_else(|| Digest::of(bytes))
+}
+
+pub(crate) fn identity(status: &Status) -> Option<(u64, i64)> {
+    Some((status.inode, status.born?))
 }
 
 /// A file that the sandbox cannot read gets no hash.
@@ -36,9 +40,18 @@ pub(crate) fn describe(tree: &Tree, path: &RelPath, status: &Status, is_hashed: 
             file.read_to_end(&mut bytes)?;
             (hash(path, &bytes), bytes.len() as u64, Some(bytes))
         };
-        io::Result::Ok((State::File { mode, size, hash: Some(hash), modified: None }, bytes))
+        io::Result::Ok((State::File { mode, size, hash: Some(hash), modified: None, identity: None }, bytes))
     };
-    let unhashed = (State::File { mode, size: status.size, hash: None, modified: Some(status.modified) }, None);
+    let unhashed = (
+        State::File {
+            mode,
+            size: status.size,
+            hash: None,
+            modified: Some(status.modified),
+            identity: identity(status),
+        },
+        None,
+    );
     match status.kind {
         Kind::Folder => Some((State::Folder { mode }, None)),
         Kind::Symlink => Some((State::Symlink { target: ByteString(tree.read_link(path).ok()?) }, None)),

@@ -139,6 +139,9 @@ pub struct FileChange {
     pub after: Option<State>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
+    /// Whether `before` is the project's version, which the sandbox followed until then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub followed: bool,
     /// Whether a process of any of `candidates` could have made it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ambiguous: bool,
@@ -160,6 +163,9 @@ pub enum State {
         /// Stands in for a hash: the time of its last write, in nanoseconds.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         modified: Option<i64>,
+        /// With that, its inode and the time of its birth, by which it is known under another name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        identity: Option<(u64, i64)>,
     },
     Symlink {
         target: ByteString,
@@ -207,12 +213,17 @@ impl FileChange {
             (_, None) => Change::Deleted,
             _ => Change::Changed,
         };
-        Some(Self { path: path.clone(), change, before, after, ignored, ambiguous: false, candidates: Vec::new() })
+        let (followed, ambiguous, candidates) = Default::default();
+        Some(Self { path: path.clone(), change, before, after, ignored, followed, ambiguous, candidates })
     }
 
     pub fn is_in_git_folder(&self) -> bool {
-        self.path.components().any(|name| name == b".git")
+        is_in_git_folder(&self.path)
     }
+}
+
+pub fn is_in_git_folder(path: &RelPath) -> bool {
+    path.components().any(|name| name == b".git")
 }
 
 impl Ended {

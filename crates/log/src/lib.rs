@@ -7,6 +7,7 @@ mod below;
 mod chain;
 mod contents;
 mod event;
+mod finder;
 mod hints;
 mod kept;
 mod rewind;
@@ -16,8 +17,11 @@ mod tracker;
 pub use below::Below;
 pub use chain::{Head, Log, Reader, Writer};
 pub use contents::{MAX_HASHED, MAX_KEPT};
-pub use event::{CallKind, Change, Command, Ended, Ending, Event, FileChange, Leftover, Started, State, What};
+pub use event::{
+    CallKind, Change, Command, Ended, Ending, Event, FileChange, Leftover, Started, State, What, is_in_git_folder,
+};
+pub use finder::Sources;
 pub use kept::Kept;
-pub use rewind::{Lost, Rewind, Sources};
+pub use rewind::{Lost, Rewind};
 pub use step::{Author, Step};
 pub use tracker::{Tracked, Tracker};

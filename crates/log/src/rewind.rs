@@ -1,18 +1,15 @@
-//! Adds up the changes of some events, and finds the contents that each path had before them.
+//! Adds up the changes of some events, and gives each path as it was before them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Digest, Progress, RelPath, Tree};
-use sandtree_layers::{Change, ChangeSet, Content, Entry, Version};
+use sandtree_files::{RelPath, Tree};
+use sandtree_layers::{Change, ChangeSet, Entry, Version};
 use serde::Serialize;
 
-use crate::kept::Blob;
-use crate::{Below, FileChange, Kept, MAX_KEPT, State, contents};
-
-/// From this size on, two files of one size and time are taken for the same.
-const TELLING_SIZE: u64 = 1 << 20;
+use crate::finder::Finder;
+use crate::{FileChange, MAX_KEPT, Sources, State};
 
 type Versions = Vec<(RelPath, Version)>;
 
@@ -26,33 +23,42 @@ pub struct Lost {
     pub reason: String,
 }
 
-/// Where contents can be found.
-pub struct Sources<'a> {
-    pub kept: &'a Kept,
-    pub below: &'a Below,
-    /// The workspace, where the layers below do not show it as it is now.
-    pub workspace: Option<&'a Rc<Tree>>,
-    pub progress: &'a dyn Progress,
-}
-
-struct Finder<'a> {
-    sources: &'a Sources<'a>,
-    blobs: HashMap<Digest, Blob>,
-    /// The large files that the events left, by size. One may be an earlier file, renamed.
-    large: HashMap<u64, Vec<&'a RelPath>>,
-}
-
 impl Rewind {
     /// `files` are later than all that it has.
     pub fn add(&mut self, files: Vec<FileChange>) {
         for file in files {
-            let before = self.0.remove(&file.path).map_or(file.before, |first| first.before);
-            self.0.insert(file.path.clone(), FileChange { before, ..file });
+            let whole = match self.0.remove(&file.path) {
+                Some(FileChange { before, followed, candidates, .. }) => {
+                    FileChange { before, followed, candidates: [candidates, file.candidates].concat(), ..file }
+                }
+                None => file,
+            };
+            self.0.insert(whole.path.clone(), whole);
         }
     }
 
     pub(crate) fn has(&self, path: &RelPath) -> bool {
         self.0.contains_key(path)
+    }
+
+    /// The paths at which the sandbox had the project's file.
+    pub fn followed(&self) -> Vec<RelPath> {
+        let was_leaf = |file: &&FileChange| file.before.as_ref().is_some_and(|state| !state.is_folder());
+        self.0.values().filter(|file| file.followed).filter(was_leaf).map(|file| file.path.clone()).collect()
+    }
+
+    /// Takes out the files that would be gone for good, and that one of the `live` calls may have made.
+    pub(crate) fn spare(&mut self, live: &[u64]) -> Vec<Lost> {
+        let spared = |file: &FileChange| {
+            let is_unkept =
+                matches!(file.after, Some(State::File { hash, size, .. }) if hash.is_none() || size > MAX_KEPT);
+            let call = file.candidates.iter().find(|call| is_unkept && live.contains(call))?;
+            let reason = format!("call {call} may be using it, and its present contents are not kept");
+            Some(Lost { path: file.path.clone(), reason })
+        };
+        let lost: Vec<Lost> = self.0.values().filter_map(spared).collect();
+        lost.iter().for_each(|lost| drop(self.0.remove(&lost.path)));
+        lost
     }
 
     /// Leaves only what is in git's folders.
@@ -73,14 +79,7 @@ impl Rewind {
 
     fn finder<'a>(&'a self, sources: &'a Sources) -> Result<Finder<'a>> {
         let wanted = self.differing().flat_map(|file| file.before.iter().chain(&file.after)).filter_map(State::hash);
-        let blobs = sources.kept.find(&wanted.collect()).doing(|| "read the kept contents")?;
-        let mut large = HashMap::<_, Vec<_>>::new();
-        for file in self.0.values() {
-            if let Some(State::File { size: size @ TELLING_SIZE.., .. }) = file.after {
-                large.entry(size).or_default().push(&file.path);
-            }
-        }
-        Ok(Finder { sources, blobs, large })
+        Finder::new(sources, wanted.collect(), self.0.values().collect())
     }
 
     /// Each path that differs, as it was before, in path order.
@@ -97,6 +96,18 @@ impl Rewind {
                 None => lost.push(Lost { path: file.path.clone(), reason: why_lost(file) }),
             }
         }
+        let size = |state: &Option<State>| {
+            if let Some(State::File { size: size @ 1.., .. }) = state { Some(*size) } else { None }
+        };
+        let sizes: HashMap<u64, RelPath> =
+            lost.iter().filter_map(|Lost { path, .. }| Some((size(&self.0[path].before)?, path.clone()))).collect();
+        // A file that would go may be the only copy of one that cannot come back.
+        versions.retain(|(path, version)| {
+            let twin =
+                size(&self.0[path].after).filter(|_| version.entry == Entry::Absent).and_then(|size| sizes.get(&size));
+            lost.extend(twin.map(|twin| Lost { path: path.clone(), reason: format!("it may be {twin}, renamed") }));
+            twin.is_none()
+        });
         Ok((versions, lost))
     }
 
@@ -127,33 +138,7 @@ fn why_lost(file: &FileChange) -> String {
     match file.before {
         _ if file.ignored => "it is ignored".into(),
         Some(State::File { size, .. }) if size > MAX_KEPT => format!("it was over {} MiB", MAX_KEPT >> 20),
-        Some(State::File { hash: None, .. }) => "it could not be read".into(),
+        Some(State::File { hash: None, .. }) => "no readable copy of it is left".into(),
         _ => "its contents are no longer kept".into(),
-    }
-}
-
-impl Finder<'_> {
-    fn version(&self, path: &RelPath, state: Option<&State>) -> Result<Option<Version>> {
-        let (state, mode, size) = match state {
-            None => return Ok(Some(Entry::Absent.into())),
-            Some(&State::Folder { mode }) => return Ok(Some(Entry::Folder { mode }.into())),
-            Some(State::Symlink { target }) => return Ok(Some(Entry::Symlink { target: target.clone() }.into())),
-            Some(state @ &State::File { mode, size, .. }) => (state, mode, size),
-        };
-        if let Some(blob) = state.hash().and_then(|hash| self.blobs.get(&hash)) {
-            let bytes = blob.bytes().doing(|| "read the kept contents")?;
-            if Some(contents::hash(path, &bytes)) == state.hash() {
-                let entry = Entry::File { mode, size: bytes.len() as u64, digest: Digest::of(&bytes) };
-                return Ok(Some(Version { entry, content: Content::Packed(blob.pack.clone(), blob.offset) }));
-            }
-        }
-        let in_workspace = |path: &RelPath| {
-            let (tree, status) = self.sources.workspace.and_then(|tree| Some((tree, tree.status(path).ok()??)))?;
-            contents::holds(tree, path, &status, state).then(|| (tree.clone(), status))
-        };
-        let mut places = [path].into_iter().chain(self.large.get(&size).into_iter().flatten().copied());
-        let holder =
-            places.find_map(|at| Some((at, self.sources.below.holder(at, state).or_else(|| in_workspace(at))?)));
-        holder.map(|(at, (tree, status))| Ok(Version::in_tree(&tree, at, Some(&status))?.with_mode(mode))).transpose()
     }
 }

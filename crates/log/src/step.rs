@@ -1,14 +1,14 @@
 //! Chooses what an undo takes back: the last merge or finished call that changed files, and has not been taken back.
 //!
 //! What a call's leftover processes wrote later goes with that call. A call that is still running is never chosen, so
-//! its changes count as later edits.
+//! what it may have changed while no chosen call ran counts as a later edit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use sandtree_error::Result;
 use sandtree_files::RelPath;
 
-use crate::{Event, Log, Rewind, What};
+use crate::{Event, Log, Lost, Rewind, What};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Author {
@@ -29,6 +29,12 @@ pub struct Step {
     pub edited: BTreeSet<RelPath>,
     /// The other calls that could have made some of its changes.
     pub candidates: BTreeSet<u64>,
+    /// Files that it leaves out, since a live call may need them.
+    pub spared: Vec<Lost>,
+    /// Whether its author has made earlier changes, before another's.
+    pub is_part: bool,
+    /// Whether it passes over later changes that either a finished call or a running one has made.
+    pub passes_over: bool,
 }
 
 /// The events with changes that have not been taken back, and where each finished call ended.
@@ -36,6 +42,8 @@ pub struct Step {
 struct Standing {
     events: BTreeMap<u64, Author>,
     ends: BTreeMap<u64, u64>,
+    /// The calls that may have made each event's changes, where those were found between the ends of calls.
+    suspects: BTreeMap<u64, Vec<u64>>,
 }
 
 impl Standing {
@@ -45,12 +53,34 @@ impl Standing {
                 self.ends.insert(ended.started.call, event.seq);
                 Author::Call(ended.started.call)
             }
-            What::Changes { calls } => calls.into_iter().max().map_or(Author::Unknown, Author::Call),
+            What::Changes { calls } => {
+                let newest = calls.iter().max().map_or(Author::Unknown, |&call| Author::Call(call));
+                self.suspects.insert(event.seq, calls);
+                newest
+            }
             What::Merge { child, kept_as } => Author::Merge { child, kept_as },
             What::Undo { events, .. } => return self.events.retain(|seq, _| !events.contains(seq)),
             What::Start(_) | What::Merged { .. } | What::Fork { .. } | What::Forked { .. } | What::Discard => return,
         };
         self.events.extend((!event.files.is_empty()).then_some((event.seq, author)));
+    }
+
+    /// Changes that were found while a call ran are that call's before they are a newer one's that has not ended.
+    fn settle_authors(&mut self) {
+        for (seq, calls) in &self.suspects {
+            let is_running = |call: &u64| !self.ends.contains_key(call);
+            let was_running = calls.iter().filter(|call| self.ends.get(call) > Some(seq)).max();
+            if let Some(&call) = was_running.filter(|_| calls.iter().max().is_some_and(is_running)) {
+                self.events.entry(*seq).and_modify(|author| *author = Author::Call(call));
+            }
+        }
+    }
+
+    fn passes_over(&self, last: u64) -> bool {
+        let is_running = |author: &Author| matches!(author, Author::Call(call) if !self.ends.contains_key(call));
+        let has_ended =
+            |seq: &u64| self.suspects.get(seq).into_iter().flatten().any(|call| self.ends.contains_key(call));
+        self.events.range(last..).any(|(seq, author)| is_running(author) && has_ended(seq))
     }
 
     fn last(&self) -> Option<(Author, Vec<u64>)> {
@@ -73,9 +103,13 @@ impl Step {
     pub fn last(log: &Log) -> Result<Option<Self>> {
         let mut standing = Standing::default();
         log.reader(0).try_for_each(|event| event.map(|event| standing.learn(event)))?;
+        standing.settle_authors();
         let Some((author, events)) = standing.last() else { return Ok(None) };
-        let (rewind, edited, candidates) = Default::default();
-        let mut step = Self { author, events, rewind, edited, candidates };
+        let (rewind, edited, candidates, spared) = Default::default();
+        let is_own = |(seq, other): (&u64, &Author)| *other == author && !events.contains(seq);
+        let is_part = author != Author::Unknown && standing.events.iter().any(is_own);
+        let passes_over = events.last().is_some_and(|&last| standing.passes_over(last));
+        let mut step = Self { author, events, rewind, edited, candidates, spared, is_part, passes_over };
         for event in log.reader(0) {
             let Event { seq, files, .. } = event?;
             if step.events.contains(&seq) {
@@ -86,6 +120,9 @@ impl Step {
                 step.edited.extend(files.into_iter().map(|file| file.path).filter(|path| step.rewind.has(path)));
             }
         }
+        let mut live = log.head().map(|head| head.open).unwrap_or_default();
+        live.retain(|call| step.candidates.contains(call));
+        step.spared = step.rewind.spare(&live);
         Ok(Some(step))
     }
 }

@@ -194,7 +194,7 @@ impl Sandbox<'_> {
     pub(crate) fn lock_if_idle(&self) -> Result<Option<Lock>> {
         loop {
             if let Some(lock) = Lock::attempt(&self.folder).doing(|| format!("lock \"{}\"", self.name))? {
-                return crate::starts::clear_earlier(&self.folder).map(|_| Some(lock));
+                return crate::starts::end_earlier(&self.folder).map(|()| Some(lock));
             }
             let Some(mut keeper) = self.project.connect(&self.name) else {
                 self.require_not_opened()?;

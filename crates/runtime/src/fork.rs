@@ -15,6 +15,9 @@ use crate::keeper::{self, carried};
 use crate::sandbox::{RECORD, Record};
 use crate::{Name, Project, Sandbox, Tags, Wishes, starts};
 
+/// How many of the files that `--partial` leaves are named.
+const LOST_SHOWN: usize = 10;
+
 /// A child's place in its tree. No sandbox outlives its parent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Family {
@@ -117,7 +120,9 @@ impl<'a> Sandbox<'a> {
         self.note(What::Fork { children: children.iter().map(Name::to_string).collect(), at: options.at });
         for child in &mut made {
             let left = lost.iter().flatten().map(|Lost { path, reason }| format!("{path} is as it is now: {reason}"));
-            child.notes = left.chain(child.hide_from_own_git(&hidden)).collect();
+            let more = lost.as_ref().and_then(|lost| lost.len().checked_sub(LOST_SHOWN)).filter(|&more| more > 0);
+            let more = more.map(|more| format!("so are {more} more; without --partial, all are named"));
+            child.notes = left.take(LOST_SHOWN).chain(more).chain(child.hide_from_own_git(&hidden)).collect();
             child.note_birth(What::Forked { parent: self.name.to_string(), at: options.at });
         }
         // A child is suspect while an ancestor is, so this one mark covers them all.

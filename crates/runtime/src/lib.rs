@@ -63,7 +63,7 @@ pub use sandbox::{Record, Sandbox};
 pub use sandtree_backends::Workspace;
 pub use sandtree_backends::native::Health;
 pub use sandtree_layers::Ignored;
-pub use undo::{TakenBack, UndoOptions, Undone};
+pub use undo::{TakenBack, UndoOptions};
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).

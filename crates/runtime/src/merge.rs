@@ -101,6 +101,17 @@ impl Sandbox<'_> {
         }
     }
 
+    /// Makes its folder of merges.
+    pub(crate) fn as_subject(&self) -> Result<Subject> {
+        let folder = self.merges().under(&self.project.state);
+        if !folder.exists() {
+            fs::create_dir(folder)
+                .and_then(|()| durable::sync_folder(&self.folder))
+                .doing(|| format!("write to the state of \"{}\"", self.name))?;
+        }
+        Ok(Subject { name: self.name.to_string(), merges: self.merges() })
+    }
+
     fn land(
         &self,
         parent: &Parent,
@@ -108,13 +119,7 @@ impl Sandbox<'_> {
         review: &Review,
         progress: &dyn Progress,
     ) -> Result<Vec<String>> {
-        let subject = Subject { name: self.name.to_string(), merges: self.merges() };
-        let folder = subject.merges.under(&self.project.state);
-        if !folder.exists() {
-            fs::create_dir(folder)
-                .and_then(|()| durable::sync_folder(&self.folder))
-                .doing(|| format!("write to the state of \"{}\"", self.name))?;
-        }
+        let subject = self.as_subject()?;
         let destination = parent.destination();
         let what = What::Merge { child: subject.name.clone(), kept_as: History::new(destination.state).next_number()? };
         let notes = writing

@@ -197,10 +197,11 @@ impl Report {
     }
 
     /// For an undo within a sandbox, where nothing needs a second look. Gives how many files of git's it takes out.
-    pub(crate) fn leave_out_git(&mut self) -> usize {
-        let is_in_git = |change: &mut Change| change.path.components().any(|name| name == b".git");
+    pub(crate) fn speak_of_undo(&mut self) -> usize {
+        self.conflicts.iter_mut().for_each(|conflict| conflict.reason = "it has been changed since".into());
         self.changes.iter_mut().for_each(|change| change.notable = None);
-        self.changes.extract_if(.., is_in_git).filter(|change| change.kind != PathKind::Folder).count()
+        let in_git = self.changes.extract_if(.., |change| sandtree_log::is_in_git_folder(&change.path));
+        in_git.filter(|change| change.kind != PathKind::Folder).count()
     }
 
     pub(crate) fn leave(&mut self, path: RelPath, reason: &str) {

@@ -64,7 +64,17 @@ pub fn inits(folder: &Path, boot: &str) -> Vec<Pid> {
 
 /// Waits until no process of an earlier start is left, and removes what those starts needed. Gives their marks.
 pub fn clear_earlier(folder: &Path) -> Result<Vec<String>> {
-    let (mut marks, others): (Vec<_>, Vec<_>) = names(folder)?.into_iter().partition(|name| name.starts_with(MARK));
+    let names = names(folder)?;
+    end_among(folder, names.clone()).inspect(|_| remove_all(folder, &names, WORK))
+}
+
+/// The same without the removal, which the last keeper or the next one sees to.
+pub fn end_earlier(folder: &Path) -> Result<()> {
+    end_among(folder, names(folder)?).map(drop)
+}
+
+fn end_among(folder: &Path, mut marks: Vec<String>) -> Result<Vec<String>> {
+    marks.retain(|name| name.starts_with(MARK));
     if !marks.is_empty() {
         let boot = this_boot()?;
         marks.retain(|mark| mark.starts_with(&boot));
@@ -76,7 +86,6 @@ pub fn clear_earlier(folder: &Path) -> Result<Vec<String>> {
         }
         limits::remove_cgroups(folder);
     }
-    remove_all(folder, &others, WORK);
     Ok(marks)
 }
 

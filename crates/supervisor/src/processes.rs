@@ -8,6 +8,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use sandtree_files::ByteString;
 use sandtree_protocol::MAX_LEFTOVERS;
 
+use crate::script::PREFIX;
+
 /// Signals every descendant of `top`, apart from those in `spared` and theirs. Gives whether there were any.
 pub fn signal_descendants(top: Pid, spared: &[Pid], signal: Signal) -> bool {
     let found = descendants(top, spared);
@@ -34,7 +36,12 @@ pub fn describe_descendants(top: Pid) -> Vec<(i32, ByteString)> {
         let mut words = Vec::new();
         File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MAX_LEFTOVERS.1 as u64).read_to_end(&mut words).ok()?;
         let line: Vec<u8> = words.iter().map(|&byte| if byte == 0 { b' ' } else { byte }).collect();
-        Some((pid.as_raw_pid(), line.trim_ascii_end().into()))
+        // A subshell has the arguments of the script's shell, which start with our own wrapper.
+        let is_subshell = line.windows(PREFIX.len()).any(|word| word == PREFIX.as_bytes());
+        Some((
+            pid.as_raw_pid(),
+            if is_subshell { "a subshell of the script".into() } else { line.trim_ascii_end().into() },
+        ))
     };
     let mut described: Vec<_> = descendants(top, &[]).into_iter().filter_map(describe).take(MAX_LEFTOVERS.0).collect();
     described.sort();

@@ -12,7 +12,7 @@ use sandtree_protocol::{CallId, ShellState, Variables};
 
 /// Memory-backed, so the file is in no layer.
 const FOLDER: &str = "/dev/shm";
-const PREFIX: &str = "__sandtree";
+pub const PREFIX: &str = "__sandtree";
 const MAX_STATE: u64 = 1 << 20;
 
 fn file_name(id: CallId) -> String {

@@ -153,6 +153,7 @@ fn an_edit_or_a_truncation_is_found_and_a_torn_line_is_not_one() {
     };
     for damage in ["sed -i s/touch/touCh/ $log", "sed -i '$d' $log", "sed -i 1d $log", ": >$log", "rm $log"] {
         after(damage).exits(1).says("error[log_broken]");
+        fixture.sandtree(&["log", "main"]).exits(1).says("error[log_broken]");
         fixture.sandtree(&["undo", "main"]).refuses("log_broken");
     }
     after("printf '{\"seq\":5,\"ti' >>$log").ok().says("4 events");

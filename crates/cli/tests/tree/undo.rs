@@ -111,6 +111,72 @@ fn what_was_not_kept_comes_back_where_it_still_is() {
 }
 
 #[test]
+fn an_ignored_file_that_was_renamed_comes_back_or_stays_under_its_new_name() {
+    let fixture = fixture!().with_files(&[(".gitignore", "*.o\n")]).committed();
+    fixture.script("st create main; st exec main -c 'echo precious >w.o'; st exec main -- mv w.o x.o; st exec main -- mv x.o y.o
+        st undo main; st exec main -c 'grep . *'").prints("precious\n");
+    // It is another file now, so the log does not know it for w.o.
+    fixture.sandtree(&["undo", "main"]).refuses("not_restorable").says("x.o: it may be w.o, renamed");
+    fixture.script("st undo main --partial; st exec main -- cat x.o").prints("precious\n");
+}
+
+#[test]
+fn gits_files_get_no_markers_and_wait_for_its_locks() {
+    let fixture = with_main();
+    fixture.script(
+        "st exec main -c 'git config --global maintenance.auto false; echo one >a; git commit -qam one'
+        st exec main --background -c 'echo two >d/b; git commit -qam two; touch .git/index.lock; echo done; sleep 600'",
+    );
+    eventually("it has committed", || fixture.script("st read main 2").stdout() == "done\n");
+    fixture.sandtree(&["undo", "main"]).refuses("git_busy");
+    fixture.script("st exec main -- rm .git/index.lock");
+    fixture.sandtree(&["undo", "main"]).exits(1).says(".git/refs/heads/");
+    fixture.sandtree(&["undo", "main", "--markers"]).ok().says("stay as they are");
+    fixture.exec("main", "git log --format=%s; git status --short").ok().prints("two\none\nfirst\n M a\n");
+}
+
+#[test]
+fn what_a_live_call_may_be_using_is_not_removed_for_good() {
+    let fixture = fixture!().with_files(&[(".gitignore", "db\n")]).committed();
+    fixture.script(
+        "st create main; st exec main -- mkfifo /tmp/go /tmp/done
+        st exec main --background -c 'read x </tmp/go; echo rows >db; echo >/tmp/done; sleep 600'
+        st exec main -c 'touch own; echo >/tmp/go; read x </tmp/done'",
+    );
+    fixture.sandtree(&["undo", "main"]).refuses("not_restorable").says("db: call 2 may be using it");
+    fixture.script("st undo main --partial; st exec main -- ls").prints("db\n");
+}
+
+#[test]
+fn a_calls_changes_are_its_own_though_they_were_found_while_a_newer_call_ran() {
+    let fixture = with_main();
+    fixture.script(
+        "st exec main -c 'touch first; mkfifo /tmp/go /tmp/done'
+        st exec main --background -c 'read x </tmp/go; touch second; echo >/tmp/done; read x </tmp/go'
+        st exec main --background -c 'echo >/tmp/go; read x </tmp/done; echo done; sleep 600'",
+    );
+    eventually("it has written", || fixture.script("st read main 3").stdout() == "done\n");
+    fixture
+        .script("st exec main -c 'echo >/tmp/go'; st wait main 2; st undo main; st exec main -- ls")
+        .prints("a\nd\nfirst\n");
+}
+
+#[test]
+fn a_child_has_its_work_again_however_old_the_merge_and_a_dropped_one_leaves_a_copy() {
+    let fixture = with_main();
+    fixture.script("st fork main child; for n in $(seq 12); do st exec child -c \"echo $n >f$n\"; st merge child; done
+        for n in $(seq 12); do st undo main; done; st exec main -- ls; st merge child --rm; st exec main -c 'ls f* | wc -l'").prints("a\nd\n12\n");
+    let said = fixture.sandtree(&["undo", "main"]).ok().stderr();
+    assert_eq!(fixture.read(format!("{}/f1", said.split("are kept in ").nth(1).unwrap().trim())), "1\n");
+}
+
+#[test]
+fn a_version_of_the_projects_that_an_undo_has_put_back_is_no_work_of_the_sandboxes() {
+    let fixture = with_main();
+    fixture.script("echo new >new; echo v2 >a; st exec main -- rm new a; st undo main; rm new; echo v3 >a; st diff main; st discard main").prints("");
+}
+
+#[test]
 fn no_undo_or_log_brings_a_hidden_file_in() {
     let fixture = fixture!().with_files(&[("d/key", "secret\n"), ("d/open", "open\n")]);
     fixture
@@ -132,7 +198,7 @@ fn no_undo_opens_another_users_private_file_to_a_sandbox_of_roots() {
         "chown 65534 private public; chmod 600 private; st create main --copying never
         st exec main -c '! cat private && rm -f private public'",
     );
-    fixture.sandtree(&["undo", "main"]).refuses("not_restorable").says("private: it could not be read");
+    fixture.sandtree(&["undo", "main"]).refuses("not_restorable").says("private: no readable copy");
     fixture.script("st undo main --partial; st exec main -- grep -r .").prints("public:open\n");
 }
 

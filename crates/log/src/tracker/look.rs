@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
 
 use sandtree_error::{Context, Result};
 use sandtree_files::{Kind, RelPath, Stamp, Status, Tree, optional};
@@ -13,7 +14,7 @@ use sandtree_layers::{Bar, MAX_DEPTH, overlay};
 
 use super::{Seen, Tracker};
 use crate::contents::{Described, describe, is_git_index};
-use crate::{FileChange, State};
+use crate::{FileChange, State, is_in_git_folder};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -88,18 +89,24 @@ impl<'a> Look<'a> {
         let lower = if showing.then { self.tracker.tracked.below.find(path).doing(action)? } else { None };
         let had_lower_folder = lower.as_ref().is_some_and(|(_, status)| status.is_folder());
         let was_folder = old.as_ref().map_or(had_lower_folder, |old| old.state.as_ref().is_some_and(State::is_folder));
-        let is_in_git = path.components().any(|name| name == b".git");
-        let is_ignored =
-            !is_in_git && self.ignores.is_ignored(path, if status.is_some() { is_folder } else { was_folder })?;
+        let is_ignored = !is_in_git_folder(path)
+            && self.ignores.is_ignored(path, if status.is_some() { is_folder } else { was_folder })?;
         if self.began.is_none() && mark.is_some() {
             self.began = Some(Stamp::now().doing(|| "read the clock")?);
         }
+        let base = &self.tracker.tracked.below.base;
+        let is_followed = old.is_none() && lower.as_ref().is_some_and(|(tree, _)| Rc::ptr_eq(tree, base));
         let before = match &old {
             Some(old) => old.state.clone().map(|state| self.complete(path, state, is_ignored)),
             None => lower.and_then(|(tree, status)| describe(&tree, path, &status, !is_ignored)),
         };
         let after = status.and_then(|status| describe(&self.top, path, &status, !is_ignored));
         let state = self.compare(path, before, after, is_ignored);
+        self.found
+            .last_mut()
+            .filter(|last| last.path == *path)
+            .into_iter()
+            .for_each(|last| last.followed = is_followed);
         let covers = !is_folder || optional(overlay::is_opaque(&self.top, path)).doing(action)? != Some(false);
         let mark = mark.filter(|_| status.zip(self.began).is_some_and(|(status, began)| began.follows(&status)));
         self.rewritten.extend(status.filter(|status| status.kind == Kind::File).map(|status| status.inode));
@@ -119,7 +126,7 @@ impl<'a> Look<'a> {
 
     /// git's locks belong to a process, and what is written through is on the host.
     fn is_left_out(&self, path: &RelPath) -> bool {
-        (path.as_bytes().ends_with(b".lock") && path.components().any(|name| name == b".git"))
+        (path.as_bytes().ends_with(b".lock") && is_in_git_folder(path))
             || path.components().count() > MAX_DEPTH
             || self.tracker.tracked.below.bars.on(path) == Some(Bar::WrittenThrough)
     }

@@ -15,6 +15,7 @@ use super::{DISPLACED, RECORD};
 /// How many merges and undos are kept.
 const KEPT: usize = 20;
 const UNDONE: &str = "undone";
+const THINNED: &str = "thinned";
 
 pub struct History(PathBuf);
 
@@ -22,10 +23,18 @@ pub struct History(PathBuf);
 pub struct Past {
     /// The merge in reverse: what it wrote is the base, and what it displaced is the new version.
     pub changes: ChangeSet,
+    /// Whether its files have been kept. If not, it has no changes.
+    pub is_whole: bool,
     pub moved: Vec<Moved>,
     pub subject: Subject,
     /// For the landing that takes it back.
     pub cause: Cause,
+}
+
+fn thin(entry: &Path) -> std::io::Result<()> {
+    File::create(entry.join(THINNED))?;
+    let is_bulk = |found: &fs::DirEntry| ![RECORD, UNDONE, THINNED].iter().any(|name| found.file_name() == *name);
+    fs::read_dir(entry)?.flatten().filter(is_bulk).try_for_each(|found| remove_tree(&found.path()))
 }
 
 impl History {
@@ -57,7 +66,9 @@ impl History {
     }
 
     /// Makes a finished journal the newest entry. A merge that changed nothing in the project leaves none.
-    pub(super) fn add(&self, journal: &Path, record: &Record) -> Result<()> {
+    ///
+    /// With `keeps_records`, an old entry loses only its files.
+    pub(super) fn add(&self, journal: &Path, record: &Record, keeps_records: bool) -> Result<()> {
         let numbers = self.numbers()?;
         let add = || {
             match record.cause {
@@ -68,7 +79,7 @@ impl History {
                     )?;
                 }
                 Cause::Merge(_) if !record.written.is_empty() || !record.moved.is_empty() => {}
-                Cause::Merge(_) | Cause::Rewind => {
+                Cause::Merge(_) | Cause::Rewind { .. } => {
                     // Without its record, whatever a crash leaves of the journal is only litter.
                     fs::remove_file(journal.join(RECORD))?;
                     return remove_tree(journal);
@@ -79,7 +90,9 @@ impl History {
             }
             fs::create_dir_all(&self.0)?;
             fs::rename(journal, self.entry(numbers.last().map_or(1, |last| last + 1)))?;
-            numbers.iter().rev().skip(KEPT - 1).try_for_each(|&number| remove_tree(&self.entry(number)))
+            let old = numbers.iter().rev().skip(KEPT - 1).map(|&number| self.entry(number));
+            old.take_while(|entry| !entry.join(THINNED).exists())
+                .try_for_each(|entry| if keeps_records { thin(&entry) } else { remove_tree(&entry) })
         };
         add().doing(|| "record the merge for undo")
     }
@@ -119,7 +132,8 @@ impl History {
             optional(Tree::open(&folder.join(DISPLACED))).doing(|| "read the displaced files")?.map(Rc::new);
         let mut packs = Packs::new(folder.clone());
         let mut changes = ChangeSet::default();
-        for written in record.written {
+        let is_whole = !folder.join(THINNED).exists();
+        for written in record.written.into_iter().filter(|_| is_whole) {
             let path = written.path;
             let kept = displaced.as_ref().and_then(|tree| Some((tree, tree.status(&path).ok()??)));
             let new = match kept {
@@ -139,6 +153,6 @@ impl History {
             });
         }
         let cause = Cause::Undo { subject: subject.clone(), number, amendment: record.reverse };
-        Ok(Past { changes, moved: record.moved, subject, cause })
+        Ok(Past { changes, is_whole, moved: record.moved, subject, cause })
     }
 }

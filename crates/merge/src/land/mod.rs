@@ -159,7 +159,7 @@ impl Destination<'_> {
 
     fn finish(&self, record: &Record) -> Result<Vec<String>> {
         let notes = repository::finish(self, record)?;
-        if record.cause.subject().is_some() {
+        if !matches!(record.cause, Cause::Rewind { .. }) {
             stage::save_displaced(self.tree, record, &self.journal().join(DISPLACED))?;
         }
         stage::remove(self.tree, record)?;
@@ -167,14 +167,16 @@ impl Destination<'_> {
         if self.inside.is_some() {
             optional(fs::rename(self.state.join(INTENDED), self.state.join(LANDED))).doing(|| "finish the merge")?;
         }
-        History::new(self.state).add(&self.journal(), record)?;
+        History::new(self.state).add(&self.journal(), record, self.inside.is_some())?;
         Ok(notes)
     }
 
     fn amend_ledger(&self, record: &Record) -> Result<()> {
-        let folder = record.cause.subject().map(|subject| subject.merges.under(self.subjects));
+        let folder = record.cause.subject().merges.under(self.subjects);
         // The sandbox may have been discarded since.
-        let Some(folder) = folder.filter(|folder| folder.is_dir()) else { return Ok(()) };
+        if !folder.is_dir() || (matches!(record.cause, Cause::Rewind { .. }) && record.amendment.paths.is_empty()) {
+            return Ok(());
+        }
         let pack = folder.join(&record.id);
         optional(fs::remove_file(&pack))
             .and_then(|_| sandtree_files::link_or_copy(&self.journal().join(&record.id), &pack))

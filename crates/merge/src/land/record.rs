@@ -1,5 +1,6 @@
 //! What one merge changes. It is written before the first change, and is what recovery and undo work from.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -36,15 +37,18 @@ pub enum Cause {
         amendment: Amendment,
     },
     /// Takes back what a sandbox's event log has. That log is its history.
-    Rewind,
+    Rewind {
+        /// The sandbox itself.
+        subject: Subject,
+        /// Where it gets the project's version back. That becomes its base, so it is no change of its own.
+        followed: BTreeSet<RelPath>,
+    },
 }
 
 impl Cause {
-    pub fn subject(&self) -> Option<&Subject> {
-        match self {
-            Self::Merge(subject) | Self::Undo { subject, .. } => Some(subject),
-            Self::Rewind => None,
-        }
+    pub fn subject(&self) -> &Subject {
+        let (Self::Merge(subject) | Self::Undo { subject, .. } | Self::Rewind { subject, .. }) = self;
+        subject
     }
 }
 
@@ -117,8 +121,11 @@ impl Record {
         if let Cause::Undo { amendment: reverse, .. } = &cause {
             amendment = reverse.clone();
         }
-        let ledger = cause.subject().map(|subject| subject.merges.under(destination.subjects).join(LEDGER));
-        let reverse = ledger.as_deref().map(Ledger::load).transpose()?.unwrap_or_default().reverse_of(&amendment);
+        if let Cause::Rewind { followed, .. } = &cause {
+            amendment.paths.retain(|(path, _)| followed.contains(path));
+        }
+        let reverse =
+            Ledger::load(&cause.subject().merges.under(destination.subjects).join(LEDGER))?.reverse_of(&amendment);
         let moving = landings.iter().filter(|landing| !landing.updates.is_empty());
         let moved = moving.map(|landing| describe(landing, &journal)).collect::<Result<_>>()?;
         let record = Self { format: FORMAT, id, cause, written, moved, amendment, reverse };

@@ -34,7 +34,7 @@ pub(super) fn deliver(destination: &Destination, landings: &[Landing]) -> Result
 
 fn reason(record: &Record) -> String {
     let verb = if matches!(record.cause, super::Cause::Merge(_)) { "merge" } else { "undo the merge of" };
-    format!("sandtree: {verb} {}", record.cause.subject().map_or("", |subject| &subject.name))
+    format!("sandtree: {verb} {}", record.cause.subject().name)
 }
 
 pub(super) fn lock(destination: &Destination, record: &Record) -> Result<Vec<Prepared>> {
