@@ -166,20 +166,22 @@ impl Sandbox<'_> {
     }
 
     pub(crate) fn tracker(&self) -> Result<Tracker> {
+        let sealed = self.times_sealed()?;
+        // A fork has no time to remove those of earlier top layers.
+        (0..sealed).rev().take_while(|&old| fs::remove_file(self.memory(old)).is_ok()).count();
         let tracked = Tracked {
             top: Zone::Workspace.in_layer(&self.top()),
             is_copy: self.record.view.workspace == Workspace::Copy,
             below: self.below(self.sealed_layers()?)?,
             kept: self.kept(),
-            memory: self.memory(self.times_sealed()?),
+            memory: self.memory(sealed),
         };
         Tracker::open(tracked, &self.log())
     }
 
-    /// Runs `seal`, which makes the top layer sealed layer `number` and leaves a blank one.
-    pub(crate) fn track_sealing(&self, number: u64, seal: impl FnOnce() -> Result<()>) -> Result<()> {
-        Tracker::begin_blank(&self.memory(number), &self.log())?;
-        seal().map(|()| drop(fs::remove_file(self.memory(number - 1))))
+    /// Comes before the top layer becomes sealed layer `number`, and a blank one takes its place.
+    pub(crate) fn track_sealing(&self, number: u64) -> Result<()> {
+        Tracker::begin_blank(&self.memory(number), &self.log())
     }
 
     /// For a whole copy that has just been made.

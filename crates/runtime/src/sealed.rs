@@ -132,7 +132,7 @@ impl Sandbox<'_> {
             }
             std::io::Result::Ok(())
         };
-        self.track_sealing(number, || seal().doing(action))
+        self.track_sealing(number).and_then(|()| seal().doing(action))
     }
 
     /// Gives the names of the layers that stand for it, topmost first.

@@ -59,19 +59,65 @@ fn cargo_builds_offline_from_a_warm_cache() {
     assert_works(&fixture, || with_rust(&fixture, script).outcome(), "").prints("42\n");
 }
 
-#[test]
-fn sandtree_builds_and_passes_its_own_unit_tests() {
-    if !is_wanted(&["cc"]) {
-        return;
-    }
+/// A repository with sandtree's source.
+fn with_own_source() -> Fixture {
     let fixture = fixture!().with_files(&[(".gitignore", "target\n")]);
     let source =
         env::var_os("SANDTREE_TEST_SOURCE").unwrap_or_else(|| concat!(env!("CARGO_MANIFEST_DIR"), "/../..").into());
     let parts = ["Cargo.toml", "Cargo.lock", "crates"].map(|name| Path::new(&source).join(name));
     fixture.command("cp").arg("-R").args(parts).arg(".").outcome().ok();
-    let fixture = fixture.committed();
+    fixture.committed()
+}
+
+#[test]
+fn sandtree_builds_and_passes_its_own_unit_tests() {
+    if !is_wanted(&["cc"]) {
+        return;
+    }
+    let fixture = with_own_source();
     let mut build = with_rust(&fixture, "$SANDTREE run --name a -- cargo test --offline --locked --workspace --lib");
     build.env("CARGO_HOME", users("CARGO_HOME", ".cargo"));
     let outcome = assert_works(&fixture, || build.outcome(), "");
     assert!(outcome.stdout().contains("... ok"), "{outcome}");
+}
+
+/// Has eight forks of `$1` work at once, and merges them. The first and the eighth change the same line.
+const EIGHT_FORKS: &str = r##"set -e
+work='cargo add -q --offline -p sandtree-error --dev fastrand
+    mkdir -p crates/error/tests
+    echo "#[test] fn draws() { assert!(fastrand::u8(..$1) < $1) }" >crates/error/tests/c$1.rs
+    if [ $(($1 % 7)) = 1 ]; then sed -i "1s/$/ $1/" crates/error/src/lib.rs; fi
+    cargo test -q --offline -p sandtree-error --test c$1 | grep -q "1 passed"
+    git add -A; git commit -qm c$1'
+$st fork $1 $(seq -f $1%g 8)
+for n in $(seq 8); do $st exec $1$n -- sh -ec "$work" sh $n </dev/null & pids="$pids $!"; done
+for pid in $pids; do wait $pid; done
+for n in $(seq 7); do $st merge $1$n --rm; done
+$st merge ${1}8 || echo "status $?"
+"##;
+
+#[test]
+fn eight_forks_of_a_real_repository_work_at_once_driven_from_outside_and_from_inside() {
+    if !is_wanted(&["cc"]) {
+        return;
+    }
+    let fixture = with_own_source();
+    let host = |script: &str| {
+        with_rust(&fixture, script)
+            .env("CARGO_HOME", users("CARGO_HOME", ".cargo"))
+            .env("EIGHT", EIGHT_FORKS)
+            .outcome()
+            .ok()
+    };
+    host(
+        "$SANDTREE run --name main --delegate -- cargo test -q --offline -p sandtree-error --no-run; $SANDTREE fork main out in",
+    );
+    let look = "head -1 crates/error/src/lib.rs | tail -c 3; ls crates/error/tests | wc -l; git log --all --format=%s | grep -c ^c
+        cargo test -q --offline --locked -p sandtree-error --test c7 | grep -c '1 passed'";
+    for (name, start) in [("out", "st=$SANDTREE"), ("in", "$SANDTREE exec in --env st=sandtree --")] {
+        host(&format!("{start} sh -c \"$EIGHT\" sh {name}"))
+            .prints("status 1\n")
+            .says("lib.rs: both changed the same lines");
+        fixture.exec(name, look).ok().prints(" 1\n7\n7\n1\n");
+    }
 }
