@@ -281,7 +281,9 @@ mod tests {
                 fs::write(&log.events, damaged).unwrap();
                 assert_eq!(log.verify().unwrap_err().code, "log_broken", "at {at}");
                 log.note(What::Discard).unwrap();
-                assert_eq!(log.verify().unwrap_err().code, "log_broken", "at {at}");
+                // Where only the last line's end was gone, the next event has put that back.
+                let is_restored = fs::read(&log.events).unwrap().starts_with(&whole) && at + 1 == whole.len();
+                assert_eq!(log.verify().is_ok(), is_restored, "at {at}");
             }
         }
     }

@@ -66,7 +66,10 @@ impl Kept {
     fn write(&mut self, hash: Digest, bytes: &[u8]) -> io::Result<()> {
         let (mut pack, length) = match self.pack.take() {
             Some(open) if open.1 < self.budget / PACKS => open,
-            _ => (BufWriter::with_capacity(1 << 16, self.next_pack()?), 0),
+            full => {
+                full.into_iter().try_for_each(|(mut pack, _)| pack.flush())?;
+                (BufWriter::with_capacity(1 << 16, self.next_pack()?), 0)
+            }
         };
         [&hash.0[..], &(bytes.len() as u64).to_le_bytes(), bytes].iter().try_for_each(|part| pack.write_all(part))?;
         self.pack = Some((pack, length + HEADER + bytes.len() as u64));

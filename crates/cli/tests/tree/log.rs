@@ -79,6 +79,15 @@ fn changes_are_exact_in_a_large_layer_and_after_a_restart_or_a_fork() {
 }
 
 #[test]
+fn sparse_files_are_hashed_only_up_to_a_budget() {
+    let fixture = with_main();
+    fixture.exec("main", "truncate -s 1T huge; seq -f s%g 1000 | xargs truncate -s 256M").ok();
+    let files = call(&fixture, "main", 1)["files"].as_array().unwrap().clone();
+    let hashed = files.iter().filter(|file| file["after"]["hash"].is_string()).count();
+    assert_eq!((files.len(), hashed, &files[0]["after"]["size"]), (1001, 32, &json!(1u64 << 40)));
+}
+
+#[test]
 fn a_write_through_a_mapping_is_found() {
     if !has_programs(&["python3"]) {
         return;

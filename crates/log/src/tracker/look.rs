@@ -16,6 +16,9 @@ use super::{Seen, Tracker};
 use crate::contents::{Described, describe, is_git_index};
 use crate::{FileChange, State, is_in_git_folder};
 
+/// How many bytes one look hashes. Sparse files cost a sandbox nothing, and `stop` waits for the last look.
+const HASHING_BUDGET: u64 = 8 << 30;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
     /// A folder, without what is in it.
@@ -41,12 +44,13 @@ pub(super) struct Look<'a> {
     began: Option<Stamp>,
     /// The inodes of the files that were read.
     rewritten: BTreeSet<u64>,
+    hashed: u64,
     pub found: Vec<FileChange>,
 }
 
 impl<'a> Look<'a> {
     pub fn new(tracker: &'a mut Tracker, top: Tree, ignores: Ignores<'a>) -> Self {
-        Self { tracker, top, ignores, began: None, rewritten: BTreeSet::new(), found: Vec::new() }
+        Self { tracker, top, ignores, began: None, rewritten: BTreeSet::new(), hashed: 0, found: Vec::new() }
     }
 
     pub fn at_hints(&mut self, paths: &BTreeMap<RelPath, bool>) -> Result<()> {
@@ -94,13 +98,14 @@ impl<'a> Look<'a> {
         if self.began.is_none() && mark.is_some() {
             self.began = Some(Stamp::now().doing(|| "read the clock")?);
         }
+        let is_hashed = !is_ignored && self.hashed < HASHING_BUDGET;
         let base = &self.tracker.tracked.below.base;
         let is_followed = old.is_none() && lower.as_ref().is_some_and(|(tree, _)| Rc::ptr_eq(tree, base));
         let before = match &old {
             Some(old) => old.state.clone().map(|state| self.complete(path, state, is_ignored)),
-            None => lower.and_then(|(tree, status)| describe(&tree, path, &status, !is_ignored)),
+            None => lower.and_then(|(tree, status)| describe(&tree, path, &status, is_hashed)),
         };
-        let after = status.and_then(|status| describe(&self.top, path, &status, !is_ignored));
+        let after = status.and_then(|status| describe(&self.top, path, &status, is_hashed));
         let state = self.compare(path, before, after, is_ignored);
         self.found
             .last_mut()
@@ -159,6 +164,11 @@ impl<'a> Look<'a> {
                 .into_iter()
                 .for_each(|(hash, bytes)| self.tracker.tracked.kept.put(hash, bytes));
         }
+        let sizes = before.iter().chain(&after).map(|(state, _)| match state {
+            State::File { hash: Some(_), size, .. } => *size,
+            _ => 0,
+        });
+        self.hashed += sizes.sum::<u64>();
         self.found.extend(change);
         state(&after)
     }
