@@ -4,8 +4,9 @@
 //! from anywhere, and a note that is not locked names what a killed keeper has left. Cgroups end with the machine, so
 //! nothing is synced. The folder's own lock is held to make or remove a cgroup that sandboxes share.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -47,7 +48,7 @@ impl Roster {
     /// Those of all the live sandboxes.
     pub fn branches(&self) -> io::Result<Vec<Branch>> {
         let mut branches = Vec::new();
-        for note in notes(&self.folder)?.iter().filter(|note| !is_abandoned(note)) {
+        for note in notes(&self.folder)?.iter().filter(|note| !is_abandoned(note) && !is_leaving(note)) {
             branches.extend(serde_json::from_slice::<Vec<Branch>>(&fs::read(note)?)?);
         }
         Ok(branches)
@@ -68,6 +69,8 @@ impl Roster {
 impl Seat {
     /// What cannot be removed now stays noted.
     pub fn leave(self, branches: &[Branch]) {
+        // Once its own cgroup has gone, another that leaves can remove the shared ones, so nobody may join by this note.
+        let _ = fs::set_permissions(&self.note, Permissions::from_mode(0o400));
         // Not under the lock, which every start needs, as may a process that this is waiting for.
         branches.iter().for_each(|branch| _ = branch.vacate(PATIENCE));
         if let Ok(_lock) = Lock::wait(&self.folder) {
@@ -90,6 +93,10 @@ fn notes(folder: &Path) -> io::Result<Vec<PathBuf>> {
 /// The lock that is tried is shared, or one who looks would be taken for a keeper by the next.
 fn is_abandoned(note: &Path) -> bool {
     File::open(note).is_ok_and(|file| flock(file, FlockOperation::NonBlockingLockShared).is_ok())
+}
+
+fn is_leaving(note: &Path) -> bool {
+    note.metadata().is_ok_and(|found| found.permissions().readonly())
 }
 
 fn clear(note: &Path, patience: Duration) {

@@ -48,6 +48,9 @@ fn commits_that_the_diff_shows_in_full_need_no_caution() {
 
 #[test]
 fn an_edit_that_the_host_took_back_does_not_return_in_silence() {
+    if !sandtree_testkit::follows_project() {
+        return;
+    }
     with_and_without_git("seq 9 | tee f g", |project| {
         project.work("true");
         project.edit("sed -i s/9/regretted/ f; touch g; sleep 0.02");
