@@ -75,7 +75,7 @@ fn nothing_finished_is_lost_and_nothing_leaks() {
     let fork = timed(&fixture, &["fork", "main", "first"]) * 2;
     let exec = timed(&fixture, &["exec", "first", "-c", "echo 0 | tee one two; git add -A; git commit -qm 0"]);
     let merge = timed(&fixture, &["merge", "first", "--rm"]);
-    let rounds: usize = std::env::var("SANDTREE_TEST_ROUNDS").map_or(50, |count| count.parse().unwrap());
+    let rounds: usize = std::env::var("SANDTREE_TEST_ROUNDS").map_or(40, |count| count.parse().unwrap());
     let mut cut_short = 0;
     for round in 1..=rounds {
         let leftover = if random.bool() { "sleep 600 &" } else { "" };

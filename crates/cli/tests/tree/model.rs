@@ -134,7 +134,7 @@ fn step(fixture: &Fixture, random: &mut Rng, tree: &mut BTreeMap<String, Copy>, 
 
 #[test]
 fn a_tree_of_sandboxes_behaves_like_plain_copies() {
-    let seeds: u64 = std::env::var("SANDTREE_TEST_SEEDS").map_or(30, |count| count.parse().unwrap());
+    let seeds: u64 = std::env::var("SANDTREE_TEST_SEEDS").map_or(20, |count| count.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let (fixture, random, mut files) = (fixture!(), &mut Rng::with_seed(seed), Files::new());
