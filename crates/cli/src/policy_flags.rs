@@ -42,6 +42,33 @@ pub struct PolicyFlags {
     /// Set a variable, or pass the host's
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
+    /// Let the sandbox reach a host, *.DOMAIN or a CIDR [default ports: 80 and 443]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_host: Vec<OsString>,
+    /// Keep it from a host, whatever allows that
+    #[arg(long, value_name = "HOST[:PORT]")]
+    deny_host: Vec<OsString>,
+    /// Dial this address for a name, or let the name resolve within a CIDR
+    #[arg(long, value_name = "HOST=ADDRESS")]
+    resolve: Vec<OsString>,
+    /// Allow a host for some HTTP requests: read-only, read-write, full, or as in 'POST /v1/*'
+    #[arg(long, value_name = "HOST=RULE")]
+    endpoint: Vec<OsString>,
+    /// Let it send your variable NAME to HOST, while it holds only a placeholder
+    #[arg(long, value_name = "NAME@HOST")]
+    secret: Vec<OsString>,
+    /// Let ssh log in to a host with the keys of your agent
+    #[arg(long, value_name = "HOST[:PORT]")]
+    ssh_agent: Vec<OsString>,
+    /// Give it a port of the host's loopback
+    #[arg(long, value_name = "PORT")]
+    host_port: Vec<OsString>,
+    /// Let it connect to a unix socket of the host
+    #[arg(long, value_name = "PATH")]
+    host_socket: Vec<OsString>,
+    /// Open one of its ports on the host's loopback; a HOSTPORT of 0 takes a free one
+    #[arg(long, value_name = "[HOSTPORT:]PORT")]
+    publish: Vec<OsString>,
     /// Let programs inside make sandboxes of their own, as bubblewrap and Chromium do
     #[arg(long)]
     nested: bool,
@@ -92,6 +119,15 @@ impl PolicyFlags {
             ("copying", self.copying.as_slice()),
             ("protect", &self.protect),
             ("env", &self.env),
+            ("allow_host", &self.allow_host),
+            ("deny_host", &self.deny_host),
+            ("resolve", &self.resolve),
+            ("endpoint", &self.endpoint),
+            ("secret", &self.secret),
+            ("ssh_agent", &self.ssh_agent),
+            ("host_port", &self.host_port),
+            ("host_socket", &self.host_socket),
+            ("publish", &self.publish),
             ("delegate", self.delegate.as_slice()),
             ("max_depth", self.max_depth.as_slice()),
             ("max_descendants", self.max_descendants.as_slice()),

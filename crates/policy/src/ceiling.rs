@@ -6,10 +6,22 @@ use std::path::Path;
 use sandtree_error::Result;
 use sandtree_files::ByteString;
 
+use crate::network::within;
 use crate::{Origin, Policy, Profile, Rule, Source, Stated};
 
 /// The keys whose lists grant something.
-pub(crate) const BOUNDED: [&str; 3] = ["read", "write_through", "env"];
+pub(crate) const BOUNDED: [&str; 10] = [
+    "read",
+    "write_through",
+    "env",
+    "allow_host",
+    "resolve",
+    "host_port",
+    "host_socket",
+    "publish",
+    "secret",
+    "ssh_agent",
+];
 
 /// Whether a rule of the ceiling is also one of every policy, where no other source has a value for it.
 pub(crate) fn is_imposed(rule: &Rule) -> bool {
@@ -54,7 +66,10 @@ impl Policy {
             Rule::Profile(Profile::Cooperative) => {
                 BOUNDED.iter().find_map(|key| self.bound(key)).or_else(never_in_place)
             }
-            _ => None,
+            _ if within::is_given(rule, &self.ceiling) != Some(false) => None,
+            // An allowed name could otherwise be pointed at any address.
+            Rule::Resolve(_) => self.bound("resolve").or_else(|| self.bound("allow_host")),
+            _ => self.bound(rule.key()),
         };
         let is_lower = |bound: &&Stated| bound.rule.competes_with(rule) && bound.rule.looseness() < rule.looseness();
         by_list.or_else(|| self.ceiling.iter().find(is_lower))
@@ -74,6 +89,8 @@ impl Policy {
     /// For a variable that is given to one call.
     pub fn admit_variable(&self, name: &ByteString) -> Result<()> {
         let origin = Origin { source: Source::Flag, file: None };
-        self.require_below_ceiling(&Stated { rule: Rule::Env(name.clone(), None), origin, named: None }, Path::new("/"))
+        let stated = Stated { rule: Rule::Env(name.clone(), None), origin, named: None };
+        self.require_no_secret(&stated, name)?;
+        self.require_below_ceiling(&stated, Path::new("/"))
     }
 }

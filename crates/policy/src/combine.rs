@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use sandtree_error::Result;
-use sandtree_files::RelPath;
+use sandtree_files::{ByteString, RelPath};
 
 use crate::ceiling::is_imposed;
 use crate::folders::TEMPORARY;
+use crate::network::SecretSource;
 use crate::{Copying, Policy, Profile, Rule, Source, Stated};
 
 /// Real paths, as those in the rules are.
@@ -26,12 +27,19 @@ pub enum Trust {
     Withheld,
 }
 
+pub(crate) const UNFILTERED: &str = "cannot be enforced with the cooperative profile, which has the host's own network";
+
 fn overlap(one: &Path, other: &Path) -> bool {
     one.starts_with(other) || other.starts_with(one)
 }
 
 impl Policy {
-    pub fn combine(mut all: Vec<Stated>, trust: Trust, places: &Places) -> Result<Self> {
+    pub fn combine(all: Vec<Stated>, trust: Trust, places: &Places) -> Result<Self> {
+        Self::combine_whole(Stated::with_implied(all), trust, places)
+    }
+
+    /// For rules among which are those that they imply.
+    pub(crate) fn combine_whole(mut all: Vec<Stated>, trust: Trust, places: &Places) -> Result<Self> {
         all.sort();
         let is_untrusted = |stated: &Stated| stated.origin.source == Source::Project && trust == Trust::Withheld;
         if let Some(grant) = all.iter().find(|stated| is_untrusted(stated) && stated.rule.is_grant()) {
@@ -64,9 +72,15 @@ impl Policy {
                 other.origin.source > stated.origin.source && other.rule.competes_with(&stated.rule) && !loosens(other)
             })
         };
+        // The cooperative profile has all that an earlier source opened, and more.
+        let open = all.iter().find(|stated| stated.rule == Rule::Profile(Profile::Cooperative) && !is_replaced(stated));
+        let is_moot = |stated: &Stated| {
+            matches!(stated.rule, Rule::AllowHost(_) | Rule::HostPort(_) | Rule::HostSocket(_) | Rule::SshAgent(_))
+                && open.is_some_and(|open| stated.origin.source < open.origin.source)
+        };
         for stated in &all {
             let is_denied = all.iter().any(|other| denies(&other.rule, &stated.rule, places.project));
-            if loosens(stated) || is_replaced(stated) || is_denied {
+            if loosens(stated) || is_replaced(stated) || is_denied || is_moot(stated) {
                 policy.overruled.push(stated.clone());
             } else {
                 policy.rules.push(stated.clone());
@@ -87,7 +101,26 @@ impl Policy {
         })
     }
 
-    fn require_enforceable(&self, stated: &Stated, places: &Places) -> Result<()> {
+    /// The sandbox must not be given the value of a secret as a variable.
+    pub(crate) fn require_no_secret(&self, stated: &Stated, variable: &ByteString) -> Result<()> {
+        let is_it = |name: &String| name.as_bytes() == &**variable;
+        let mut secrets = self.secrets();
+        match secrets
+            .find(|secret| is_it(&secret.name) || matches!(&secret.source, SecretSource::Variable(name) if is_it(name)))
+        {
+            Some(secret) => {
+                let why = format!("would show the sandbox the secret {}", secret.name);
+                Err(stated.refusal(
+                    "policy_conflict",
+                    why,
+                    "leave it out: the sandbox has a placeholder in that variable",
+                ))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn require_enforceable(&self, stated: &Stated, places: &Places) -> Result<()> {
         let project = places.project;
         let clash = |other: Option<&Stated>, why: &str| {
             other.map_or(Ok(()), |other| {
@@ -96,8 +129,39 @@ impl Policy {
             })
         };
         const UNHIDDEN: &str = "nothing can be hidden where writes go to the host's own files";
+        let find = |is_it: &dyn Fn(&Rule) -> bool| self.rules.iter().find(|other| is_it(&other.rule));
         match &stated.rule {
-            Rule::Read(path) | Rule::WriteThrough(path) => require_grantable(stated, path, places),
+            rule if (rule.opens_network() || matches!(rule, Rule::DenyHost(_)))
+                && self.profile() == Profile::Cooperative =>
+            {
+                Err(stated.refusal("policy_conflict", UNFILTERED, "drop one of the two"))
+            }
+            Rule::Env(name, _) => self.require_no_secret(stated, name),
+            Rule::Secret(secret) => match &secret.source {
+                SecretSource::File(file) if file.starts_with(project) => {
+                    let why = "is in the project, of which sandtree keeps copies";
+                    Err(stated.refusal("policy_exposes", why, "move the file out of the project"))
+                }
+                source => clash(
+                    find(
+                        &|other| matches!(other, Rule::Secret(other) if other.name == secret.name && other.source != *source),
+                    ),
+                    "one name has one source",
+                ),
+            },
+            Rule::Endpoint(endpoint) if !endpoint.programs.is_empty() => {
+                clash(find(&|other| *other == Rule::Nested(true)), "a program that can mount can take any path")
+            }
+            Rule::Publish(publish) => clash(
+                find(&|other| match other {
+                    Rule::Publish(other) => other.outside == publish.outside && other != publish,
+                    other => *other == Rule::HostPort(publish.inside),
+                }),
+                "a port has one use",
+            ),
+            Rule::Read(path) | Rule::WriteThrough(path) | Rule::HostSocket(path) => {
+                require_grantable(stated, path, places)
+            }
             Rule::Hide(path) if project.starts_with(path) => {
                 Err(stated.refusal("policy_conflict", "would hide the project itself", "hide the folders beside it"))
             }
@@ -138,7 +202,7 @@ fn require_agreement(all: &[Stated]) -> Result<()> {
 
 fn denies(denial: &Rule, grant: &Rule, project: &Path) -> bool {
     match (denial, grant) {
-        (Rule::Hide(top), Rule::Read(path) | Rule::WriteThrough(path))
+        (Rule::Hide(top), Rule::Read(path) | Rule::WriteThrough(path) | Rule::HostSocket(path))
         | (Rule::ReadOnly(top), Rule::WriteThrough(path)) => path.starts_with(top),
         (Rule::HideMatching(pattern), Rule::Read(path) | Rule::WriteThrough(path)) => {
             RelPath::below(project, path).is_some_and(|path| pattern.covers(&path))

@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 use crate::ceiling::BOUNDED;
 use crate::encoding::{decode, line_at};
 use crate::keys::{self, Key, Shape};
+use crate::tables::{Field, Kind, Table};
 use crate::{Anchors, Origin, Rule, Source, Stated};
 
 const SEE_KEYS: &str = "`sandtree policy schema` lists the keys and their values";
@@ -40,11 +41,17 @@ pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Re
             }
             _ => document.error(at, &format!("unknown key `{name}`; the nearest is `{nearest}`"), SEE_KEYS),
         })?;
-        match value.get_ref() {
-            DeValue::Array(items) if key.shape == Shape::List => {
-                rules.extend(items.iter().map(|item| document.rule(key, item)).collect::<Result<Vec<_>>>()?);
+        let items = match value.get_ref() {
+            DeValue::Array(items) if matches!(key.shape, Shape::List | Shape::Ports | Shape::Tables(_)) => &items[..],
+            _ => std::slice::from_ref(value),
+        };
+        for item in items {
+            match (item.get_ref(), key.shape) {
+                (DeValue::Table(table), Shape::Tables(fields)) => {
+                    rules.extend(document.table(key, fields, table, item.span().start)?);
+                }
+                _ => rules.push(document.rule(key, item)?),
             }
-            _ => rules.push(document.rule(key, value)?),
         }
         rules.extend(BOUNDED.contains(&key.name).then(|| document.stated(at, Rule::Listed(key.name.into()))));
     }
@@ -81,6 +88,42 @@ impl Document<'_> {
         Stated { rule, origin: Origin { source: self.source, file }, named: None }
     }
 
+    fn table(&self, key: &Key, fields: &[Field], table: &DeTable, at: usize) -> Result<Vec<Stated>> {
+        let mut found = Table(Vec::new());
+        for (name, value) in table {
+            let refuse = |why: String| self.error(name.span().start, &format!("{}: {why}", key.name), SEE_KEYS);
+            let plain = name.get_ref().trim().to_lowercase();
+            let &(field, kind, _) = fields.iter().find(|(field, ..)| *field == plain).ok_or_else(|| {
+                refuse(match keys::find(&plain) {
+                    Ok(_) => format!("`{plain}` is no field of it; a key of the policy stands above the first table"),
+                    Err(_) => format!(
+                        "unknown field `{plain}`; the nearest is `{}`",
+                        keys::nearest(&plain, fields.iter().map(|field| field.0))
+                    ),
+                })
+            })?;
+            let text = |item: &Spanned<DeValue>| match item.get_ref() {
+                DeValue::String(text) if field != "command" && text.chars().any(is_invisible) => {
+                    Err(refuse(format!("`{field}` has a character that cannot be seen")))
+                }
+                DeValue::String(text) => Ok(text.trim().to_owned()),
+                DeValue::Boolean(is_on) if kind == Kind::Switch => Ok(is_on.to_string()),
+                other => Err(refuse(format!("`{field}` cannot take this {}", other.type_str()))),
+            };
+            let values = match value.get_ref() {
+                _ if found.0.iter().any(|(had, _)| *had == field) => {
+                    return Err(refuse(format!("`{field}` is given twice")));
+                }
+                DeValue::Array(items) if kind == Kind::List => items.iter().map(text).collect::<Result<_>>()?,
+                _ => vec![text(value)?],
+            };
+            found.0.push((field, values));
+        }
+        let rules = found.rules(key.name, self.anchors);
+        let rules = rules.map_err(|why| self.error(at, &format!("{}: {why}", key.name), SEE_KEYS))?;
+        Ok(rules.into_iter().map(|rule| self.stated(at, rule)).collect())
+    }
+
     fn rule(&self, key: &Key, value: &Spanned<DeValue>) -> Result<Stated> {
         let at = value.span().start;
         let text = match value.get_ref() {
@@ -93,7 +136,9 @@ impl Document<'_> {
                 return Err(self.error(at, &cause, SEE_KEYS));
             }
         };
-        let refuse = |why: &str| self.error(at, &format!("{}: \"{text}\" {why}", key.name), SEE_KEYS);
+        let refuse = |why: &str| {
+            self.error(at, &format!("{}: {} {why}", key.name, keys::shown(key.name, text.as_bytes())), SEE_KEYS)
+        };
         // Such a path would hide nothing, and nobody would see why. A variable's value may hold anything.
         let checked = if key.name == "env" { text.split('=').next().unwrap_or_default() } else { &text };
         if let Some(odd) = checked.chars().find(|&c| is_invisible(c) || c == '\\') {

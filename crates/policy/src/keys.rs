@@ -8,6 +8,8 @@ use sandtree_error::{Error, Result};
 use sandtree_files::{HostPath, RelPath, escape};
 use serde_json::{Value, json};
 
+use crate::network::{self, HostPattern, Ports, Target};
+use crate::tables::{self, Field};
 use crate::{Copying, Origin, Pattern, Profile, Rule, Source, Stated};
 
 /// Where the paths in rules start.
@@ -23,6 +25,10 @@ pub struct Anchors<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shape {
     List,
+    /// A list that takes numbers too.
+    Ports,
+    /// A list that takes tables with these fields too.
+    Tables(&'static [Field]),
     Switch,
     Choice(&'static [&'static str]),
     Size,
@@ -74,6 +80,24 @@ pub(crate) const KEYS: &[Key] = &[
         "More paths or patterns that a merge holds back without --allow-protected."),
     key("env", Shape::List, |text, _| variable(text),
         "Variables to set, as NAME=VALUE, or to pass from the host, as NAME."),
+    key("allow_host", Shape::List, |text, _| words(text).parse().map(Rule::AllowHost),
+        "Hosts that the sandbox may reach, as HOST[:PORT], *.example.com or a CIDR. With no port, 80 and 443."),
+    key("deny_host", Shape::List, |text, _| Target::parse(&words(text), Ports::Any).map(Rule::DenyHost),
+        "Hosts that it may not reach, whatever allows them. With no port, all."),
+    key("resolve", Shape::List, |text, _| words(text).parse().map(Rule::Resolve),
+        "HOST=ADDRESS dials that address for the name. HOST=CIDR lets the name resolve there, and nowhere else."),
+    key("endpoint", Shape::Tables(tables::ENDPOINT), |text, _| String::from_utf8_lossy(text).parse().map(Rule::Endpoint),
+        "Hosts that take only certain HTTP requests or programs, as tables or as HOST=RULE."),
+    key("secret", Shape::Tables(tables::SECRET), |text, _| String::from_utf8_lossy(text).parse().map(Rule::Secret),
+        "Values that the sandbox can send to one host and never sees, as tables or as NAME@HOST."),
+    key("ssh_agent", Shape::List, |text, _| ssh_host(text).map(Rule::SshAgent),
+        "Hosts that ssh inside may log in to with the keys of your agent, as HOST[:PORT]."),
+    key("host_port", Shape::Ports, |text, _| network::port(&words(text)).map(Rule::HostPort),
+        "Ports of the host's loopback that the sandbox has on its own."),
+    key("host_socket", Shape::List, |text, at| at.path(text).map(Rule::HostSocket),
+        "Unix sockets of the host that the sandbox may connect to."),
+    key("publish", Shape::Ports, |text, _| words(text).parse().map(Rule::Publish),
+        "Ports of the sandbox to open on the host's loopback, as [HOSTPORT:]PORT."),
     key("nested", Shape::Switch, |text, _| switch(text).map(Rule::Nested),
         "Let programs inside make sandboxes of their own, as bubblewrap and Chromium do."),
     key("delegate", Shape::Switch, |text, _| switch(text).map(Rule::Delegate),
@@ -103,7 +127,7 @@ pub(crate) fn find(name: &str) -> Result<&'static Key, String> {
     KEYS.iter().find(|key| key.name == plain).ok_or_else(|| nearest(&plain, KEYS.iter().map(|key| key.name)).into())
 }
 
-fn nearest<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
+pub(crate) fn nearest<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
     let likeness = |name: &str| strsim::jaro_winkler(text, name) + strsim::normalized_damerau_levenshtein(text, name);
     names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
 }
@@ -112,14 +136,14 @@ fn words(text: &[u8]) -> String {
     String::from_utf8_lossy(text).trim().to_lowercase()
 }
 
-fn choice<T: Copy>(text: &[u8], choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn choice<T: Copy>(text: &[u8], choices: &[(&str, T)]) -> Result<T, String> {
     let (text, names) = (words(text), || choices.iter().map(|(name, _)| *name));
     choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
         format!("is none of {}; the nearest is `{}`", names().collect::<Vec<_>>().join(", "), nearest(&text, names()))
     })
 }
 
-fn switch(text: &[u8]) -> Result<bool, String> {
+pub(crate) fn switch(text: &[u8]) -> Result<bool, String> {
     match words(text).as_str() {
         "true" | "yes" | "on" => Ok(true),
         "false" | "no" | "off" => Ok(false),
@@ -136,6 +160,23 @@ fn up_to(text: &[u8], most: u64) -> Result<u64, String> {
     words(text).parse().ok().filter(|&count| count <= most).ok_or(format!("is not a whole number from 0 to {most}"))
 }
 
+fn ssh_host(text: &[u8]) -> Result<Target, String> {
+    match Target::parse(&words(text), Ports::One(22))? {
+        target @ Target { host: HostPattern::Name(_), ports: Ports::One(_) } => Ok(target),
+        Target { host: HostPattern::Network(one), ports: ports @ Ports::One(_) }
+            if one.prefix_len() == one.max_prefix_len() =>
+        {
+            Ok(Target { host: HostPattern::Network(one), ports })
+        }
+        _ => Err("is a pattern; name one host and port, whose key is in your known_hosts".into()),
+    }
+}
+
+/// How a value that was refused is shown. What stands in place of a secret's name may be its value.
+pub(crate) fn shown(key: &str, value: &[u8]) -> String {
+    if key == "secret" { "its value".into() } else { format!("\"{}\"", escape::text(value)) }
+}
+
 fn variable(text: &[u8]) -> Result<Rule, String> {
     let (name, value) = match text.iter().position(|&byte| byte == b'=') {
         Some(at) => (text[..at].trim_ascii(), Some(&text[at + 1..])),
@@ -150,7 +191,7 @@ fn variable(text: &[u8]) -> Result<Rule, String> {
 
 impl Anchors<'_> {
     /// What no shell has expanded is expanded here or refused: taken as it stands, it would hide nothing.
-    fn expand(&self, text: &[u8]) -> Result<PathBuf, String> {
+    pub(crate) fn expand(&self, text: &[u8]) -> Result<PathBuf, String> {
         let path = Path::new(OsStr::from_bytes(text));
         match ["~", "$HOME", "${HOME}"].iter().find_map(|start| path.strip_prefix(start).ok()) {
             _ if text.is_empty() || text.contains(&0) => Err("is not a path".into()),
@@ -162,14 +203,14 @@ impl Anchors<'_> {
         }
     }
 
-    fn path(&self, text: &[u8]) -> Result<HostPath, String> {
+    pub(crate) fn path(&self, text: &[u8]) -> Result<HostPath, String> {
         if Pattern::is_meant(text) {
             return Err("is a pattern, which only `hide` and `protect` take; name the folder".into());
         }
         Ok(self.expand(text)?.components().collect::<PathBuf>().into())
     }
 
-    fn hidden(&self, text: &[u8]) -> Result<Rule, String> {
+    pub(crate) fn hidden(&self, text: &[u8]) -> Result<Rule, String> {
         if Pattern::is_meant(text) {
             self.pattern(text).map(Rule::HideMatching)
         } else {
@@ -196,7 +237,7 @@ impl Stated {
     /// The rule of the flag that mirrors `key`.
     pub fn from_flag(key: &str, value: &OsStr, anchors: &Anchors) -> Result<Self> {
         let rule = find(key).and_then(|key| (key.read)(value.as_bytes(), anchors)).map_err(|why| {
-            let message = format!("--{}: \"{}\" {why}", key.replace('_', "-"), escape::text(value.as_bytes()));
+            let message = format!("--{}: {} {why}", key.replace('_', "-"), shown(key, value.as_bytes()));
             Error::new("usage", message, "--help lists the options")
         })?;
         Ok(Self { rule, origin: Origin { source: Source::Flag, file: None }, named: None })
@@ -208,6 +249,10 @@ pub fn schema() -> Value {
     let describe = |key: &Key| {
         let mut value = match key.shape {
             Shape::List => json!({ "type": ["array", "string"], "items": { "type": "string", "minLength": 1 } }),
+            Shape::Ports => {
+                json!({ "type": ["array", "string", "integer"], "items": { "type": ["string", "integer"] } })
+            }
+            Shape::Tables(fields) => tables::schema(fields),
             Shape::Switch => json!({ "type": "boolean" }),
             Shape::Choice(names) => json!({ "enum": names }),
             Shape::Size => {

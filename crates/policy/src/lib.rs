@@ -3,6 +3,7 @@
 //! [`parse`] turns each file, and [`Stated::from_flag`] each flag, into rules. The caller resolves their paths, and
 //! [`Policy::combine`] makes one policy of them all.
 
+mod amend;
 mod ceiling;
 mod combine;
 mod document;
@@ -11,18 +12,29 @@ pub mod environment;
 pub mod folders;
 mod keys;
 mod narrow;
+pub mod network;
 mod pattern;
 mod policy;
 pub mod protected;
+mod render;
 mod rule;
 pub mod secrets;
+mod tables;
 mod units;
 
+pub use amend::{Amended, Seal};
 pub use combine::{Places, Trust};
 pub use document::parse;
 pub use keys::{Anchors, schema};
 pub use narrow::Parent;
 pub use pattern::Pattern;
 pub use policy::{Limits, Policy};
+pub use render::render;
 pub use rule::{Copying, Origin, Profile, Rule, Source, Stated};
 pub use units::{Cpus, Size, Time};
+
+/// `text` as one word of a shell command.
+pub fn quoted(text: &str) -> String {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./=:,+@%".contains(&byte));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

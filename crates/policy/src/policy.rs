@@ -5,6 +5,7 @@ use std::path::Path;
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
+use crate::network::{Publish, Secret, Target};
 use crate::rule::{DEFAULT_DEPTH, DEFAULT_DESCENDANTS};
 use crate::{Copying, Cpus, Pattern, Profile, Rule, Size, Stated, Time};
 
@@ -17,6 +18,9 @@ pub struct Policy {
     pub(crate) overruled: Vec<Stated>,
     /// The administrator's, which also binds each call.
     pub(crate) ceiling: Vec<Stated>,
+    /// How often it has been changed since its sandbox was created. That is stored apart.
+    #[serde(skip)]
+    pub(crate) amendments: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -121,6 +125,34 @@ impl Policy {
         })
     }
 
+    pub fn has_network(&self) -> bool {
+        self.rules.iter().any(|stated| stated.rule.opens_network())
+    }
+
+    pub fn allowed_hosts(&self) -> impl Iterator<Item = &Target> {
+        values!(self, AllowHost)
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        values!(self, Secret)
+    }
+
+    pub fn ssh_hosts(&self) -> impl Iterator<Item = &Target> {
+        values!(self, SshAgent)
+    }
+
+    pub fn host_ports(&self) -> impl Iterator<Item = &u16> {
+        values!(self, HostPort)
+    }
+
+    pub fn host_sockets(&self) -> impl Iterator<Item = &HostPath> {
+        values!(self, HostSocket)
+    }
+
+    pub fn published(&self) -> impl Iterator<Item = &Publish> {
+        values!(self, Publish)
+    }
+
     pub fn ttl(&self) -> Option<Time> {
         values!(self, Ttl).next().copied()
     }
@@ -138,9 +170,9 @@ impl Policy {
         }
     }
 
-    /// The same for a sandbox that must have no say over others.
+    /// The same for a throw-away sandbox, which has no say over others and takes no port of the host.
     pub fn without_delegating(mut self) -> Self {
-        self.rules.retain(|stated| stated.rule != Rule::Delegate(true));
+        self.rules.retain(|stated| !matches!(stated.rule, Rule::Delegate(true) | Rule::Publish(_)));
         self
     }
 

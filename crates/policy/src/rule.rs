@@ -6,6 +6,7 @@ use sandtree_error::Error;
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
+use crate::network::{Endpoint, Ports, Publish, Resolve, Secret, Target};
 use crate::{Cpus, Pattern, Size, Time};
 
 pub(crate) const DEFAULT_DEPTH: u64 = 8;
@@ -70,6 +71,17 @@ pub enum Rule {
     Disk(Size),
     Ttl(Time),
     Idle(Time),
+    AllowHost(Target),
+    DenyHost(Target),
+    Resolve(Resolve),
+    HostPort(u16),
+    HostSocket(HostPath),
+    Publish(Publish),
+    Endpoint(Endpoint),
+    Secret(Secret),
+    SshAgent(Target),
+    /// A sentence about a field of another tool's policy that has no effect here, or another than there.
+    PassedOver(String),
     /// A file has a list under this key, though it may be empty. In the ceiling, nothing outside that list is granted.
     Listed(String),
 }
@@ -97,6 +109,16 @@ impl Rule {
             Self::Disk(_) => "disk",
             Self::Ttl(_) => "ttl",
             Self::Idle(_) => "idle",
+            Self::AllowHost(_) => "allow_host",
+            Self::DenyHost(_) => "deny_host",
+            Self::Resolve(_) => "resolve",
+            Self::HostPort(_) => "host_port",
+            Self::HostSocket(_) => "host_socket",
+            Self::Publish(_) => "publish",
+            Self::Endpoint(_) => "endpoint",
+            Self::Secret(_) => "secret",
+            Self::SshAgent(_) => "ssh_agent",
+            Self::PassedOver(_) => "passed_over",
             Self::Listed(key) => key,
         }
     }
@@ -116,6 +138,15 @@ impl Rule {
             Self::Ttl(time) | Self::Idle(time) => time.to_string(),
             Self::Cpus(cpus) => cpus.to_string(),
             Self::Pids(count) | Self::MaxDepth(count) | Self::MaxDescendants(count) => count.to_string(),
+            Self::DenyHost(Target { host, ports: Ports::Any }) => host.to_string(),
+            Self::AllowHost(target) | Self::DenyHost(target) | Self::SshAgent(target) => target.to_string(),
+            Self::Resolve(resolve) => resolve.to_string(),
+            Self::HostPort(port) => port.to_string(),
+            Self::HostSocket(path) => path.to_string(),
+            Self::Publish(publish) => publish.to_string(),
+            Self::Endpoint(endpoint) => endpoint.to_string(),
+            Self::Secret(secret) => secret.to_string(),
+            Self::PassedOver(what) => what.clone(),
             Self::Listed(_) => "[]".into(),
         }
     }
@@ -139,7 +170,25 @@ impl Rule {
     /// Whether it gives a sandbox something that the default policy does not.
     pub fn is_grant(&self) -> bool {
         matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..))
+            || self.opens_network()
             || self.looseness().is_some_and(|(own, default)| own > default)
+    }
+
+    /// Whether it opens a way between the sandbox and anything outside.
+    pub fn opens_network(&self) -> bool {
+        matches!(
+            self,
+            Self::AllowHost(_) | Self::Resolve(_) | Self::HostPort(_) | Self::HostSocket(_) | Self::Publish(_)
+        ) || self.implied().is_some()
+    }
+
+    /// The host that it allows along the way.
+    pub(crate) fn implied(&self) -> Option<Self> {
+        match self {
+            Self::Endpoint(Endpoint { target, .. }) | Self::SshAgent(target) => Some(Self::AllowHost(target.clone())),
+            Self::Secret(secret) => Some(Self::AllowHost(secret.reach())),
+            _ => None,
+        }
     }
 
     /// Whether both set the same thing, so that only one can hold.
@@ -197,6 +246,13 @@ pub struct Stated {
 }
 
 impl Stated {
+    /// `rules`, and the hosts that they allow along the way.
+    pub(crate) fn with_implied(mut rules: Vec<Self>) -> Vec<Self> {
+        let implied = rules.iter().filter_map(|stated| Some(Self { rule: stated.rule.implied()?, ..stated.clone() }));
+        rules.extend(implied.collect::<Vec<_>>());
+        rules
+    }
+
     /// `why` completes a sentence that starts with the rule.
     pub fn refusal(&self, code: &'static str, why: impl fmt::Display, hint: impl Into<String>) -> Error {
         Error::new(code, format!("{}: `{}` {why}", self.origin, self.rule), hint)

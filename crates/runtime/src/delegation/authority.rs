@@ -23,6 +23,7 @@ use crate::{Connection, Name, Project, Sandbox, Summary, Wishes};
 const KEYS: &[&str] = &[
     "profile", "hide", "read_only", "protect", "env", "nested", "delegate", "max_depth", "max_descendants",
     "memory", "cpus", "pids", "disk", "ttl", "idle",
+    "allow_host", "deny_host", "endpoint", "secret", "ssh_agent", "host_port",
 ];
 
 /// Combining rules takes time in the square of their number.

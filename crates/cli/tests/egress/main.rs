@@ -1,0 +1,3 @@
+//! The network and secrets, through the real binary and real clients. Each test dials only its own servers.
+
+#![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
