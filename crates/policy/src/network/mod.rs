@@ -46,7 +46,7 @@ fn glob(pattern: &[u8], text: &[u8]) -> bool {
 }
 
 /// Matches with wildcards that stand for any run of items, in time linear in each of the two lengths.
-fn sequence<P, T>(pattern: &[P], text: &[T], is_wild: impl Fn(&P) -> bool, fits: impl Fn(&P, &T) -> bool) -> bool {
+pub fn sequence<P, T>(pattern: &[P], text: &[T], is_wild: impl Fn(&P) -> bool, fits: impl Fn(&P, &T) -> bool) -> bool {
     let (mut at, mut seen, mut retry) = (0, 0, None);
     while seen < text.len() {
         match (pattern.get(at), retry) {
