@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use cgroups::Cgroup;
 pub use fixture::Fixture;
-pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out};
+pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out, rust_variables, users_folder};
 pub use outcome::{Outcome, Run};
 pub use tree::{Node, Snapshot, snapshot};
 

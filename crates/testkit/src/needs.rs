@@ -1,5 +1,6 @@
 //! What a test needs beyond Rust and git. Without it the test is left out and says so, unless `scripts/test` runs it.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,20 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
 pub fn fixture_path() -> Vec<PathBuf> {
     let git = find_program("git").and_then(|git| git.parent().map(Path::to_owned));
     git.into_iter().chain(["/usr/local/bin", "/usr/bin", "/bin"].map(PathBuf::from)).collect()
+}
+
+/// The folder that `variable` names, or else its usual one in the user's real home.
+pub fn users_folder(variable: &str, usual: &str) -> PathBuf {
+    std::env::var_os(variable).map_or_else(|| Path::new(&std::env::var_os("HOME").unwrap()).join(usual), Into::into)
+}
+
+/// The variables that give a fixture's command the environment's Rust toolchain. Its cargo home stays its own.
+pub fn rust_variables() -> Vec<(&'static str, OsString)> {
+    let cargo = std::env::var_os("CARGO").map(PathBuf::from).or_else(|| find_program("cargo")).unwrap();
+    let path = std::env::join_paths(cargo.parent().map(Path::to_owned).into_iter().chain(fixture_path())).unwrap();
+    let mut variables = vec![("PATH", path), ("RUSTUP_HOME", users_folder("RUSTUP_HOME", ".rustup").into())];
+    variables.extend(std::env::var_os("RUSTUP_TOOLCHAIN").map(|toolchain| ("RUSTUP_TOOLCHAIN", toolchain)));
+    variables
 }
 
 /// Says that the calling test does not run, or fails it where `SANDTREE_TEST_ALL` is set.

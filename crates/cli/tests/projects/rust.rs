@@ -3,28 +3,19 @@
 //! `SANDTREE_TEST_SOURCE` names sandtree's source, where the user cannot read the one that the tests were built from.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use sandtree_testkit::{Fixture, Run, find_program, fixture, fixture_path};
+use sandtree_testkit::{Fixture, Run, fixture, rust_variables, users_folder};
 use serde_json::json;
 
 use crate::registry::Registry;
 use crate::{assert_works, is_wanted};
 
-/// The folder that `variable` names, or else its usual one in the user's real home.
-fn users(variable: &str, usual: &str) -> PathBuf {
-    env::var_os(variable).map_or_else(|| Path::new(&env::var_os("HOME").unwrap()).join(usual), Into::into)
-}
-
 /// A host's script with the Rust toolchain at hand, and the fixture's own cargo home.
 fn with_rust(fixture: &Fixture, script: &str) -> Command {
-    let cargo = env::var_os("CARGO").map(PathBuf::from).or_else(|| find_program("cargo")).unwrap();
-    let path = env::join_paths(cargo.parent().map(Path::to_owned).into_iter().chain(fixture_path())).unwrap();
     let mut command = fixture.command("sh");
-    command.args(["-ec", script]).env("SANDTREE", &fixture.binary).env("PATH", path);
-    command.env("RUSTUP_HOME", users("RUSTUP_HOME", ".rustup"));
-    command.envs(env::var_os("RUSTUP_TOOLCHAIN").map(|toolchain| ("RUSTUP_TOOLCHAIN", toolchain)));
+    command.args(["-ec", script]).env("SANDTREE", &fixture.binary).envs(rust_variables());
     command
 }
 
@@ -76,7 +67,7 @@ fn sandtree_builds_and_passes_its_own_unit_tests() {
     }
     let fixture = with_own_source();
     let mut build = with_rust(&fixture, "$SANDTREE run --name a -- cargo test --offline --locked --workspace --lib");
-    build.env("CARGO_HOME", users("CARGO_HOME", ".cargo"));
+    build.env("CARGO_HOME", users_folder("CARGO_HOME", ".cargo"));
     let outcome = assert_works(&fixture, || build.outcome(), "");
     assert!(outcome.stdout().contains("... ok"), "{outcome}");
 }
@@ -104,7 +95,7 @@ fn eight_forks_of_a_real_repository_work_at_once_driven_from_outside_and_from_in
     let fixture = with_own_source();
     let host = |script: &str| {
         with_rust(&fixture, script)
-            .env("CARGO_HOME", users("CARGO_HOME", ".cargo"))
+            .env("CARGO_HOME", users_folder("CARGO_HOME", ".cargo"))
             .env("EIGHT", EIGHT_FORKS)
             .outcome()
             .ok()
