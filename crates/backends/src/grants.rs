@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sandtree_error::Result;
 use sandtree_files::HostPath;
+use sandtree_policy::network::{Secret, SecretSource};
 use sandtree_policy::{Policy, Profile, Rule, Stated};
 
 use crate::View;
@@ -17,6 +18,8 @@ impl View {
         for stated in policy.rules() {
             match &stated.rule {
                 Rule::Read(path) | Rule::WriteThrough(path) => self.grant(stated, path)?,
+                Rule::HostSocket(path) => self.links.extend(stated.named.clone().map(|named| (named, path.clone()))),
+                Rule::Secret(Secret { source: SecretSource::File(file), .. }) => self.hidden.push(file.clone()),
                 Rule::Nested(true) if rustix::process::geteuid().is_root() => {
                     let why =
                         "cannot be enforced for root, who could mount a new /proc and set the kernel's values there";

@@ -1,5 +1,6 @@
 //! The command line. Commands and flags are a public interface: none is ever renamed or removed.
 
+mod network;
 mod record;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use sandtree_policy::Time;
 use sandtree_runtime::{Ignored, Name, Selection, Tags};
 use serde::{Deserialize, Serialize};
 
+pub use self::network::{Allow, Deny, Learn, Publish};
 pub use self::record::{Kill, Log, Numbered, Read, Undo, Wait};
 use crate::exit;
 use crate::output::say;
@@ -55,6 +57,8 @@ pub enum Command {
     Fork(Fork),
     /// Copy a file or folder into or out of a sandbox
     Cp(Copy),
+    /// Open a port of a sandbox on the host's loopback
+    Publish(Publish),
     /// Show what merge would do
     Diff(Diff),
     /// Bring a sandbox's files and commits into its parent, or the project
@@ -72,7 +76,7 @@ pub enum Command {
     Discard(Discard),
     /// Drop expired sandboxes that have no unmerged work, and free what no sandbox uses
     Gc(Format),
-    /// Show what a sandbox may do, and where each rule came from
+    /// Show, change, draft or check what a sandbox may do
     #[command(subcommand)]
     Policy(PolicyCommand),
     /// Show what the project's sandtree.toml grants, and accept it as it is now
@@ -85,6 +89,12 @@ pub enum Command {
 pub enum PolicyCommand {
     /// Show what will be enforced for a sandbox, or for a new one with these flags
     Show(Box<Show>),
+    /// Let a sandbox reach more hosts, at once
+    Allow(Allow),
+    /// Keep a sandbox and its descendants from hosts, at once
+    Deny(Deny),
+    /// Run a command with all public hosts open and no secrets, and print the rules for those that it used
+    Learn(Box<Learn>),
     /// Print the JSON Schema of a policy file
     Schema,
 }
@@ -371,10 +381,12 @@ impl Command {
     pub fn wants_json(&self) -> bool {
         match self {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
-            Self::Read(_) | Self::Wait(_) => false,
+            Self::Read(_) | Self::Wait(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)
+            | Self::Publish(Publish { format, .. })
+            | Self::Policy(PolicyCommand::Allow(Allow { format, .. }) | PolicyCommand::Deny(Deny { format, .. }))
             | Self::Fork(Fork { format, .. })
             | Self::Doctor(format)
             | Self::Trust(Trust { format, .. })

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
 
 use rustix::fs::Mode;
 use sandtree_error::{Error, Result};
@@ -13,20 +14,35 @@ use sandtree_runtime::{Aftermath, Connection, Project, RunOptions, Sandbox};
 use crate::arguments::{CallOptions, Exec, Run, Shell};
 use crate::output::{self, say};
 use crate::relay::{Wiring, attend};
-use crate::{exit, summary, terminal};
+use crate::{exit, network, summary, terminal};
 
 /// How much of a command `ls` shows.
 const LABEL_LENGTH: usize = 60;
 
+/// How many of the project's entries are searched for secret files while the sandbox starts. The rest are at its end,
+/// unless that comes sooner than the search would.
+const FIRST_LOOK: usize = 500;
+const FULL_LOOK_AFTER: Duration = Duration::from_millis(100);
+
+pub fn from_here(project: &Project, call: Call) -> Call {
+    Call { cwd: Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into())), ..call }
+}
+
 pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let label = run.command.join(" ".as_ref()).to_string_lossy().chars().take(LABEL_LENGTH).collect();
-    let mut call = with_options(call(argv(run.command), Leftovers::End), &run.options, &run.policy.env)?;
-    call.cwd = Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into()));
+    let call =
+        from_here(project, with_options(call(argv(run.command), Leftovers::End), &run.options, &run.policy.env)?);
     let options =
         RunOptions { name: run.name, remove: run.rm, wishes: run.policy.wishes(), label, tags: run.tagging.tags() };
     let mut running = project.run(&options, &call, progress)?;
     summary::notes(running.sandbox.notes());
+    network::notes(&running.sandbox.record().policy);
+    let (mut exposure, began) = (running.sandbox.exposure(), Instant::now());
+    network::exposed(&exposure.search(FIRST_LOOK));
     let status = see_through(Some(&running.sandbox), &mut running.connection, &call, progress);
+    if began.elapsed() > FULL_LOOK_AFTER {
+        network::exposed(&exposure.search(usize::MAX));
+    }
     let (name, wrote_through) = (running.sandbox.name().clone(), summary::written_through(&running.sandbox));
     match running.finish(progress) {
         Ok((aftermath, connection)) => {
@@ -69,7 +85,7 @@ pub fn shell(project: &Project, shell: Shell, progress: &dyn Progress) -> Result
     attend(&mut sandbox.call(&call)?, Wiring::Through(call.terminal)).map(exit_status)
 }
 
-fn argv(words: Vec<OsString>) -> Program {
+pub fn argv(words: Vec<OsString>) -> Program {
     Program::Argv(words.into_iter().map(Into::into).collect())
 }
 
@@ -81,7 +97,7 @@ pub fn call(program: Program, leftovers: Leftovers) -> Call {
     Call { variables, terminal: terminal::wanted(), umask: umask.as_raw_mode(), ..Call::new(program, leftovers) }
 }
 
-fn with_options(mut call: Call, options: &CallOptions, variables: &[OsString]) -> Result<Call> {
+pub fn with_options(mut call: Call, options: &CallOptions, variables: &[OsString]) -> Result<Call> {
     for given in variables {
         let (name, value) = match given.as_bytes().iter().position(|&byte| byte == b'=') {
             Some(at) => (ByteString::from(&given.as_bytes()[..at]), Some(given.as_bytes()[at + 1..].into())),

@@ -10,6 +10,7 @@ mod listing;
 mod log;
 mod manage;
 mod merge;
+mod network;
 mod output;
 mod policy;
 mod policy_flags;
@@ -95,7 +96,8 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Cp(copy) => manage::copy(&project, &copy, &meter),
         Command::Ls(list) => listing::list(&project, &list, &meter),
         Command::Stop(stop) => manage::stop(&project, &stop),
-        Command::Policy(command) => policy::policy(&project, &command),
+        Command::Policy(command) => policy::policy(&project, &command, &meter),
+        Command::Publish(publish) => network::publish(&project, &publish),
         Command::Trust(trust) => policy::trust(&project, &trust),
         Command::Doctor(format) => doctor::doctor(&folder, &format),
         Command::Discard(discard) => manage::discard(&project, &discard, &meter),

@@ -29,6 +29,8 @@ pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Re
         Creation { policy: project.policy(&create.policy.wishes())?, command: None, tags: create.tagging.tags() };
     let sandbox = project.create(name, &creation, progress)?;
     summary::notes(sandbox.notes());
+    crate::network::notes(&sandbox.record().policy);
+    crate::network::exposed(&sandbox.exposure().search(usize::MAX));
     summary::foreign_path(&sandbox, progress);
     report(
         &create.format,
@@ -52,6 +54,7 @@ pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u
     let mut told = std::collections::BTreeSet::new();
     notes.retain(|note| told.insert(note.clone()));
     summary::notes(&notes);
+    made.iter().take(1).flat_map(|child| child.record().policy.published()).for_each(crate::network::published);
     let names = children.iter().map(Name::as_str).collect::<Vec<_>>();
     let words =
         format!("sandtree: forked \"{parent}\": {}\nnext: sandtree exec {} -- COMMAND", names.join(", "), names[0]);

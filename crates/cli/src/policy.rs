@@ -3,18 +3,22 @@
 use std::path::Path;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{HostPath, escape};
+use sandtree_files::{HostPath, Progress, escape};
 use sandtree_policy::folders::{SYSTEM, TEMPORARY};
 use sandtree_policy::{Rule, Stated};
 use sandtree_runtime::{Creation, Project, Record, Workspace};
 use serde_json::{Value, json};
 
 use crate::arguments::{PolicyCommand, Trust};
+use crate::network;
 use crate::output::{self, say};
 
-pub fn policy(project: &Project, command: &PolicyCommand) -> Result<u8> {
+pub fn policy(project: &Project, command: &PolicyCommand, progress: &dyn Progress) -> Result<u8> {
     match command {
         PolicyCommand::Schema => schema(),
+        PolicyCommand::Allow(allow) => network::allow(project, allow),
+        PolicyCommand::Deny(deny) => network::deny(project, deny),
+        PolicyCommand::Learn(learn) => network::learn(project, learn, progress),
         PolicyCommand::Show(show) => {
             let record = match &show.name {
                 Some(name) => project.sandbox(name)?.record().clone(),
@@ -54,7 +58,9 @@ fn describe(record: &Record) -> Value {
         "profile": policy.profile(),
         "workspace": view.workspace,
         "copy_reason": record.copy_reason,
-        "network": if view.is_cooperative { "host" } else { "none" },
+        "network": if view.is_cooperative { "host" } else if policy.has_network() { "rules" } else { "none" },
+        "version": policy.seal().version,
+        "hash": policy.seal().hash,
         "rules": rules(policy.rules()),
         "overruled": rules(policy.overruled()),
         "ceiling": rules(policy.ceiling()),
@@ -92,6 +98,8 @@ fn table(record: &Record) -> String {
     let because = record.copy_reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
     let outside = if view.is_cooperative {
         "the host's files, writable, and its network"
+    } else if policy.has_network() {
+        "no other file or host"
     } else {
         "no other file, and no network"
     };

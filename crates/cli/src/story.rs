@@ -1,7 +1,7 @@
 //! The log's events in words: a line for what happened, and below it what changed.
 
 use sandtree_files::{ByteString, escape};
-use sandtree_log::{CallKind, Change, Command, Ended, Ending, Event, FileChange, Started, State, What};
+use sandtree_log::{CallKind, Change, Command, Ended, Ending, Event, FileChange, Started, State, Verdict, What};
 use sandtree_runtime::counted;
 
 /// How many files, or processes, are listed for one event.
@@ -43,6 +43,15 @@ fn headline(what: &What) -> String {
         What::Undo { .. } => "undo of changes outside any call".into(),
         What::Fork { children, at } => format!("forked{}: {}", from(at), children.join(", ")),
         What::Forked { parent, at } => format!("forked from \"{parent}\"{}", from(at)),
+        What::Network(crossing) => {
+            let verdict = match crossing.verdict {
+                Verdict::Allowed => "network",
+                Verdict::Audited => "network, audit",
+                Verdict::Denied => "network, denied",
+                Verdict::Failed => "network, failed",
+            };
+            format!("{verdict}: {crossing}")
+        }
         What::Discard => "dropped".into(),
     }
 }

@@ -1,1 +1,28 @@
-//! The way out of a sandbox.
+//! The way out of a sandbox: one process outside it, which carries what the policy allows and holds the secrets.
+//!
+//! The sandbox's network namespace has a loopback and nothing else, so nothing leaves it but through this process. The
+//! rules in that namespace only steer connections here; each is decided here, and all that a client sends is hostile.
+
+mod agent;
+mod dial;
+mod doors;
+mod gate;
+mod http;
+mod inside;
+mod journal;
+mod messages;
+mod names;
+mod outside;
+mod process;
+mod programs;
+mod relay;
+mod sniff;
+mod ssh;
+mod state;
+mod tls;
+
+pub use inside::{hosts_file, resolver_file};
+pub use messages::{Denied, Files, Order, Report, Rules};
+pub use outside::{Outside, Surroundings};
+pub use process::{Sockets, Start, serve};
+pub use tls::trust::{has_own_trust, system_bundle};

@@ -3,6 +3,8 @@
 use sandtree_files::{ByteString, Digest, HostPath, RelPath};
 use serde::{Deserialize, Serialize};
 
+use crate::Crossing;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Event {
     /// Counts from 1.
@@ -54,6 +56,7 @@ pub enum What {
         at: Option<u64>,
     },
     Discard,
+    Network(Crossing),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 mod below;
 mod chain;
 mod contents;
+mod crossing;
 mod event;
 mod finder;
 mod hints;
@@ -17,6 +18,7 @@ mod tracker;
 pub use below::Below;
 pub use chain::{Head, Log, Reader, Writer};
 pub use contents::{MAX_HASHED, MAX_KEPT};
+pub use crossing::{Crossing, Verdict, Way};
 pub use event::{
     CallKind, Change, Command, Ended, Ending, Event, FileChange, Leftover, Started, State, What, is_in_git_folder,
 };

@@ -60,7 +60,12 @@ impl Standing {
             }
             What::Merge { child, kept_as } => Author::Merge { child, kept_as },
             What::Undo { events, .. } => return self.events.retain(|seq, _| !events.contains(seq)),
-            What::Start(_) | What::Merged { .. } | What::Fork { .. } | What::Forked { .. } | What::Discard => return,
+            What::Start(_)
+            | What::Merged { .. }
+            | What::Fork { .. }
+            | What::Forked { .. }
+            | What::Discard
+            | What::Network(_) => return,
         };
         self.events.extend((!event.files.is_empty()).then_some((event.seq, author)));
     }

@@ -5,9 +5,9 @@ use std::path::Path;
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
-use crate::network::{Publish, Secret, Target};
+use crate::network::{Publish, Secret, SecretSource, Target};
 use crate::rule::{DEFAULT_DEPTH, DEFAULT_DESCENDANTS};
-use crate::{Copying, Cpus, Pattern, Profile, Rule, Size, Stated, Time};
+use crate::{Copying, Cpus, Origin, Pattern, Profile, Rule, Size, Source, Stated, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -146,7 +146,7 @@ impl Policy {
     }
 
     pub fn host_sockets(&self) -> impl Iterator<Item = &HostPath> {
-        values!(self, HostSocket)
+        values!(self, HostSocket).collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
     pub fn published(&self) -> impl Iterator<Item = &Publish> {
@@ -174,6 +174,24 @@ impl Policy {
     pub fn without_delegating(mut self) -> Self {
         self.rules.retain(|stated| !matches!(stated.rule, Rule::Delegate(true) | Rule::Publish(_)));
         self
+    }
+
+    /// The same for a sandbox that may reach any host: with no secret, and with nothing of the host's to change.
+    pub fn for_learning(&self) -> Self {
+        let mut policy = self.without_writing_through().without_delegating();
+        let is_passed = |stated: &Stated| matches!(stated.rule, Rule::Env(..)) && stated.origin.source != Source::Flag;
+        policy.rules.retain_mut(|stated| {
+            if let Rule::Secret(Secret { source: SecretSource::File(file), .. }) = &stated.rule {
+                stated.rule = Rule::Hide(file.clone());
+            }
+            stated.rule.implied().is_none()
+                && !matches!(stated.rule, Rule::Profile(Profile::Confined))
+                && !is_passed(stated)
+        });
+        let origin = Origin { source: Source::Flag, file: None };
+        policy.rules.push(Stated { rule: Rule::Profile(Profile::Exclusive), origin, named: None });
+        policy.rules.sort();
+        policy
     }
 
     /// The same for a sandbox that must leave the host as it is. What it could write, it can still read.

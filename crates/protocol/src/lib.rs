@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use channel::Channel;
 use sandtree_error::Error;
-use sandtree_files::{ByteString, HostPath};
+use sandtree_files::{ByteString, Digest, HostPath};
 use serde::{Deserialize, Serialize};
 pub use waiting::Waiting;
 
@@ -141,6 +141,10 @@ pub enum Request {
     Write,
     /// It has finished.
     Wrote,
+    /// Puts the stored rules for the network in force. It has the variables for a network that has yet to start.
+    Reload(Variables),
+    /// From a descendant's egress process: asks for [`Event::Lent`].
+    Lend,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,6 +196,10 @@ pub enum Event {
     Gone,
     /// From the keeper, for a request that has no other answer.
     Done,
+    /// From the keeper: the version and hash of the policy that is now in force.
+    Reloaded(u64, Digest),
+    /// From the keeper: the sandbox's secrets.
+    Lent(ByteString),
 }
 
 /// How many of a call's leftover processes are listed, and how many bytes of each one's command.

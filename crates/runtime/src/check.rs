@@ -13,7 +13,7 @@ use sandtree_layers::{Entry, Origin, snapshot};
 use sandtree_merge::Plan;
 use sandtree_protocol::{Call, Status};
 
-use crate::keeper::{self, Lifetime};
+use crate::keeper::{self, Lifetime, Purpose};
 use crate::parent::Parent;
 use crate::{Connection, Creation, Review, Sandbox, discard, laying};
 
@@ -71,7 +71,7 @@ impl Sandbox<'_> {
         filled
             .and_then(|_| throwaway.lay(&review.plan, parent.tree(), progress))
             .inspect_err(|_| drop(discard::bury(&throwaway.folder)))?;
-        let channel = keeper::start(&throwaway, lock, Lifetime::Dropped)?;
+        let channel = keeper::start(&throwaway, lock, Lifetime::Dropped, Purpose::Calls)?;
         let status = (check.attend)(&mut Connection::begin(channel, &check.call)?.ok_or_else(Connection::lost)?)?;
         Ok((status == Status::Exited(0)).then(|| Passed { project, effect: effect(review) }))
     }

@@ -155,7 +155,7 @@ impl Sandbox<'_> {
         }
         let (base, lock) =
             self.draft_beside(self.record.family.iter().flat_map(|family| family.layers.clone()).collect())?;
-        let mut keeper = Hold(keeper::start(&base, lock, Lifetime::Dropped)?);
+        let mut keeper = Hold(keeper::start(&base, lock, Lifetime::Dropped, keeper::Purpose::Own)?);
         keeper.0.send(&Request::Open);
         match keeper.0.take_over().doing(|| "talk to the sandbox's keeper")?.0 {
             Some(Event::Opened(_)) => base.fetch(repository, pinned, scratch),

@@ -16,7 +16,7 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Tree, escape, fd_path, optional};
 use sandtree_protocol::{CHUNK, Call, Channel, Denial, Event, Request, Status, Stream, VERSION, WINDOW};
 
-use crate::keeper::{self, CONTROL, Lifetime};
+use crate::keeper::{self, CONTROL, Lifetime, Purpose};
 use crate::{Name, Project, Sandbox};
 
 const RETRY: Duration = Duration::from_millis(1);
@@ -153,7 +153,7 @@ impl Sandbox<'_> {
     }
 
     /// Gives the channel, and whether this process started the keeper at its other end.
-    fn reach(&self) -> Result<(Channel, bool)> {
+    fn reach(&self, purpose: Purpose) -> Result<(Channel, bool)> {
         loop {
             if let Some(channel) = connect(&self.folder) {
                 return Ok((channel, false));
@@ -163,7 +163,10 @@ impl Sandbox<'_> {
             match lock.ok_or_else(|| self.project.no_such(&self.name))? {
                 // Read again under the lock, since the name may have gone to another sandbox meanwhile.
                 Some(lock) => {
-                    return Ok((keeper::start(&self.project.sandbox(&self.name)?, lock, Lifetime::Kept)?, true));
+                    return Ok((
+                        keeper::start(&self.project.sandbox(&self.name)?, lock, Lifetime::Kept, purpose)?,
+                        true,
+                    ));
                 }
                 None => std::thread::sleep(RETRY),
             }
@@ -173,7 +176,7 @@ impl Sandbox<'_> {
     /// Starts the sandbox if need be, and keeps it live until the result is dropped.
     pub(crate) fn open(&self) -> Result<Opened> {
         loop {
-            let (mut channel, is_ours) = self.reach()?;
+            let (mut channel, is_ours) = self.reach(Purpose::Own)?;
             channel.send(&Request::Open);
             let (reply, descriptors) = channel.take_over().doing(|| "talk to the sandbox's keeper")?;
             match (reply, <[OwnedFd; 2]>::try_from(descriptors)) {
@@ -211,12 +214,12 @@ impl Sandbox<'_> {
     }
 
     pub(crate) fn hold(&self) -> Result<Hold> {
-        Ok(Hold(self.reach()?.0))
+        Ok(Hold(self.reach(Purpose::Own)?.0))
     }
 
     pub fn call(&self, call: &Call) -> Result<Connection> {
         loop {
-            let (channel, is_ours) = self.reach()?;
+            let (channel, is_ours) = self.reach(Purpose::of(call))?;
             match Connection::begin(channel, call)? {
                 Some(connection) => return Ok(connection),
                 None if is_ours => return Err(Connection::lost()),

@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, HostPath, RelPath, durable, optional};
+use sandtree_policy::network::{Secret, SecretSource};
 use sandtree_policy::{Anchors, Parent, Places, Policy, Rule, Source, Stated, Trust};
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +101,24 @@ pub(crate) fn follow_with(path: &Path, read_link: impl Fn(&Path) -> Option<PathB
     Trail { exists: real.exists(), real, links }
 }
 
+/// Follows the links to a secret's file and to an endpoint's programs, and chooses a port where any would do.
+fn as_on_this_machine(mut stated: Stated) -> Result<Stated> {
+    match &mut stated.rule {
+        Rule::Secret(Secret { source: SecretSource::File(file), .. }) => *file = follow(file).real.into(),
+        Rule::Endpoint(endpoint) => {
+            endpoint
+                .programs
+                .iter_mut()
+                .for_each(|program| *program = follow(Path::new(program)).real.display().to_string());
+        }
+        Rule::Publish(publish) if stated.origin.source != Source::Ceiling => {
+            *publish = crate::network::with_free_port(*publish)?
+        }
+        _ => {}
+    }
+    Ok(stated)
+}
+
 impl Project {
     fn policy_file(&self) -> PathBuf {
         self.root.join(PROJECT_FILE)
@@ -111,6 +130,11 @@ impl Project {
 
     fn rules_in(&self, file: &Path, bytes: &[u8], source: Source) -> Result<Vec<Stated>> {
         self.with_real_paths(sandtree_policy::parse(file, bytes, source, &self.anchors(&self.root))?)
+    }
+
+    pub(crate) fn rules_of_flags(&self, wishes: &Wishes) -> Result<Vec<Stated>> {
+        let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
+        self.with_real_paths(flags.collect::<Result<_>>()?)
     }
 
     /// The policy that a new sandbox would get.
@@ -131,8 +155,7 @@ impl Project {
             }
             rules.extend(own);
         }
-        let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
-        let flags: Vec<Stated> = flags.collect::<Result<_>>()?;
+        let flags = self.rules_of_flags(wishes)?;
         if let Some(unset) = flags
             .iter()
             .find(|flag| matches!(&flag.rule, Rule::Env(name, None) if std::env::var_os(name.as_os_str()).is_none()))
@@ -140,7 +163,7 @@ impl Project {
             let hint = "write NAME=VALUE, or the NAME of a variable that is set";
             return Err(Error::new("usage", format!("--env {} sets no variable", unset.rule.value()), hint));
         }
-        rules.extend(self.with_real_paths(flags)?);
+        rules.extend(flags);
         if rules.is_empty() {
             return Ok(Policy::default());
         }
@@ -152,15 +175,14 @@ impl Project {
         for file in wishes.files.iter().map(|file| self.here.join(file)) {
             rules.extend(self.rules_in(&file, &read(&file, Source::File)?.unwrap_or_default(), Source::File)?);
         }
-        let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
-        rules.extend(self.with_real_paths(flags.collect::<Result<_>>()?)?);
+        rules.extend(self.rules_of_flags(wishes)?);
         let exported = crate::keeper::carried::left_in(&parent.folder).map(|state| state.variables);
         let has_variable = |name: &_| exported.as_ref().unwrap_or(&parent.record.variables).contains_key(name);
         let parent = Parent { name: parent.name.as_str(), policy: &parent.record.policy, has_variable: &has_variable };
         self.with_places(|places| parent.narrow(child.as_str(), rules, places))
     }
 
-    fn with_places(&self, combine: impl FnOnce(&Places) -> Result<Policy>) -> Result<Policy> {
+    pub(crate) fn with_places(&self, combine: impl FnOnce(&Places) -> Result<Policy>) -> Result<Policy> {
         let host = &self.user.host;
         let [config, ceiling] = [&self.user.config, Path::new(CEILING)].map(|folder| follow(folder).real);
         let places =
@@ -177,8 +199,14 @@ impl Project {
             return Ok(());
         }
         let (wished, had) = (self.policy(&wishes)?, &sandbox.record.policy);
+        // Where any free port would do, another is chosen each time.
+        let is_any = |inside: u16| wishes.flags.contains(&("publish", format!("0:{inside}").into()));
+        let is_published = |rule: &Rule| matches!(rule, Rule::Publish(new) if is_any(new.inside) && had.published().any(|old| old.inside == new.inside));
         let is_met = |rule: &Rule| {
-            had.has(rule) || *rule == Rule::Profile(had.profile()) || *rule == Rule::Copying(had.copying())
+            had.has(rule)
+                || is_published(rule)
+                || *rule == Rule::Profile(had.profile())
+                || *rule == Rule::Copying(had.copying())
         };
         wished.rules().iter().find(|stated| stated.origin.source >= Source::File && !is_met(&stated.rule)).map_or(
             Ok(()),
@@ -198,8 +226,9 @@ impl Project {
                 Rule::Hide(path) => (path, Rule::Hide),
                 Rule::ReadOnly(path) => (path, Rule::ReadOnly),
                 Rule::WriteThrough(path) => (path, Rule::WriteThrough),
+                Rule::HostSocket(path) => (path, Rule::HostSocket),
                 _ => {
-                    resolved.push(stated);
+                    resolved.push(as_on_this_machine(stated)?);
                     continue;
                 }
             };
@@ -256,6 +285,11 @@ impl Project {
                 format!("if that is meant, name {}", trail.real.display()),
             ));
         }
+        if matches!(grant.rule, Rule::HostSocket(_))
+            && trail.real.metadata().is_ok_and(|found| !found.file_type().is_socket())
+        {
+            return Err(grant.refusal("policy_invalid", "is not a socket", "`read` shows a file or a folder"));
+        }
         if trail.exists {
             Ok(())
         } else {
@@ -264,7 +298,9 @@ impl Project {
     }
 
     fn pin_of(&self, bytes: &[u8], rules: &[Stated]) -> Trusted {
-        let grants = rules.iter().map(|stated| stated.rule.clone()).filter(Rule::is_grant).collect();
+        // A port has no link to follow, and may have been chosen just now.
+        let is_pinned = |rule: &Rule| rule.is_grant() && !matches!(rule, Rule::Publish(_));
+        let grants = rules.iter().map(|stated| stated.rule.clone()).filter(is_pinned).collect();
         Trusted { file: self.policy_file().into(), hash: Digest::of(bytes), grants }
     }
 

@@ -9,7 +9,7 @@ use sandtree_layers::{Form, overlay};
 use sandtree_policy::folders::CACHES;
 use sandtree_protocol::Call;
 
-use crate::keeper::{self, Lifetime};
+use crate::keeper::{self, Lifetime, Purpose};
 use crate::{Connection, Creation, Force, Name, Project, Report, Sandbox, Selection, Tags, Wishes, discard};
 
 pub struct Run<'a> {
@@ -72,20 +72,34 @@ impl Project {
                 return Ok(Run { connection: sandbox.call(call)?, sandbox, lifetime, is_new: false });
             }
             let creation = Creation { policy: self.policy(wishes)?, command: Some(label.clone()), tags: tags.clone() };
-            let (draft, lock) = self.draft(&name.cloned().unwrap_or_else(Name::generate), &creation)?;
-            // The keeper starts while git is pinned. If it gets no call, it removes the draft.
-            let channel = keeper::start(&draft, lock, lifetime)?;
-            sandtree_sys::cores::step_aside();
-            let Some(sandbox) = draft.publish(progress)? else { continue };
-            let begun = Connection::begin(channel, call).and_then(|begun| begun.ok_or_else(Connection::lost));
-            return match begun {
-                Ok(connection) => Ok(Run { sandbox, connection, lifetime, is_new: true }),
-                Err(error) => {
-                    // It never started, so it holds nothing. The first error is the one to report.
-                    let _ = self.discard(&sandbox.name, Force::No, &sandtree_files::Quiet);
-                    Err(error)
-                }
-            };
+            let name = name.cloned().unwrap_or_else(Name::generate);
+            if let Some(run) = self.run_new(&name, &creation, lifetime, call, progress)? {
+                return Ok(run);
+            }
+        }
+    }
+
+    /// `None` where the name has just been taken.
+    pub(crate) fn run_new(
+        &self,
+        name: &Name,
+        creation: &Creation,
+        lifetime: Lifetime,
+        call: &Call,
+        progress: &dyn Progress,
+    ) -> Result<Option<Run<'_>>> {
+        let (draft, lock) = self.draft(name, creation)?;
+        // The keeper starts while git is pinned. If it gets no call, it removes the draft.
+        let channel = keeper::start(&draft, lock, lifetime, Purpose::Calls)?;
+        sandtree_sys::cores::step_aside();
+        let Some(sandbox) = draft.publish(progress)? else { return Ok(None) };
+        match Connection::begin(channel, call).and_then(|begun| begun.ok_or_else(Connection::lost)) {
+            Ok(connection) => Ok(Some(Run { sandbox, connection, lifetime, is_new: true })),
+            Err(error) => {
+                // It never started, so it holds nothing. The first error is the one to report.
+                let _ = self.discard(&sandbox.name, Force::No, &sandtree_files::Quiet);
+                Err(error)
+            }
         }
     }
 }

@@ -26,7 +26,7 @@ const OBJECTS_KEPT: &str = "objects-kept";
 /// How long a command waits for git's objects to be linked. The keeper does the rest.
 const OBJECTS_PATIENCE: Duration = Duration::from_millis(50);
 
-/// All that was decided when the sandbox was created. It never changes.
+/// All that was decided when the sandbox was created. Its file never changes; later rules for the network are stored apart.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
@@ -93,7 +93,8 @@ impl<'a> Sandbox<'a> {
             ));
         }
         match record? {
-            Some(record) => {
+            Some(mut record) => {
+                crate::network::take_in_amendments(&folder, &mut record.policy)?;
                 Ok(Some(Self { project, name: name.clone(), folder, record, is_new: false, notes: Vec::new() }))
             }
             // Another command may have created it between the two looks.

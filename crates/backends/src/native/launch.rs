@@ -59,13 +59,14 @@ pub fn launch(
     };
     let (stream, inner_stream) = UnixStream::pair().doing(|| "connect to the sandbox")?;
     let (setup, inner_setup) = UnixStream::pair().doing(|| "connect to the sandbox")?;
-    let keep: Vec<_> =
-        disowned.values().map(AsRawFd::as_raw_fd).chain([inner_stream.as_raw_fd(), inner_setup.as_raw_fd()]).collect();
+    let announce = plan.announce.take();
+    let keep = disowned.values().chain(&announce).map(AsRawFd::as_raw_fd);
+    let keep: Vec<_> = keep.chain([inner_stream.as_raw_fd(), inner_setup.as_raw_fd()]).collect();
     let is_moved = admit.is_some();
     let supervise = || {
         title.set("sandtree supervisor");
         let mut keeper = Channel::new(inner_stream);
-        match set_up(&plan, disowned, inner_setup, is_moved) {
+        match set_up(&plan, disowned, inner_setup, announce, is_moved) {
             Ok(renames) => i32::from(sandtree_supervisor::serve(keeper, renames).is_err()),
             Err(error) => {
                 keeper.send(&(SETUP, Event::Failed(error)));
@@ -91,6 +92,7 @@ fn set_up(
     plan: &Plan,
     disowned: HashMap<PathBuf, OwnedFd>,
     mut keeper: UnixStream,
+    announce: Option<OwnedFd>,
     is_moved: bool,
 ) -> Result<Option<Listener>> {
     // The keeper says when our ids are mapped, and then when the layers are ready.
@@ -103,7 +105,7 @@ fn set_up(
     let builder = Builder::lay_out(plan, disowned)?;
     keeper.read_exact(&mut [0]).doing(|| "hear from the keeper")?;
     // Only now has the other core nothing more urgent to do.
-    let network = (!plan.has_hosts_network).then(PendingNetwork::begin);
+    let network = (!plan.has_hosts_network).then(|| PendingNetwork::begin(announce.as_ref().map(AsFd::as_fd)));
     let network = network.transpose().map_err(|cause| diagnose::namespaces(&cause))?;
     let rooted = builder.enter()?;
     hand_over(keeper, &rooted).doing(|| "hand the workspace to the keeper")?;

@@ -3,9 +3,9 @@
 //! [`Plan`] decides what is mounted where. [`launch`] carries it out, and refuses to run anything unless every step
 //! has succeeded.
 
+mod additions;
 mod checkup;
 mod confine;
-mod delegation;
 mod diagnose;
 mod facts;
 mod identity;

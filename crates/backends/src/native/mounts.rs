@@ -49,6 +49,8 @@ pub(super) enum Source {
     Overlay(Overlay),
     /// A read-only file with these contents.
     File(Vec<u8>),
+    /// A read-only folder with these files.
+    Folder(Vec<(String, Vec<u8>)>),
     /// An unreadable stand-in.
     Cover(Kind),
     Proc,

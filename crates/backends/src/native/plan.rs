@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use sandtree_error::{Context, Result};
@@ -58,6 +59,8 @@ pub struct Plan {
     pub(super) is_root: bool,
     pub(super) is_nested: bool,
     pub(super) has_hosts_network: bool,
+    /// Gets a socket of the sandbox's network namespace.
+    pub(super) announce: Option<OwnedFd>,
     /// Whether the top layer is an overlay's. If not, there is no shared overlay.
     pub(super) is_layered: bool,
     pub(super) has_overlays: bool,
@@ -84,6 +87,7 @@ impl Plan {
             is_root: rustix::process::geteuid().is_root(),
             is_nested: view.is_nested,
             has_hosts_network: view.is_cooperative,
+            announce: None,
             is_layered: view.overlays == Overlays::Stored,
             has_overlays: view.overlays != Overlays::None,
             follows_project: view.workspace == Workspace::Overlay,

@@ -220,6 +220,12 @@ impl<'a> Builder<'a> {
                 self.skeleton.file(&file, 0o644, bytes)?;
                 self.bind(self.clone_from(&file)?, no_devices, &target)
             }
+            Source::Folder(files) => {
+                let folder = self.fresh_name();
+                self.skeleton.folder(&folder, 0o755)?;
+                files.iter().try_for_each(|(name, bytes)| self.skeleton.file(&folder.join(name), 0o644, bytes))?;
+                self.bind(self.clone_from(&folder)?, no_devices, &target)
+            }
             Source::Cover(kind) => optional(self.cover(*kind, &target)).map(drop),
             // Much of `/proc` goes by uid alone, so root gets it read-only.
             Source::Proc => {

@@ -56,7 +56,7 @@ pub(super) fn user_namespace(point: &Path) -> Tried {
 
 pub(super) fn other_namespaces() -> Tried {
     let others = Namespaces::NEWPID | Namespaces::NEWIPC | Namespaces::NEWUTS | Namespaces::NEWCGROUP;
-    in_child(MOUNTING | others, Step::SetUp, || PendingNetwork::begin()?.enter())
+    in_child(MOUNTING | others, Step::SetUp, || PendingNetwork::begin(None)?.enter())
 }
 
 pub(super) fn proc(point: &Path) -> Tried {

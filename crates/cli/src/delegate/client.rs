@@ -94,7 +94,8 @@ fn order(command: Command) -> Result<Order> {
         Command::Trust(_) => return Err(refused("trust", ON_THE_HOST)),
         Command::Undo(_) => return Err(refused("undo --project", ON_THE_HOST)),
         Command::Doctor(_) => return Err(refused("doctor", ON_THE_HOST)),
-        Command::Policy(_) => return Err(refused("policy show", ON_THE_HOST)),
+        Command::Policy(_) => return Err(refused("policy", ON_THE_HOST)),
+        Command::Publish(_) => return Err(refused("publish", ON_THE_HOST)),
         Command::Shell(_) => return Err(refused("this call", ON_THE_HOST)),
     })
 }

@@ -28,7 +28,7 @@ pub struct Secret {
     pub plaintext: bool,
 }
 
-pub(crate) fn variable_name(text: &str) -> Result<String, String> {
+fn variable_name(text: &str) -> Result<String, String> {
     let is_name =
         text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     is_name.then(|| text.into()).ok_or("needs the name of a variable, and never its value".into())

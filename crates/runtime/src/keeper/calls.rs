@@ -104,7 +104,7 @@ impl Relay<'_> {
     fn begin(&mut self, id: CallId) {
         let Some(taken) = self.calls.get_mut(&id) else { return };
         let Phase::Queued(call) = &mut taken.phase else { return };
-        taken.started_with = Some(self.carried.complete(call));
+        taken.started_with = Some(self.carried.complete(call, &self.parts.variables));
         // A check runs in a sandbox that nobody can name.
         let is_logged = call.carried && !std::env::current_dir().is_ok_and(|folder| discard::is_draft(&folder));
         let number = is_logged.then(|| self.scribe.next_number()).transpose();
@@ -247,11 +247,13 @@ impl Relay<'_> {
         let taken = self.calls.get_mut(&id)?;
         let last = if taken.has_timed_out { Event::Ended(Status::TimedOut) } else { last };
         let events = self.parts.limiter.judge(&taken.counters, last);
-        let Some(started) = taken.logged.clone() else { return Some(events) };
+        let denied = self.parts.egress.sum_up(&self.sandbox.name, taken.began.elapsed());
+        let with_denied = |events: Vec<Event>| denied.into_iter().chain(events).collect();
+        let Some(started) = taken.logged.clone() else { return Some(with_denied(events)) };
         let lingers = taken.usage.lingers;
         self.lingering.extend(lingers.then_some((id, started.call)));
         let ended = logged::ended(started, &events, taken.began.elapsed(), std::mem::take(&mut taken.usage));
-        (taken.phase, taken.deadline, taken.is_killed) = (Phase::Ending(events), None, true);
+        (taken.phase, taken.deadline, taken.is_killed) = (Phase::Ending(with_denied(events)), None, true);
         self.scribe.take(id, Step::End(ended, lingers));
         None
     }

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use sandtree_files::{HostPath, durable};
-use sandtree_protocol::{Call, ShellState};
+use sandtree_protocol::{Call, ShellState, Variables};
 
 use crate::sandbox::Record;
 
@@ -29,10 +29,17 @@ impl Carried {
         Self { now: left_in(Path::new(".")).unwrap_or_else(|| initial.clone()), initial }
     }
 
-    /// Completes the folder and the variables of a client's call, and gives them.
-    pub fn complete(&self, call: &mut Call) -> ShellState {
+    /// Completes the folder and the variables of a client's call, and gives them. `given` are those of this start, which
+    /// yield to the user's.
+    pub fn complete(&self, call: &mut Call, given: &Variables) -> ShellState {
         let mut state = if call.carried { &self.now } else { &self.initial }.clone();
         state.variables.append(&mut call.variables);
+        for (name, ours) in given {
+            let value = state.variables.entry(name.clone()).or_insert_with(|| ours.clone());
+            if **name == *super::furnish::JAVA_OPTIONS.as_bytes() && !value.starts_with(ours) {
+                value.0 = [ours, &b" "[..], value].concat();
+            }
+        }
         if let Some(cwd) = &call.cwd {
             state.cwd = state.cwd.join(cwd).components().collect::<std::path::PathBuf>().into();
         }

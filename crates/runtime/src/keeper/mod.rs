@@ -5,6 +5,8 @@
 mod calls;
 pub(crate) mod carried;
 mod delegate;
+mod egress;
+mod furnish;
 mod limiter;
 mod logged;
 mod relay;
@@ -24,10 +26,11 @@ use sandtree_backends::native::{self, Launched, Places, Plan};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Lock, Quiet, Stamp, optional};
 use sandtree_layers::Watch;
-use sandtree_protocol::{Channel, Event};
+use sandtree_protocol::{Call, Channel, Event, Program, Variables};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
 
+use self::egress::Egress;
 use self::limiter::Limiter;
 use self::relay::Relay;
 use crate::sandbox::RECORD;
@@ -48,6 +51,21 @@ pub enum Lifetime {
     Dropped,
 }
 
+/// What a keeper is started for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Calls,
+    /// sandtree's own work, which gets no network, so that no missing secret or busy port keeps a user from their files.
+    Own,
+}
+
+impl Purpose {
+    pub fn of(call: &Call) -> Self {
+        let is_command = matches!(call.program, Program::Argv(_) | Program::Script(_) | Program::Shell);
+        if call.carried && is_command { Self::Calls } else { Self::Own }
+    }
+}
+
 /// Runs `work` in the locked `folder`, in a process that holds nothing of the caller's but `keep`: no terminal, no pipe, no process group.
 pub fn detach(folder: Lock, keep: &[RawFd], work: impl FnOnce(Lock)) -> Result<Pid> {
     let keep = [keep, &[folder.as_fd().as_raw_fd()]].concat();
@@ -64,10 +82,10 @@ pub fn detach(folder: Lock, keep: &[RawFd], work: impl FnOnce(Lock)) -> Result<P
 }
 
 /// Starts the keeper, and gives a channel to it that works at once.
-pub fn start(sandbox: &Sandbox, lock: Lock, lifetime: Lifetime) -> Result<Channel> {
+pub fn start(sandbox: &Sandbox, lock: Lock, lifetime: Lifetime, purpose: Purpose) -> Result<Channel> {
     let (ours, theirs) = UnixStream::pair().doing(|| "connect to the sandbox's keeper")?;
     let keep = [theirs.as_raw_fd(), sandbox.project.tree.as_fd().as_raw_fd()];
-    detach(lock, &keep, |lock| live(sandbox, lock, lifetime, Channel::new(theirs)))?;
+    detach(lock, &keep, |lock| live(sandbox, lock, (lifetime, purpose), Channel::new(theirs)))?;
     Ok(Channel::new(ours))
 }
 
@@ -77,7 +95,7 @@ struct Traces {
     marks: Vec<String>,
 }
 
-fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
+fn live(named: &Sandbox, lock: Lock, (lifetime, purpose): (Lifetime, Purpose), mut first: Channel) {
     // The folder is renamed when the sandbox is discarded, and its name can then go to another.
     let sandbox = Sandbox { folder: PathBuf::from("."), ..named.clone() };
     let mut traces = Traces { work: starts::work_name(), marks: Vec::new() };
@@ -88,7 +106,9 @@ fn live(named: &Sandbox, lock: Lock, lifetime: Lifetime, mut first: Channel) {
             let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&first, PollFlags::IN)], None));
         }
     };
-    let lock = match open(&sandbox, &mut traces, &await_pin).inspect_err(|_| await_pin()) {
+    let opened =
+        Egress::new(&sandbox, lifetime, purpose).and_then(|egress| open(&sandbox, egress, &mut traces, &await_pin));
+    let lock = match opened.inspect_err(|_| await_pin()) {
         Ok(parts) => {
             let mut relay = Relay::new(&sandbox, lock.as_fd(), parts, first);
             relay.serve(
@@ -147,6 +167,10 @@ struct Parts {
     /// First, so that no request from inside outlives the sandbox.
     _acceptor: Option<delegate::Acceptor>,
     launched: Launched,
+    /// After `launched`, so that it logs what the last processes did.
+    egress: Egress,
+    /// Those that each call gets for the network.
+    variables: Variables,
     supervisor: Channel,
     listener: UnixListener,
     watch: Watch,
@@ -161,7 +185,7 @@ impl Parts {
     }
 }
 
-fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<Parts> {
+fn open(sandbox: &Sandbox, mut egress: Egress, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<Parts> {
     let title = Title::wipe().doing(|| "wipe the keeper's environment")?;
     traces.marks = starts::clear_earlier(Path::new("."))?;
     let is_restart = sandbox.top().exists();
@@ -177,6 +201,7 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
     let mut plan = Plan::new(&*sandbox.view_to_start()?, places, user.unwrap_or("user"), await_pin)?;
     let socket = delegate::Socket::open(sandbox, &mut plan)?;
     let mut limiter = Limiter::new(sandbox)?;
+    let variables = egress.furnish(sandbox, &mut plan)?;
     let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
     let before_mount = Stamp::now().doing(|| "read the clock")?;
     let (launched, supervisor) = native::launch(plan, &title, await_pin, admit)?;
@@ -197,7 +222,8 @@ fn open(sandbox: &Sandbox, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<
     let listener = listen().doing(|| "open the sandbox's control socket")?;
     let watch = Watch::new(sandbox.project.root.clone(), sandbox.capture().file, before_mount);
     let _acceptor = socket.map(|socket| socket.serve(sandbox, &title)).transpose()?;
-    Ok(Parts { _acceptor, launched, supervisor, listener, watch, limiter })
+    egress.await_start(sandbox.record.policy.seal())?;
+    Ok(Parts { _acceptor, launched, egress, variables, supervisor, listener, watch, limiter })
 }
 
 /// Records the merge bases in a process of its own, so that calls are served meanwhile and the keeper stays small.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use rustix::process::Signal;
 use sandtree_backends::Workspace;
+use sandtree_egress::Surroundings;
 use sandtree_error::Error;
 use sandtree_layers::Watch;
 use sandtree_protocol::{CallId, Channel, Event, GRACE, Request, SETUP, VERSION, Waiting};
@@ -19,7 +20,7 @@ use sandtree_sys::signals::Signals;
 use super::calls::Taken;
 use super::carried::Carried;
 use super::scribe::{Scribe, Step};
-use super::{CONTROL, Parts, logged};
+use super::{CONTROL, Parts, Purpose, logged};
 use crate::life::Clock;
 use crate::{Connection, Sandbox, pause};
 
@@ -234,7 +235,23 @@ impl<'a> Relay<'a> {
                     self.kill_numbered(number);
                     self.tell(id, &Event::Done);
                 }
+                Ok(Request::Reload(variables)) => {
+                    let reloaded = self.parts.egress.reload(self.sandbox, Surroundings(variables));
+                    self.tell(
+                        id,
+                        &reloaded.map_or_else(Event::Failed, |seal| Event::Reloaded(seal.version, seal.hash)),
+                    );
+                }
+                Ok(Request::Lend) => {
+                    let loan = self.parts.egress.lend();
+                    self.tell(id, &loan);
+                }
                 // Not having been accepted, it goes to the next keeper.
+                Ok(Request::Start { call, .. })
+                    if self.parts.egress.is_withheld && Purpose::of(&call) == Purpose::Calls =>
+                {
+                    is_there = false
+                }
                 Ok(Request::Start { .. }) if self.stop_at.is_some() => is_there = false,
                 Ok(Request::Start { version: VERSION, call }) if is_first => self.take_call(id, *call),
                 Ok(Request::Start { .. }) | Err(_) => return self.refuse_version(id),
@@ -261,7 +278,9 @@ impl<'a> Relay<'a> {
     }
 
     fn give_way(&mut self, id: CallId) {
-        if !self.is_busy() && pause::children(self.parts.launched.pid()).is_empty() {
+        // The child will ask this keeper for the secrets, which the command that starts it may not have.
+        let has_secrets = self.sandbox.record.policy.secrets().next().is_some();
+        if !self.is_busy() && !has_secrets && pause::children(self.parts.launched.pid()).is_empty() {
             (self.stays, self.has_had_call, self.has_given_way) = (false, true, true);
         } else {
             self.tell(id, &Event::Busy);

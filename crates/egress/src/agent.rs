@@ -1,0 +1,63 @@
+//! Serves the socket that stands for the user's ssh agent inside.
+
+use std::io;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sandtree_error::{Error, Result};
+use sandtree_log::{Crossing, Way};
+use sandtree_policy::network::{Ports, Target};
+
+use crate::Surroundings;
+use crate::ssh::{self, KnownHosts};
+use crate::state::{State, Stop, accept_all};
+
+pub struct Agent {
+    listener: UnixListener,
+    /// The user's own.
+    socket: PathBuf,
+    known: KnownHosts,
+}
+
+impl Agent {
+    pub fn new(listener: UnixListener, hosts: &[Target], surroundings: &Surroundings, home: &Path) -> Result<Self> {
+        let socket = surroundings.path("SSH_AUTH_SOCK").ok_or_else(|| {
+            let hint = "start one and give it your key: eval \"$(ssh-agent)\"; ssh-add";
+            Error::new("secret_missing", "`ssh_agent` needs your ssh agent, and SSH_AUTH_SOCK is not set", hint)
+        })?;
+        Ok(Self { listener, socket: socket.into(), known: KnownHosts::find(hosts, home)? })
+    }
+
+    pub fn known_hosts(&self) -> String {
+        self.known.text()
+    }
+
+    pub fn serve(self, state: Arc<State>) -> io::Result<()> {
+        let (listener, agent) =
+            (tokio::net::UnixListener::from_std(self.listener)?, Arc::new((self.socket, self.known)));
+        let take = move |(client, _)| {
+            let (state, agent) = (state.clone(), agent.clone());
+            tokio::spawn(async move {
+                let Ok(_room) = state.make_room() else { return };
+                let is_allowed = |host: &Target| state.rules().reach.admit_all(host).is_ok();
+                let _ =
+                    ssh::serve(client, &agent.0, &agent.1, is_allowed, |outcome| state.journal.note(crossing(outcome)))
+                        .await;
+            });
+        };
+        tokio::spawn(async move { accept_all(|| listener.accept(), take).await });
+        Ok(())
+    }
+}
+
+fn crossing(outcome: Result<&Target, &str>) -> Crossing {
+    let crossing = Crossing { kind: Way::Signature, ..Crossing::default() };
+    match outcome {
+        Ok(Target { host, ports }) => {
+            let port = if let Ports::One(port) = ports { Some(*port) } else { None };
+            Crossing { host: Some(host.to_string()), port, ..crossing }
+        }
+        Err(why) => Stop::denied("signature_refused", why).of(crossing),
+    }
+}

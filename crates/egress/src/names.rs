@@ -1,0 +1,141 @@
+//! The sandbox's resolver. It gives each allowed name an address that stands for it, and asks no other resolver.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hickory_proto::op::{Message, MessageType, OpCode, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
+use sandtree_log::{Crossing, Way};
+use sandtree_policy::network::Host;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+
+use crate::gate::refusal;
+use crate::inside::STAND_INS;
+use crate::state::{PATIENCE, State, in_time, lock};
+
+/// The first 256 addresses are for the sandbox itself.
+const FIRST: u32 = STAND_INS.addr().to_bits() + 256;
+
+/// Beyond this many, the oldest name gives up its address.
+const MOST_NAMES: usize = 65_536;
+
+const TIME_TO_LIVE: u32 = 1;
+
+/// One lookup is several queries, for each kind of address, which come within this time.
+const ONE_LOOKUP: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Names {
+    names: Vec<String>,
+    places: HashMap<String, usize>,
+    given: usize,
+    last_denied: Option<(String, RecordType, Instant)>,
+}
+
+impl Names {
+    fn address_of(&mut self, name: String) -> Ipv4Addr {
+        let place = self.places.get(&name).copied().unwrap_or_else(|| {
+            let place = self.given % MOST_NAMES;
+            self.given += 1;
+            match self.names.get_mut(place) {
+                Some(old) => _ = self.places.remove(&std::mem::replace(old, name.clone())),
+                None => self.names.push(name.clone()),
+            }
+            self.places.insert(name, place);
+            place
+        });
+        Ipv4Addr::from_bits(FIRST + place as u32)
+    }
+
+    /// What a client means by `address`.
+    pub fn host_at(&self, address: Ipv4Addr) -> Host {
+        let name = address.to_bits().checked_sub(FIRST).and_then(|place| self.names.get(place as usize));
+        name.map_or(Host::Address(address.into()), |name| Host::Name(name.clone()))
+    }
+
+    fn is_new_denial(&mut self, name: &str, kind: RecordType) -> bool {
+        let is_same =
+            |(last, other, at): (String, _, Instant)| last == name && other != kind && at.elapsed() < ONE_LOOKUP;
+        let is_new = !self.last_denied.take().is_some_and(is_same);
+        self.last_denied = is_new.then(|| (name.into(), kind, Instant::now()));
+        is_new
+    }
+}
+
+/// `None` for what is no query.
+fn answer(state: &State, bytes: &[u8]) -> Option<Vec<u8>> {
+    let asked = Message::from_vec(bytes).ok().filter(|asked| asked.metadata.message_type == MessageType::Query)?;
+    let mut answer = Message::response(asked.metadata.id, asked.metadata.op_code);
+    (answer.metadata.recursion_desired, answer.metadata.recursion_available) = (asked.metadata.recursion_desired, true);
+    let ([query], OpCode::Query) = (&asked.queries[..], asked.metadata.op_code) else {
+        answer.metadata.response_code = ResponseCode::NotImp;
+        return answer.to_vec().ok();
+    };
+    answer.add_query(query.clone());
+    let written = query.name().to_ascii();
+    let name = written.trim_end_matches('.').to_ascii_lowercase();
+    let host = name.parse().ok().filter(|host| matches!(host, Host::Name(_)));
+    match host.map(|host| state.rules().reach.admit_name(&host)) {
+        // Programs ask for the names of addresses unbidden, and no rule could allow that.
+        _ if query.query_type() == RecordType::PTR => answer.metadata.response_code = ResponseCode::NXDomain,
+        Some(Ok(())) if query.query_type() == RecordType::A => {
+            let address = lock(&state.names).address_of(name);
+            answer.add_answer(Record::from_rdata(query.name().clone(), TIME_TO_LIVE, RData::A(address.into())));
+        }
+        Some(Ok(())) => {}
+        refused => {
+            answer.metadata.response_code = ResponseCode::NXDomain;
+            let stop = refused
+                .and_then(Result::err)
+                .map_or_else(|| crate::state::Stop::denied("malformed", "it is no host name"), refusal);
+            if lock(&state.names).is_new_denial(&name, query.query_type()) {
+                state.journal.note(stop.of(Crossing { kind: Way::Lookup, host: Some(name), ..Crossing::default() }));
+            }
+        }
+    }
+    answer.to_vec().ok()
+}
+
+pub async fn serve_datagrams(state: Arc<State>, socket: UdpSocket) {
+    let mut query = vec![0; 4096];
+    loop {
+        if let Ok((length, client)) = socket.recv_from(&mut query).await
+            && let Some(answer) = answer(&state, &query[..length])
+        {
+            // The client asks again.
+            let _ = socket.send_to(&answer, client).await;
+        }
+    }
+}
+
+pub async fn serve_stream(state: &State, mut client: TcpStream) -> io::Result<()> {
+    loop {
+        in_time(PATIENCE, async {
+            let mut query = vec![0; client.read_u16().await?.into()];
+            client.read_exact(&mut query).await?;
+            let answer = answer(state, &query).ok_or(io::ErrorKind::InvalidData)?;
+            client.write_all(&[&(answer.len() as u16).to_be_bytes(), &answer[..]].concat()).await
+        })
+        .await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_stands_for_one_name_also_when_the_table_is_full() {
+        let mut names = Names::default();
+        let first = names.address_of("first.test".into());
+        let last = (1..=MOST_NAMES).map(|number| names.address_of(format!("n{number}.test"))).last().unwrap();
+        assert_eq!((last, names.host_at(first)), (first, Host::Name(format!("n{MOST_NAMES}.test"))));
+        let again = names.address_of("first.test".into());
+        assert_eq!((names.host_at(again), names.places.len()), (Host::Name("first.test".into()), MOST_NAMES));
+        assert!(STAND_INS.contains(&Ipv4Addr::from_bits(FIRST + MOST_NAMES as u32)));
+    }
+}

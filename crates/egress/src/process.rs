@@ -1,0 +1,238 @@
+//! The egress process, from the fork to the keeper's hanging up.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{DumpableBehavior, Resource};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{ByteString, HostPath};
+use sandtree_log::Log;
+use sandtree_policy::network::Publish;
+use sandtree_protocol::Channel;
+use sandtree_sys::memory::Title;
+use tokio::io::Interest;
+use tokio::net::UnixDatagram;
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+
+use crate::agent::Agent;
+use crate::dial::Dialler;
+use crate::inside::{GATE, Porter, Steering, Strays};
+use crate::journal::Journal;
+use crate::state::{MOST_CONNECTIONS, State};
+use crate::tls::{Tls, trust};
+use crate::{Files, Order, Outside, Report, Rules, doors, gate, names};
+
+/// How many refused packets are logged before connections get their turn.
+const STRAYS_AT_ONCE: usize = 256;
+
+/// Listeners that the sandbox has in its files.
+#[derive(Default)]
+pub struct Sockets {
+    /// Each with the host's socket that it leads to.
+    pub host: Vec<(UnixListener, HostPath)>,
+    pub agent: Option<UnixListener>,
+}
+
+pub struct Start<'a> {
+    pub rules: Rules,
+    /// A socket of the sandbox's network namespace is on this, or will be.
+    pub announced: BorrowedFd<'a>,
+    pub sockets: Sockets,
+    /// Called while the process still has the user's variables.
+    pub outside: &'a dyn Fn() -> Outside,
+    pub home: &'a Path,
+    pub log: Box<dyn Fn() -> Option<Log> + Send + Sync>,
+    /// Whether the keeper waits for [`Report::Prepared`].
+    pub prepares: bool,
+    /// Whether the sandbox has the host's `resolv.conf`, as one does that was started with no network.
+    pub has_hosts_resolver: bool,
+}
+
+struct Running {
+    state: Arc<State>,
+    steering: Steering,
+    strays: Arc<Strays>,
+    published: BTreeMap<Publish, JoinHandle<()>>,
+}
+
+impl Sockets {
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.host.iter().map(|(listener, _)| listener).chain(&self.agent).map(AsRawFd::as_raw_fd)
+    }
+}
+
+/// Lets the runtime wait for a socket that is read in another way.
+fn watch(socket: BorrowedFd) -> io::Result<UnixDatagram> {
+    let socket = std::os::unix::net::UnixDatagram::from(socket.try_clone_to_owned()?);
+    socket.set_nonblocking(true).and_then(|()| UnixDatagram::from_std(socket))
+}
+
+/// Returns when something has come since the last time. The caller then reads all that is there.
+async fn news(watched: &UnixDatagram) -> io::Result<()> {
+    watched.readable().await?;
+    let _ = watched.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+    Ok(())
+}
+
+/// The keeper is waiting for it.
+fn report(keeper: &mut Channel, report: &Report) {
+    keeper.send(report);
+    keeper.flush();
+    while keeper.backlog() > 0 && poll(&mut [PollFd::new(keeper, PollFlags::OUT)], None).is_ok() {
+        keeper.flush();
+    }
+}
+
+/// For a process that has one thread, and ends when this returns.
+pub fn serve(mut keeper: Channel, start: Start) {
+    if let Err(error) = run(&mut keeper, start) {
+        report(&mut keeper, &Report::Failed(error));
+    }
+}
+
+fn run(
+    keeper: &mut Channel,
+    Start { rules, announced, sockets, outside, home, log, prepares, has_hosts_resolver }: Start,
+) -> Result<()> {
+    let starting = || "start the sandbox's network";
+    // Before any secret is read, of which it would have a copy.
+    let porter = Porter::start(announced).doing(starting)?;
+    let mut outside = outside();
+    outside.complete(rules.reach.secrets(), home)?;
+    let surroundings = &outside.surroundings;
+    let agent = sockets.agent.map(|listener| Agent::new(listener, &rules.ssh_hosts, surroundings, home)).transpose()?;
+    Title::wipe().doing(starting)?.set("sandtree egress");
+    // No core dump has the secrets.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing(starting)?;
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files });
+    let dialler = Dialler::new(surroundings)?;
+    let has_authorities = rules.reach.inspects_any() || (prepares && trust::has_own_trust(surroundings));
+    let mut trusted = if has_authorities { trust::load(surroundings)? } else { Vec::new() };
+    let tls =
+        rules.reach.inspects_any().then(|| Tls::new(&trusted)).transpose().doing(|| "make a certificate authority")?;
+    if prepares {
+        trusted.extend(tls.as_ref().map(Tls::certificate));
+        let authorities =
+            has_authorities.then(|| (ByteString(trust::as_pem(&trusted)), ByteString(trust::as_key_store(&trusted))));
+        let known_hosts = agent.as_ref().map(Agent::known_hosts).unwrap_or_default();
+        report(keeper, &Report::Prepared(Files { authorities, known_hosts }));
+    }
+    let state = Arc::new(State {
+        rules: tokio::sync::watch::Sender::new(Arc::new(rules.clone())),
+        outside,
+        porter,
+        names: Mutex::default(),
+        journal: Journal::new(log),
+        dialler,
+        tls,
+        pipes: Default::default(),
+        room: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
+    });
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build().doing(starting)?;
+    let outcome = runtime.block_on(async {
+        let mut running = Running::open(state.clone(), has_hosts_resolver).map_err(|cause| unavailable(&cause))?;
+        rules.host_ports.iter().try_for_each(|&port| doors::open_host_port(&state, port))?;
+        for (listener, path) in sockets.host {
+            tokio::spawn(doors::serve_host_socket(
+                state.clone(),
+                tokio::net::UnixListener::from_std(listener).doing(starting)?,
+                path,
+            ));
+        }
+        agent.map(|agent| agent.serve(state.clone())).transpose().doing(starting)?;
+        report(keeper, &running.apply(rules).await?);
+        running.obey(keeper).await.doing(|| "hear from the keeper")
+    });
+    state.journal.write();
+    // Exiting frees it all sooner.
+    std::mem::forget(runtime);
+    outcome
+}
+
+fn unavailable(cause: &io::Error) -> Error {
+    let hint = "the kernel needs nf_tables, nft_chain_nat, nft_nat, nft_log and nfnetlink_log, and must let user namespaces load them";
+    Error::new("network_unavailable", format!("cannot steer the sandbox's connections: {cause}"), hint)
+}
+
+/// Gives whether more are waiting.
+fn note_strays(state: &State, strays: &Strays) -> bool {
+    let taken = std::iter::from_fn(|| strays.take().ok()).take(STRAYS_AT_ONCE);
+    taken.map(|refused| refused.map(|refused| gate::note_stray(state, refused))).count() == STRAYS_AT_ONCE
+}
+
+impl Running {
+    fn open(state: Arc<State>, has_hosts_resolver: bool) -> io::Result<Self> {
+        let kinds = [Porter::ROUTE, Porter::NETFILTER, Porter::NETFILTER, Porter::TCP, Porter::UDP];
+        let [route, netfilter, strays, stream, datagrams] = state.porter.sockets(kinds)?;
+        let steering = Steering::new(route, netfilter, has_hosts_resolver)?;
+        let (watched, strays) = (watch(strays.as_fd())?, Arc::new(Strays::new(strays)?));
+        rustix::net::bind(&datagrams, &GATE)?;
+        tokio::spawn(names::serve_datagrams(state.clone(), tokio::net::UdpSocket::from_std(datagrams.into())?));
+        tokio::spawn(gate::serve(state.clone(), doors::listen(stream, GATE.into())?));
+        let (writer, watcher, heard) = (state.clone(), state.clone(), strays.clone());
+        tokio::spawn(async move { writer.journal.keep_writing().await });
+        tokio::spawn(async move {
+            while news(&watched).await.is_ok() {
+                while note_strays(&watcher, &heard) {
+                    tokio::task::yield_now().await;
+                }
+            }
+        });
+        Ok(Self { state, steering, strays, published: BTreeMap::new() })
+    }
+
+    /// Denials hold from here on, even where the rest fails.
+    async fn apply(&mut self, rules: Rules) -> Result<Report> {
+        let rules = Arc::new(rules);
+        self.state.rules.send_replace(rules.clone());
+        self.steering.apply(rules.reach.allowed()).map_err(|cause| unavailable(&cause))?;
+        for (_, listener) in self.published.extract_if(.., |publish, _| !rules.published.contains(publish)) {
+            listener.abort();
+            let _ = listener.await;
+        }
+        for &publish in &rules.published {
+            if let std::collections::btree_map::Entry::Vacant(place) = self.published.entry(publish) {
+                place.insert(doors::serve_published(
+                    self.state.clone(),
+                    doors::bind_published(publish).await?,
+                    publish,
+                ));
+            }
+        }
+        // The connections that are now denied end before the keeper hears of it.
+        tokio::task::yield_now().await;
+        Ok(Report::Applied(rules.seal))
+    }
+
+    async fn obey(&mut self, keeper: &mut Channel) -> io::Result<()> {
+        let watched = watch(keeper.as_fd())?;
+        loop {
+            news(&watched).await?;
+            while poll(&mut [PollFd::new(keeper, PollFlags::IN)], Some(&Timespec::default()))? > 0 {
+                if !keeper.fill() {
+                    return Ok(());
+                }
+            }
+            while let Some(order) = keeper.take()? {
+                let answer = match order {
+                    Order::Apply(rules) => self.apply(*rules).await.unwrap_or_else(Report::Failed),
+                    Order::Sync(time) => {
+                        note_strays(&self.state, &self.strays);
+                        self.state.journal.write();
+                        Report::Synced(self.state.journal.denied_within(time))
+                    }
+                    Order::Lend => Report::Lent(self.state.outside.to_loan()),
+                };
+                report(keeper, &answer);
+            }
+        }
+    }
+}
