@@ -69,7 +69,7 @@ impl Dialler {
         let (secure, plain) = (first(&["https_proxy", "all_proxy"]), first(&["http_proxy", "all_proxy"]));
         for proxy in [&secure, &plain].into_iter().filter(|proxy| !proxy.is_empty()) {
             let read = Matcher::builder().all(proxy).build().intercept(&Uri::from_static("http://host/"));
-            if !read.is_some_and(|proxy| proxy.uri().scheme_str() == Some("http")) {
+            if read.is_none_or(|proxy| proxy.uri().scheme_str() != Some("http")) {
                 // It may have a password in it.
                 let message = "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not of the form http://HOST:PORT";
                 return Err(Error::new(

@@ -43,17 +43,21 @@ pub struct Outside {
 impl Surroundings {
     /// A relative path starts at `here`.
     pub fn from_environment(here: &Path) -> Self {
+        Self::read(VARIABLES, here)
+    }
+
+    /// Only those for the trust store. A proxy's may have a password, which the keeper must not copy.
+    pub fn for_trust(here: &Path) -> Self {
+        Self::read(&["SSL_CERT_FILE", "SSL_CERT_DIR"], here)
+    }
+
+    fn read(names: &[&str], here: &Path) -> Self {
         let read = |&name: &&str| {
             let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
             let is_path = name == "SSL_CERT_FILE" || name == "SSH_AUTH_SOCK";
             Some((name.into(), if is_path { here.join(value).into_os_string() } else { value }.into()))
         };
-        Self(VARIABLES.iter().filter_map(read).collect())
-    }
-
-    pub fn wipe(mut self) {
-        self.0.values_mut().for_each(|value| value.0.fill(0));
-        std::hint::black_box(&self);
+        Self(names.iter().filter_map(read).collect())
     }
 
     pub(crate) fn path(&self, name: &str) -> Option<&Path> {

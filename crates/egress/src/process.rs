@@ -164,8 +164,8 @@ fn unavailable(cause: &io::Error) -> Error {
 
 /// Gives whether more are waiting.
 fn note_strays(state: &State, strays: &Strays) -> bool {
-    let taken = std::iter::from_fn(|| strays.take().ok()).take(STRAYS_AT_ONCE);
-    taken.map(|refused| refused.map(|refused| gate::note_stray(state, refused))).count() == STRAYS_AT_ONCE
+    let note = |refused: Option<_>| refused.into_iter().for_each(|refused| gate::note_stray(state, refused));
+    (0..STRAYS_AT_ONCE).all(|_| strays.take().map(note).is_ok())
 }
 
 impl Running {

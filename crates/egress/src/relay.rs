@@ -85,7 +85,7 @@ impl Pipes {
         let ((from_one, to_one), (from_other, to_other)) = (one.split(), other.split());
         if tokio::try_join!(self.one_way(from_one, to_other), self.one_way(from_other, to_one)).is_err() {
             // To close in the usual way would pass a broken stream off as whole.
-            [one, other].into_iter().for_each(|stream| reset_on_close(stream));
+            [one, other].into_iter().for_each(reset_on_close);
         }
     }
 }

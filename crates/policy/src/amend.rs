@@ -47,7 +47,8 @@ impl Policy {
     pub fn amend(
         &self,
         name: &str,
-        (added, is_dropped): (Vec<Stated>, &dyn Fn(&Rule) -> bool),
+        added: Vec<Stated>,
+        is_dropped: &dyn Fn(&Rule) -> bool,
         ancestors: &[(&str, &Self)],
         places: &Places,
     ) -> Result<Self> {

@@ -75,8 +75,10 @@ impl Policy {
         // The cooperative profile has all that an earlier source opened, and more.
         let open = all.iter().find(|stated| stated.rule == Rule::Profile(Profile::Cooperative) && !is_replaced(stated));
         let is_moot = |stated: &Stated| {
-            matches!(stated.rule, Rule::AllowHost(_) | Rule::HostPort(_) | Rule::HostSocket(_) | Rule::SshAgent(_))
-                && open.is_some_and(|open| stated.origin.source < open.origin.source)
+            matches!(
+                stated.rule,
+                Rule::AllowHost(_) | Rule::Resolve(_) | Rule::HostPort(_) | Rule::HostSocket(_) | Rule::SshAgent(_)
+            ) && open.is_some_and(|open| stated.origin.source < open.origin.source)
         };
         for stated in &all {
             let is_denied = all.iter().any(|other| denies(&other.rule, &stated.rule, places.project));

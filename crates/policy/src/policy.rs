@@ -125,8 +125,9 @@ impl Policy {
         })
     }
 
+    /// An address for a name opens nothing by itself.
     pub fn has_network(&self) -> bool {
-        self.rules.iter().any(|stated| stated.rule.opens_network())
+        self.rules.iter().any(|stated| stated.rule.opens_network() && !matches!(stated.rule, Rule::Resolve(_)))
     }
 
     pub fn allowed_hosts(&self) -> impl Iterator<Item = &Target> {

@@ -100,7 +100,7 @@ impl Sandbox<'_> {
             Vec::from_iter(lineage.iter().map(|ancestor| (ancestor.name.as_str(), &ancestor.record.policy)));
         let added = Vec::from_iter(stated.iter().map(|stated: &Stated| stated.rule.clone()));
         let after = project.with_places(|places| {
-            before.amend(name.as_str(), (stated, &|rule| is_dropped(rule, &added)), &ancestors, places)
+            before.amend(name.as_str(), stated, &|rule| is_dropped(rule, &added), &ancestors, places)
         })?;
         let put = |policy: &Policy| {
             durable::save(&self.folder.join(AMENDED), &policy.amended()).and_then(|()| project.reload(name))

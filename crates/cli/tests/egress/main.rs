@@ -2,5 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
 
-#[allow(dead_code, reason = "the tests that use the rest of it are yet to come")]
+mod abuse;
+mod hosts;
+mod live;
+mod ports;
+mod requests;
+mod scene;
+mod secrets;
 mod servers;

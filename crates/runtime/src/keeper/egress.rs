@@ -107,7 +107,7 @@ impl Egress {
         let (announced, announce) = (announced.into(), Some(announce.into()));
         let mut egress = Self { announced, announce, process: None, prepares: false, is_withheld, lifetime };
         if policy.has_network() && !is_withheld {
-            let (rules, surroundings) = (sandbox.network_rules()?, Surroundings::from_environment(here));
+            let rules = sandbox.network_rules()?;
             let open = || {
                 let host = policy
                     .host_sockets()
@@ -120,9 +120,7 @@ impl Egress {
             egress.prepares = rules.reach.inspects_any()
                 || sockets.agent.is_some()
                 || sandbox.parent_name().is_some()
-                || sandtree_egress::has_own_trust(&surroundings);
-            // It may have a proxy's password.
-            surroundings.wipe();
+                || sandtree_egress::has_own_trust(&Surroundings::for_trust(here));
             let has_hosts_resolver = furnish::resolver_inside(sandbox).is_none();
             egress.start(sandbox, rules, sockets, has_hosts_resolver, &|| Surroundings::from_environment(here))?;
         }

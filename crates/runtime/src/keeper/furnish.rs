@@ -56,9 +56,7 @@ pub(super) fn furnish(sandbox: &Sandbox, Files { authorities, known_hosts }: Fil
         variables.insert(JAVA_OPTIONS.into(), option.as_str().into());
     }
     // ssh refuses to run where its settings include a file that is not root's, and inside none is.
-    if !known_hosts.is_empty()
-        || policy.allowed_hosts().any(|target| matches!(target.ports, Ports::One(22) | Ports::Any))
-    {
+    if !known_hosts.is_empty() || policy.allowed_hosts().any(|target| !Ports::Web.covers(target.ports)) {
         let known =
             [fs::read("/etc/ssh/ssh_known_hosts").unwrap_or_default(), b"\n".into(), known_hosts.into()].concat();
         point("/etc/ssh")
