@@ -13,12 +13,13 @@ use sandtree_backends::native::{self, Finding, Health};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Quiet, Tree, random_hex, remove_tree};
 use sandtree_limits::Controller;
+use sandtree_policy::{Policy, Trust};
 use sandtree_protocol::{Call, Leftovers, Program, Status};
 use serde::Serialize;
 
 use crate::connection::Exchange;
 use crate::user::User;
-use crate::{Force, Project, RunOptions, Wishes};
+use crate::{Creation, Force, Project, Wishes};
 
 /// Its JSON is a public interface.
 #[derive(Serialize)]
@@ -46,10 +47,10 @@ impl Checkup {
         checks.extend(native::check_kernel(&state, scratch_folder, project.as_deref()));
         checks.push(git());
         checks.extend(Controller::ALL.map(limit));
-        checks.push(match scratch_folder.map(|scratch| start(user, scratch)) {
-            Some(Ok(())) => Finding::ok("start", "`true` ran in a sandbox"),
-            Some(Err(error)) => Finding::failed("start", error),
-            None => Finding::skipped("start", "needs the state folder"),
+        checks.extend(match scratch_folder.map(|scratch| empty_project(user, scratch)) {
+            Some(Ok(project)) => trials(&project),
+            Some(Err(error)) => vec![Finding::failed("start", error)],
+            None => vec![Finding::skipped("start", "needs the state folder")],
         });
         let can_start = checks.iter().all(|check| check.status != Health::Failed);
         Ok(Self { can_start, landlock_abi: sandtree_sys::landlock::abi_version().ok(), checks })
@@ -106,13 +107,29 @@ fn limit(controller: Controller) -> Finding {
     }
 }
 
-/// Runs `true` under the user's own policy, in an empty project that has a state folder of its own.
-fn start(mut user: User, scratch: &Path) -> Result<()> {
+/// Under the user's own policy, and then with one allowed host, which is not dialled.
+fn trials(project: &Project) -> Vec<Finding> {
+    if let Err(error) = project.policy(&Wishes::default()).and_then(|policy| start(project, policy)) {
+        return vec![Finding::failed("start", error), Finding::skipped("network", "needs a start")];
+    }
+    let rules =
+        project.rules_of_flags(&Wishes { files: Vec::new(), flags: vec![("allow_host", "host.invalid".into())] });
+    let policy = rules.and_then(|rules| project.with_places(|places| Policy::combine(rules, Trust::Given, places)));
+    let network = match policy.and_then(|policy| start(project, policy)) {
+        Ok(()) => Finding::ok("network", "connections can be steered to allowed hosts"),
+        // Only a start that has rules for the network is refused.
+        Err(error) => Finding { status: Health::Warning, ..Finding::failed("network", error) },
+    };
+    vec![Finding::ok("start", "`true` ran in a sandbox"), network]
+}
+
+/// It has a state folder of its own.
+fn empty_project(mut user: User, scratch: &Path) -> Result<Project> {
     let root = scratch.join("project");
     user.host.state = scratch.join("state");
     let tree = fs::create_dir(&root).and_then(|()| Tree::open(&root)).doing(|| format!("make {}", root.display()))?;
     let state = user.host.state.join("projects/trial");
-    let project = Project {
+    Ok(Project {
         here: root.clone(),
         root,
         tree: Rc::new(tree),
@@ -120,15 +137,13 @@ fn start(mut user: User, scratch: &Path) -> Result<()> {
         user,
         is_delegated: false,
         opened: Default::default(),
-    };
-    let options = RunOptions {
-        name: None,
-        remove: true,
-        wishes: Wishes::default(),
-        label: "true".into(),
-        tags: Default::default(),
-    };
-    let run = project.run(&options, &Call::new(Program::Argv(vec!["true".into()]), Leftovers::End), &Quiet)?;
+    })
+}
+
+fn start(project: &Project, policy: Policy) -> Result<()> {
+    let (creation, call) =
+        (Creation { policy, ..Creation::default() }, Call::new(Program::Argv(vec!["true".into()]), Leftovers::End));
+    let run = project.run_throwaway(&creation, &call, &Quiet)?;
     let ended = Exchange::from(run.connection).finish();
     // This waits for the keeper, which may have dropped the sandbox by itself.
     let _ = project.discard(&run.sandbox.name, Force::Yes, &Quiet);

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use sandtree_error::{Error, Result};
+use sandtree_error::Result;
 use sandtree_files::Progress;
 use sandtree_log::{Crossing, Log, Verdict, Way, What};
 use sandtree_policy::network::{Host, Resolve, Target};
 use sandtree_policy::{Origin, Policy, Rule, Source, Stated};
 use sandtree_protocol::{Call, Status};
 
-use crate::keeper::Lifetime;
-use crate::{Connection, Creation, Name, Project, Wishes};
+use crate::{Connection, Creation, Project, Wishes};
 
 /// The rules that one event calls for. Those of `policy` that gave an address are cut down to the one name.
 fn needs(crossing: &Crossing, policy: &Policy) -> Option<Vec<Rule>> {
@@ -70,9 +69,7 @@ impl Project {
             return Err(dropped.refusal("policy_conflict", "has no place where every host is open", "leave it out"));
         }
         let creation = Creation { policy, command: Some("policy learn".into()), ..Creation::default() };
-        let run = self.run_new(&Name::generate(), &creation, Lifetime::Dropped, call, progress)?;
-        let mut run =
-            run.ok_or_else(|| Error::new("sandbox_exists", "the name for the sandbox was taken", "try again"))?;
+        let mut run = self.run_throwaway(&creation, call, progress)?;
         let status = attend(&mut run.connection);
         let rules = draft(&run.sandbox.log(), &creation.policy);
         run.finish(progress)?;

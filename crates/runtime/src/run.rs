@@ -79,8 +79,17 @@ impl Project {
         }
     }
 
+    /// In an unnamed sandbox that is dropped afterwards.
+    pub(crate) fn run_throwaway(&self, creation: &Creation, call: &Call, progress: &dyn Progress) -> Result<Run<'_>> {
+        loop {
+            if let Some(run) = self.run_new(&Name::generate(), creation, Lifetime::Dropped, call, progress)? {
+                return Ok(run);
+            }
+        }
+    }
+
     /// `None` where the name has just been taken.
-    pub(crate) fn run_new(
+    fn run_new(
         &self,
         name: &Name,
         creation: &Creation,

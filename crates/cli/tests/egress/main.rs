@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
 
 mod abuse;
+mod clients;
 mod hosts;
 mod live;
 mod ports;
@@ -10,3 +11,5 @@ mod requests;
 mod scene;
 mod secrets;
 mod servers;
+mod ssh;
+mod sshd;

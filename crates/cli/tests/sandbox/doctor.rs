@@ -66,6 +66,7 @@ fn it_needs_no_project_and_works_with_the_state_folder_in_home() {
         let report = fixture.host(&format!("unset SANDTREE_HOME; cd {folder}; {DOCTOR}")).ok().json();
         check(&report, "project_overlay", "skipped");
         check(&report, "start", "ok");
+        check(&report, "network", "ok");
     }
     fixture.sandtree(&["-C", "absent", "doctor"]).refuses("not_found");
 }
