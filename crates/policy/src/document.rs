@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::ceiling::BOUNDED;
 use crate::encoding::{decode, line_at};
+use crate::import::{REFUSED, is_foreign};
 use crate::keys::{self, Key, Shape};
 use crate::tables::{Field, Kind, Table};
 use crate::{Anchors, Origin, Rule, Source, Stated};
@@ -22,9 +23,17 @@ struct Document<'a> {
     anchors: &'a Anchors<'a>,
 }
 
-pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Result<Vec<Stated>> {
+pub(crate) fn text_of(file: &Path, bytes: &[u8]) -> Result<String> {
     let text =
         decode(bytes).map_err(|line| invalid(file, line, "this is neither UTF-8 nor UTF-16", "save it as UTF-8"))?;
+    match text.starts_with("```") {
+        true => Err(invalid(file, 1, "this is a Markdown code fence", "remove that line, and the one that closes it")),
+        false => Ok(text),
+    }
+}
+
+pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Result<Vec<Stated>> {
+    let text = text_of(file, bytes)?;
     let document = Document { file, source, text: &text, anchors };
     let table = DeTable::parse(&text).map_err(|cause| document.syntax_error(&cause))?;
     let mut entries: Vec<_> = table.get_ref().iter().collect();
@@ -33,6 +42,10 @@ pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Re
     for (name, value) in entries {
         let (at, name) = (name.span().start, name.get_ref());
         let key = keys::find(name).map_err(|nearest| match value.get_ref() {
+            _ if name == REFUSED => {
+                let cause = "the policy that this was imported from has restrictions that it does not enforce";
+                document.error(at, cause, "decide on each one in `refused`, and then remove that list")
+            }
             DeValue::Table(_) => {
                 document.error(at, &format!("unknown section `{name}`"), "remove the line: keys stand at the top")
             }
@@ -58,12 +71,12 @@ pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Re
     Ok(rules)
 }
 
-fn invalid(file: &Path, line: usize, cause: &str, hint: &str) -> Error {
+pub(crate) fn invalid(file: &Path, line: usize, cause: &str, hint: &str) -> Error {
     Error::new("policy_invalid", format!("{}, line {line}: {cause}", file.display()), hint)
 }
 
 /// Characters that come with text copied from a page, and that nobody can see.
-fn is_invisible(character: char) -> bool {
+pub(crate) fn is_invisible(character: char) -> bool {
     matches!(character, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}') || escape::is_unsafe(character)
 }
 
@@ -77,6 +90,7 @@ impl Document<'_> {
         let line = self.text.lines().nth(line_at(self.text.as_bytes(), offset) - 1).unwrap_or_default();
         let is_odd = |&c: &char| !c.is_ascii() && (c.is_whitespace() || is_invisible(c) || "“”‘’„".contains(c));
         let hint = match line.chars().find(is_odd) {
+            _ if is_foreign(self.text) => "this file must be TOML; `sandtree policy import` prints it as that".into(),
             Some(odd) => format!("the line has U+{:04X}; use plain spaces and straight quotes", u32::from(odd)),
             None => "the file is TOML: one key = value a line, with text in quotes, as in memory = \"512M\"".into(),
         };

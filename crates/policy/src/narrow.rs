@@ -61,7 +61,7 @@ impl Parent<'_> {
     /// What a child has of its parent's rules. Where it has a list of hosts, secrets, ports or sockets, that is all it gets.
     fn inherited(&self, wishes: &[Stated]) -> Policy {
         let is_replaced = |rule: &Rule| match rule {
-            Rule::Publish(_) => true,
+            Rule::Publish(_) | Rule::PassedOver(_) => true,
             Rule::Resolve(_) => false,
             // They still bind it, as a level of its reach.
             Rule::Endpoint(own) => wishes
