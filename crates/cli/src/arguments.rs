@@ -97,6 +97,16 @@ pub enum PolicyCommand {
     Learn(Box<Learn>),
     /// Print the JSON Schema of a policy file
     Schema,
+    /// Print a policy of OpenShell, srt or Claude Code as one of sandtree's
+    Import(Import),
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// OpenShell's YAML, srt's settings, or Claude Code's with a sandbox block
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]
@@ -397,6 +407,7 @@ impl Command {
             | Self::Log(Log { format, .. })
             | Self::Kill(Kill { format, .. })
             | Self::Stop(Stop { format, .. })
+            | Self::Policy(PolicyCommand::Import(Import { format, .. }))
             | Self::Discard(Discard { format, .. }) => format.json,
         }
     }

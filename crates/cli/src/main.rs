@@ -6,6 +6,7 @@ mod calls;
 mod delegate;
 mod diff;
 mod doctor;
+mod import;
 mod listing;
 mod log;
 mod manage;

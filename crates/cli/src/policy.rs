@@ -19,6 +19,7 @@ pub fn policy(project: &Project, command: &PolicyCommand, progress: &dyn Progres
         PolicyCommand::Allow(allow) => network::allow(project, allow),
         PolicyCommand::Deny(deny) => network::deny(project, deny),
         PolicyCommand::Learn(learn) => network::learn(project, learn, progress),
+        PolicyCommand::Import(import) => crate::import::import(project, import),
         PolicyCommand::Show(show) => {
             let record = match &show.name {
                 Some(name) => project.sandbox(name)?.record().clone(),
@@ -79,6 +80,7 @@ fn rule_lines(title: &str, rules: &[Stated]) -> String {
             format!("{} (not set now)", stated.rule)
         }
         Rule::Listed(key) => format!("{key}: no more than is listed"),
+        Rule::PassedOver(what) => what.clone(),
         rule => rule.to_string(),
     };
     let width = rules.iter().map(|stated| words(stated).chars().count()).max().unwrap_or(0).min(60);
@@ -117,9 +119,12 @@ fn table(record: &Record) -> String {
         .collect();
     let bounds: Vec<Stated> =
         policy.ceiling().iter().filter(|bound| !policy.rules().contains(bound)).cloned().collect();
+    let (passed, rules): (Vec<_>, Vec<_>) =
+        policy.rules().iter().cloned().partition(|stated| matches!(stated.rule, Rule::PassedOver(_)));
     let text = [
         format!("From the profile and this machine:\n{head}"),
-        rule_lines("Rules:", policy.rules()),
+        rule_lines("Rules:", &rules),
+        rule_lines("Not as in the tool that the file is for:", &passed),
         rule_lines("Set aside by a denial, a later source, or a lack of trust:", policy.overruled()),
         rule_lines("The most that the administrator allows:", &bounds),
     ];

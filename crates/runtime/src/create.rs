@@ -16,7 +16,7 @@ use sandtree_policy::{Copying, Policy, Rule, Source};
 
 use crate::resolve::alternates;
 use crate::sandbox::{RECORD, store_name};
-use crate::{Name, Project, Sandbox, Tags, keeper, starts};
+use crate::{Name, Project, Sandbox, Tags, import, keeper, starts};
 
 /// A folder that is being built, or that belongs to a throw-away sandbox, starts with this.
 pub const DRAFT: &str = ".draft-";
@@ -125,7 +125,13 @@ impl Sandbox<'_> {
             }
             _ => None,
         });
-        Ok(self.workspace_note().into_iter().chain(warning).chain(absent).collect())
+        Ok(self
+            .workspace_note()
+            .into_iter()
+            .chain(warning)
+            .chain(absent)
+            .chain(import::notes(&self.record.policy))
+            .collect())
     }
 
     /// Makes the pin of `git_dir` all that shows there, and gives the folders on the way the host's modes.

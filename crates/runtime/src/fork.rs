@@ -123,6 +123,7 @@ impl<'a> Sandbox<'a> {
             let more = lost.as_ref().and_then(|lost| lost.len().checked_sub(LOST_SHOWN)).filter(|&more| more > 0);
             let more = more.map(|more| format!("so are {more} more; without --partial, all are named"));
             child.notes = left.take(LOST_SHOWN).chain(more).chain(child.hide_from_own_git(&hidden)).collect();
+            child.notes.extend(crate::import::notes(&record.policy));
             child.note_birth(What::Forked { parent: self.name.to_string(), at: options.at });
         }
         // A child is suspect while an ancestor is, so this one mark covers them all.

@@ -17,6 +17,7 @@ mod exposure;
 mod fork;
 mod hidden;
 mod identity;
+mod import;
 mod keeper;
 mod laying;
 mod learn;

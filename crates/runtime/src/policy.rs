@@ -42,7 +42,7 @@ pub struct Trusted {
 }
 
 /// `None` where there is no such file. A link that leads nowhere is an error, since rules were meant to be there.
-fn read(file: &Path, source: Source) -> Result<Option<Vec<u8>>> {
+pub(crate) fn read(file: &Path, source: Source) -> Result<Option<Vec<u8>>> {
     let read = || {
         // A cloned repository can have a link to a terminal or a FIFO there.
         let flags = if source == Source::Project { OFlags::NONBLOCK | OFlags::NOCTTY } else { OFlags::empty() };
@@ -73,7 +73,7 @@ pub(crate) struct Trail {
     links: Vec<(PathBuf, bool)>,
 }
 
-fn follow(path: &Path) -> Trail {
+pub(crate) fn follow(path: &Path) -> Trail {
     let has_dots = path.components().any(|part| part == Component::ParentDir);
     let direct =
         rustix::fs::openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
@@ -129,7 +129,10 @@ impl Project {
     }
 
     fn rules_in(&self, file: &Path, bytes: &[u8], source: Source) -> Result<Vec<Stated>> {
-        self.with_real_paths(sandtree_policy::parse(file, bytes, source, &self.anchors(&self.root))?)
+        self.with_real_paths(match source {
+            Source::File => self.imported(file, bytes)?.into_rules()?,
+            _ => sandtree_policy::parse(file, bytes, source, &self.anchors(&self.root))?,
+        })
     }
 
     pub(crate) fn rules_of_flags(&self, wishes: &Wishes) -> Result<Vec<Stated>> {
@@ -203,8 +206,9 @@ impl Project {
         let is_any = |inside: u16| wishes.flags.contains(&("publish", format!("0:{inside}").into()));
         let is_published = |rule: &Rule| matches!(rule, Rule::Publish(new) if is_any(new.inside) && had.published().any(|old| old.inside == new.inside));
         let is_met = |rule: &Rule| {
-            had.has(rule)
+            matches!(rule, Rule::PassedOver(_))
                 || is_published(rule)
+                || had.has(rule)
                 || *rule == Rule::Profile(had.profile())
                 || *rule == Rule::Copying(had.copying())
         };
@@ -217,7 +221,7 @@ impl Project {
         )
     }
 
-    fn with_real_paths(&self, rules: Vec<Stated>) -> Result<Vec<Stated>> {
+    pub(crate) fn with_real_paths(&self, rules: Vec<Stated>) -> Result<Vec<Stated>> {
         let mut resolved = Vec::new();
         for stated in rules {
             self.require_effect(&stated)?;

@@ -83,7 +83,7 @@ impl Project {
         Ok(record.announce_delegation())
     }
 
-    fn variables(&self, policy: &Policy) -> Variables {
+    pub(crate) fn variables(&self, policy: &Policy) -> Variables {
         let mut variables: Variables = if policy.profile() == Profile::Cooperative {
             std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect()
         } else {
