@@ -12,39 +12,85 @@ use super::{glob, sequence};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PathPattern(String);
 
-/// One way to read a path, as a set of these bits.
+/// One way to read a path, as a set of these bits. A server may have any of them without the others.
 #[derive(Clone, Copy)]
-struct Reading(u8);
+struct Reading(u16);
 
-/// `\` and an encoded slash divide segments too.
-const SLASHES: u8 = 1;
-const DECODED_TWICE: u8 = 2;
-/// A segment ends at `;`, as for servlets, or at a NUL.
-const PARAMETERS: u8 = 4;
+/// These three divide segments too.
+const BACKSLASH: u16 = 1;
+const ENCODED_SLASH: u16 = 2;
+const ENCODED_BACKSLASH: u16 = 4;
+const DECODED_TWICE: u16 = 8;
+/// A segment ends at `;`, as for servlets: before it is decoded, or after.
+const PARAMETERS: u16 = 16;
+const DECODED_PARAMETERS: u16 = 32;
+/// The path ends there.
+const NUL: u16 = 64;
 /// `..` takes back an empty segment, and not the one before that.
-const EMPTY_SEGMENTS: u8 = 8;
+const EMPTY_SEGMENTS: u16 = 128;
 /// `..` is a name like another. No allowing rule is held against this one.
-const DOTS_KEPT: u8 = 16;
+const DOTS_KEPT: u16 = 256;
+
+/// Each bit doubles the work. A path for which more of them matter is taken to be any path at all.
+const MOST_BITS: u32 = 6;
+
+/// What a reading has made of one byte. `None` divides two segments.
+type Read = Option<u8>;
 
 impl Reading {
-    fn has(self, bit: u8) -> bool {
+    fn has(self, bit: u16) -> bool {
         self.0 & bit != 0
+    }
+
+    /// The bits that can make a difference to `path`.
+    fn bits(path: &str) -> u16 {
+        let once: Vec<u8> = percent_decode(path.as_bytes()).collect();
+        let twice: Vec<u8> = percent_decode(&once).collect();
+        let count = |text: &[u8], wanted: u8| text.iter().filter(|byte| **byte == wanted).count();
+        let is_encoded = |byte| count(&twice, byte) > count(path.as_bytes(), byte);
+        let bits = [
+            (BACKSLASH, path.contains('\\')),
+            (ENCODED_SLASH, is_encoded(b'/')),
+            (ENCODED_BACKSLASH, is_encoded(b'\\')),
+            (DECODED_TWICE, once != twice),
+            (PARAMETERS, path.contains(';')),
+            (DECODED_PARAMETERS, twice.contains(&b';')),
+            (NUL, twice.contains(&0)),
+            (EMPTY_SEGMENTS | DOTS_KEPT, twice.windows(2).any(|pair| pair == b"..")),
+        ];
+        bits.iter().filter(|(_, matters)| *matters).map(|(bit, _)| bit).sum()
+    }
+
+    fn decoded(self, path: &str) -> Vec<Read> {
+        let divides =
+            |byte| (self.has(ENCODED_SLASH) && byte == b'/') || (self.has(ENCODED_BACKSLASH) && byte == b'\\');
+        let mut read = Vec::new();
+        for segment in path.split(|c| c == '/' || (self.has(BACKSLASH) && c == '\\')) {
+            let name = segment.split(|c| self.has(PARAMETERS) && c == ';').next().unwrap_or_default();
+            // A backslash that is still here is part of the name, whatever becomes of an encoded one.
+            for (at, piece) in name.split('\\').enumerate() {
+                let mut bytes: Vec<u8> = percent_decode(piece.as_bytes()).collect();
+                if self.has(DECODED_TWICE) {
+                    bytes = percent_decode(&bytes).collect();
+                }
+                read.extend((at > 0).then_some(Some(b'\\')));
+                read.extend(bytes.into_iter().map(|byte| (!divides(byte)).then_some(byte)));
+            }
+            read.push(None);
+        }
+        read.into_iter().take_while(|byte| !(self.has(NUL) && *byte == Some(0))).collect()
     }
 
     fn segments(self, path: &str) -> Vec<Vec<u8>> {
         let mut segments: Vec<Vec<u8>> = Vec::new();
-        for written in path.split('/') {
-            let mut decoded: Vec<u8> = percent_decode(written.as_bytes()).collect();
-            if self.has(DECODED_TWICE) {
-                decoded = percent_decode(&decoded).collect();
-            }
-            for segment in decoded.split(|byte| self.has(SLASHES) && b"/\\".contains(byte)) {
-                match segment.split(|byte| self.has(PARAMETERS) && b";\0".contains(byte)).next().unwrap_or_default() {
-                    b"" if !self.has(EMPTY_SEGMENTS) => {}
-                    b"." => {}
-                    b".." if !self.has(DOTS_KEPT) => drop(segments.pop()),
-                    segment => segments.push(segment.into()),
-                }
+        for segment in self.decoded(path).split(Option::is_none) {
+            let name = segment.iter().flatten().take_while(|byte| !(self.has(DECODED_PARAMETERS) && **byte == b';'));
+            let name = Vec::from_iter(name.copied());
+            match &name[..] {
+                b"" if !self.has(EMPTY_SEGMENTS) => {}
+                b"." => {}
+                b".." if !self.has(DOTS_KEPT) => drop(segments.pop()),
+                _ => segments.push(name),
             }
         }
         segments.retain(|segment| !segment.is_empty());
@@ -57,10 +103,11 @@ impl PathPattern {
         Self("/**".into())
     }
 
-    /// The readings below `end` that can differ for `path`.
-    fn readings(&self, path: &str, end: u8) -> impl Iterator<Item = Reading> {
-        let is_plain = |text: &str| !text.contains(['%', ';', '\\']) && !text.contains("..");
-        (0..if is_plain(path) && is_plain(&self.0) { 1 } else { end }).map(Reading)
+    /// The readings without `unwanted` that can differ for `path`. `None` where they are too many.
+    fn readings(&self, path: &str, unwanted: u16) -> Option<impl Iterator<Item = Reading>> {
+        let bits = Reading::bits(path) | Reading::bits(&self.0);
+        let all = (0..=bits).filter(move |reading| reading & (!bits | unwanted) == 0).map(Reading);
+        (bits.count_ones() <= MOST_BITS).then_some(all)
     }
 
     fn matches(&self, path: &str, reading: Reading, fold: fn(&[u8]) -> Vec<u8>) -> bool {
@@ -69,20 +116,23 @@ impl PathPattern {
     }
 
     pub fn allows(&self, path: &str) -> bool {
-        self.readings(path, DOTS_KEPT).all(|reading| self.matches(path, reading, <[u8]>::to_vec))
+        let matches = |reading| self.matches(path, reading, <[u8]>::to_vec);
+        *self == Self::any() || self.readings(path, DOTS_KEPT).is_some_and(|mut all| all.all(matches))
     }
 
     /// Letter case is ignored, since the server may ignore it.
     pub fn denies(&self, path: &str) -> bool {
-        self.readings(path, 2 * DOTS_KEPT).any(|reading| self.matches(path, reading, <[u8]>::to_ascii_lowercase))
+        self.readings(path, 0)
+            .is_none_or(|mut all| all.any(|reading| self.matches(path, reading, <[u8]>::to_ascii_lowercase)))
     }
 
     /// Whether it surely allows all that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
-        self.readings(&other.0, DOTS_KEPT).all(|reading| {
+        let covers = |reading: Reading| {
             let fits = |outer: &Vec<u8>, inner: &Vec<u8>| inner != b"**" && glob(outer, inner);
             sequence(&reading.segments(&self.0), &reading.segments(&other.0), |segment| segment == b"**", fits)
-        })
+        };
+        *self == Self::any() || self.readings(&other.0, DOTS_KEPT).is_some_and(|mut all| all.all(covers))
     }
 }
 
