@@ -155,10 +155,11 @@ impl Reach {
         [Ok(()), Err(Refusal::Denied)].into_iter().find(|best| answers.contains(best)).unwrap_or(Err(Refusal::Unlisted))
     }
 
-    /// The addresses to dial for `host` with no resolver asked.
+    /// The addresses to dial for `host` with no resolver asked. A pin that an ancestor has lost is lost here too.
     pub fn pinned(&self, host: &Host) -> Vec<IpAddr> {
         self.own
             .given(host)
+            .filter(|own| self.ancestors.iter().all(|level| level.given(host).any(|theirs| theirs == *own)))
             .filter_map(|given| if let Addresses::Pinned(address) = given { Some(address) } else { None })
             .collect()
     }
@@ -187,10 +188,8 @@ impl Reach {
     /// programs, one of them must be among these, or an endpoint that lists requests must be open to all.
     pub fn admits_program(&self, host: &Host, port: u16, lineage: &[String]) -> bool {
         self.levels().all(|level| {
-            let opens =
-                |endpoint: &&Endpoint| !endpoint.programs.is_empty() || (endpoint.allow.is_some() && !endpoint.audit);
             level.endpoints(host, port).all(|endpoint| endpoint.programs.is_empty())
-                || level.endpoints(host, port).filter(opens).any(|endpoint| endpoint.admits(lineage))
+                || level.endpoints(host, port).any(|endpoint| endpoint.opens() && endpoint.admits(lineage))
         })
     }
 

@@ -169,6 +169,11 @@ impl Endpoint {
         self.allow.is_some() || !self.deny.is_empty()
     }
 
+    /// Whether it lets its programs connect where another endpoint names other programs.
+    pub(super) fn opens(&self) -> bool {
+        !self.programs.is_empty() || (self.allow.is_some() && !self.audit)
+    }
+
     pub fn allows(&self, request: &Request) -> bool {
         self.allow.as_ref().is_none_or(|rules| rules.iter().any(|rule| rule.allows(request)))
     }

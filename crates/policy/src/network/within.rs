@@ -34,14 +34,19 @@ pub(crate) fn is_denied(target: &Target, by: &[Stated]) -> bool {
 
 /// What a child's `wish` has that the endpoints of its `parent` do not allow, to complete "which ...".
 pub(crate) fn excess(wish: &Endpoint, parent: &[Stated]) -> Option<String> {
-    let theirs = || values!(parent, Endpoint).filter(|given| given.target.covers(&wish.target));
+    let on = |ports| excess_at(wish, &Target { ports, ..wish.target.clone() }, parent);
+    wish.target.ports.split().into_iter().find_map(on)
+}
+
+fn excess_at(wish: &Endpoint, target: &Target, parent: &[Stated]) -> Option<String> {
+    let theirs = || values!(parent, Endpoint).filter(|given| given.target.covers(target));
     let enforced = || theirs().filter(|given| !given.audit && given.has_request_rules());
     if wish.audit && enforced().next().is_some() {
         return Some("only audits what is enforced for".into());
     }
-    let is_named =
-        |program| theirs().any(|given| given.programs.is_empty() || given.admits(std::slice::from_ref(program)));
-    if let Some(program) = wish.programs.iter().find(|program| theirs().next().is_some() && !is_named(program)) {
+    let is_named = |program| theirs().any(|given| given.opens() && given.admits(std::slice::from_ref(program)));
+    let minds_program = theirs().any(|given| !given.programs.is_empty());
+    if let Some(program) = wish.programs.iter().find(|program| minds_program && !is_named(program)) {
         return Some(format!("lets {program} connect, and that may not in"));
     }
     let full = [Access::Full.rule()];
