@@ -6,7 +6,7 @@ use std::path::Path;
 use sandtree_error::Result;
 use sandtree_files::ByteString;
 
-use crate::network::within;
+use crate::network::{Endpoint, within};
 use crate::{Origin, Policy, Profile, Rule, Source, Stated};
 
 /// The keys whose lists grant something.
@@ -55,6 +55,9 @@ impl Policy {
                 .or_else(|| self.bound("write_through").filter(|_| !may_write(path)))
                 .or_else(|| self.bound("read").filter(|_| !may_read(path)))
         };
+        let endpoint = |fits: &dyn Fn(&Endpoint) -> bool| {
+            self.ceiling.iter().find(|bound| matches!(&bound.rule, Rule::Endpoint(endpoint) if fits(endpoint)))
+        };
         let by_list = match rule {
             Rule::Read(path) => self.bound("read").filter(|_| !may_read(path)),
             Rule::WriteThrough(path) => against_writing(path),
@@ -64,8 +67,10 @@ impl Policy {
                 .filter(|_| !allows(&|bound| matches!(bound, Rule::Env(allowed, _) if allowed == name))),
             // It has all the host's files and variables.
             Rule::Profile(Profile::Cooperative) => {
-                BOUNDED.iter().find_map(|key| self.bound(key)).or_else(never_in_place)
+                BOUNDED.iter().find_map(|key| self.bound(key)).or_else(never_in_place).or_else(|| endpoint(&|_| true))
             }
+            // A program that can mount can take any path.
+            Rule::Nested(true) => endpoint(&|endpoint| !endpoint.programs.is_empty()),
             _ if within::is_given(rule, &self.ceiling) != Some(false) => None,
             // An allowed name could otherwise be pointed at any address.
             Rule::Resolve(_) => self.bound("resolve").or_else(|| self.bound("allow_host")),
