@@ -204,7 +204,10 @@ impl Project {
         let (wished, had) = (self.policy(&wishes)?, &sandbox.record.policy);
         // Where any free port would do, another is chosen each time.
         let is_any = |inside: u16| wishes.flags.contains(&("publish", format!("0:{inside}").into()));
-        let is_published = |rule: &Rule| matches!(rule, Rule::Publish(new) if is_any(new.inside) && had.published().any(|old| old.inside == new.inside));
+        let is_published = |rule: &Rule| match rule {
+            Rule::Publish(new) => is_any(new.inside) && had.published().any(|old| old.inside == new.inside),
+            _ => false,
+        };
         let is_met = |rule: &Rule| {
             matches!(rule, Rule::PassedOver(_))
                 || is_published(rule)

@@ -5,6 +5,7 @@
 mod abuse;
 mod clients;
 mod hosts;
+mod import;
 mod live;
 mod ports;
 mod requests;
@@ -13,4 +14,3 @@ mod secrets;
 mod servers;
 mod ssh;
 mod sshd;
-mod import;

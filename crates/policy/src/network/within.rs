@@ -1,7 +1,7 @@
 //! Whether a rule for the network asks for no more than others give: a child's than its parent's, and anyone's than the
 //! administrator's lists. It errs towards no.
 
-use super::{Access, Addresses, Endpoint, Target};
+use super::{Access, Addresses, Class, Endpoint, HostPattern, Target};
 use crate::{Rule, Stated};
 
 macro_rules! values {
@@ -13,6 +13,12 @@ macro_rules! values {
 /// `None` for a rule that grants nothing on the network.
 pub(crate) fn is_given(rule: &Rule, by: &[Stated]) -> Option<bool> {
     Some(match rule {
+        // Naming a network gives its inner addresses too, and `*` gives only public ones.
+        Rule::AllowHost(target @ Target { host: HostPattern::Network(network), .. })
+            if network.prefix_len() < network.max_prefix_len() || Class::of(network.addr(), &[]) != Class::Public =>
+        {
+            target.is_among(values!(by, AllowHost).filter(|given| given.host != HostPattern::Any))
+        }
         Rule::AllowHost(target) => target.is_among(values!(by, AllowHost)),
         Rule::SshAgent(target) => target.is_among(values!(by, SshAgent)),
         Rule::Resolve(wish) => values!(by, Resolve).any(|given| {
