@@ -1,0 +1,113 @@
+//! What a policy demands of every process in its sandbox, and how a report from inside falls short of that.
+//!
+//! The demands come from the policy alone. The plan comes from the view, so a view that does not fit its policy shows.
+
+use std::os::fd::AsFd;
+
+use rustix::net::{AddressFamily, SocketType};
+use sandtree_error::{Context, Error, Result};
+use sandtree_policy::{Policy, Profile, Seal};
+use sandtree_protocol::{Confinement, Observed};
+
+use crate::Name;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Demands {
+    pub seal: Seal,
+    /// Its rules for files, which a sandbox that nests cannot have.
+    pub landlock: bool,
+    /// The network namespace that the sandbox must not be in.
+    pub hosts_network: Option<u64>,
+}
+
+impl Demands {
+    /// For a process on the host.
+    pub fn of(policy: &Policy) -> Result<Self> {
+        let ours = || {
+            let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?;
+            sandtree_sys::witness::network_of(socket.as_fd())
+        };
+        let hosts_network = (policy.profile() != Profile::Cooperative).then(ours).transpose();
+        let hosts_network = hosts_network.doing(|| "identify the host's network namespace")?;
+        Ok(Self { seal: policy.seal(), landlock: !policy.is_nested(), hosts_network })
+    }
+
+    pub fn is_network_apart(&self, observed: &Observed) -> bool {
+        self.hosts_network.is_none_or(|hosts| observed.network.is_some_and(|own| own != hosts))
+    }
+
+    pub fn require_met(&self, name: &Name, Confinement { seal, observed }: &Confinement) -> Result<()> {
+        let other_policy = format!("it has {}, and {} is stored", describe(seal), describe(&self.seal));
+        let demands = [
+            (*seal == self.seal, &*other_policy),
+            (observed.has_own_root, "its root is not the read-only one that was built for it"),
+            (observed.has_no_capabilities, "it has capabilities, or could gain them"),
+            (observed.has_no_new_privs, "no_new_privs is not set"),
+            (observed.seccomp_denies, "the seccomp filter does not deny"),
+            (observed.landlock_denies || !self.landlock, "Landlock does not deny"),
+            (self.is_network_apart(observed), "it has no network namespace of its own"),
+        ];
+        let unmet: Vec<&str> = demands.iter().filter(|(is_met, _)| !is_met).map(|(_, words)| *words).collect();
+        if unmet.is_empty() { Ok(()) } else { Err(not_in_force(name, &unmet.join("; "))) }
+    }
+}
+
+pub(crate) fn describe(seal: &Seal) -> String {
+    format!("version {} with hash {}", seal.version, seal.hash.short())
+}
+
+pub(crate) fn not_in_force(name: &Name, why: &str) -> Error {
+    Error::new(
+        "policy_not_in_force",
+        format!("the policy of \"{name}\" is not in force inside, so nothing was run: {why}"),
+        "if the policy was being changed just then, call again; otherwise run `sandtree doctor`, and look for a tracer \
+         or an outer sandbox that fakes system calls",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use sandtree_files::Digest;
+
+    use super::*;
+
+    /// What is said of a faultless report after `spoil`.
+    fn complaint(spoil: impl FnOnce(&mut Confinement)) -> Option<String> {
+        let demands = Demands { hosts_network: Some(1), ..Demands::of(&Policy::default()).unwrap() };
+        let observed = Observed {
+            has_no_capabilities: true,
+            has_no_new_privs: true,
+            has_own_root: true,
+            seccomp_denies: true,
+            landlock_denies: true,
+            network: Some(2),
+        };
+        let mut report = Confinement { seal: Policy::default().seal(), observed };
+        spoil(&mut report);
+        let error = demands.require_met(&"box".parse().unwrap(), &report).err()?;
+        assert_eq!(error.code, "policy_not_in_force");
+        error.message.split_once("nothing was run: ").map(|(_, why)| why.into())
+    }
+
+    #[test]
+    fn another_hash_or_version_is_refused_and_both_are_named() {
+        assert_eq!(complaint(|_| ()), None);
+        let (stored, other) = (Policy::default().seal().hash.short(), Digest::of(b"other"));
+        assert_eq!(
+            complaint(|report| report.seal.hash = other).unwrap(),
+            format!("it has version 1 with hash {}, and version 1 with hash {stored} is stored", other.short())
+        );
+        assert_eq!(
+            complaint(|report| report.seal.version = 2).unwrap(),
+            format!("it has version 2 with hash {stored}, and version 1 with hash {stored} is stored")
+        );
+    }
+
+    #[test]
+    fn what_is_missing_or_unknown_is_refused() {
+        assert_eq!(complaint(|report| report.observed.has_no_new_privs = false).unwrap(), "no_new_privs is not set");
+        for network in [Some(1), None] {
+            assert!(complaint(|report| report.observed.network = network).unwrap().contains("network namespace"));
+        }
+    }
+}
