@@ -24,11 +24,23 @@ pub struct Channel {
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     peer_is_done: bool,
+    is_held_back: bool,
 }
 
 impl Channel {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
-        Self { socket: socket.into(), incoming: Vec::new(), outgoing: Vec::new(), peer_is_done: false }
+        Self {
+            socket: socket.into(),
+            incoming: Vec::new(),
+            outgoing: Vec::new(),
+            peer_is_done: false,
+            is_held_back: false,
+        }
+    }
+
+    /// While this is on, messages queue up and none is written.
+    pub fn hold_back(&mut self, is_on: bool) {
+        self.is_held_back = is_on;
     }
 
     /// Queues `message` for [`Self::flush`].
@@ -43,7 +55,7 @@ impl Channel {
 
     /// Writes as much as the socket takes. What is meant for a peer that has gone is dropped.
     pub fn flush(&mut self) {
-        while !self.outgoing.is_empty() {
+        while !self.outgoing.is_empty() && !self.is_held_back {
             match rustix::net::send(&self.socket, &self.outgoing, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
                 Ok(sent) => consume(&mut self.outgoing, sent),
                 Err(Errno::AGAIN | Errno::INTR) => return,
@@ -89,7 +101,7 @@ impl Channel {
 
     /// What to poll for.
     pub fn interest(&self) -> PollFlags {
-        if self.outgoing.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
+        if self.outgoing.is_empty() || self.is_held_back { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT }
     }
 
     /// Reads what has arrived, once. Gives `false` when nothing more will, though messages may still be waiting.

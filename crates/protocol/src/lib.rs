@@ -6,12 +6,14 @@
 
 pub mod archive;
 mod channel;
+mod confinement;
 mod waiting;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use channel::Channel;
+pub use confinement::{Confinement, Observed};
 use sandtree_error::Error;
 use sandtree_files::{ByteString, Digest, HostPath};
 use serde::{Deserialize, Serialize};
@@ -31,7 +33,7 @@ pub const GRACE: Duration = Duration::from_secs(2);
 
 pub type CallId = u64;
 
-/// The id under which a backend reports that the sandbox is set up (`Accepted`), or could not be (`Failed`).
+/// The id under which a backend reports that the sandbox is set up (`Confined`, then `Accepted`), or could not be (`Failed`).
 pub const SETUP: CallId = 0;
 
 pub type Variables = BTreeMap<ByteString, ByteString>;
@@ -200,6 +202,8 @@ pub enum Event {
     Reloaded(u64, Digest),
     /// From the keeper: the sandbox's secrets.
     Lent(ByteString),
+    /// From the supervisor, as its first message.
+    Confined(Confinement),
 }
 
 /// How many of a call's leftover processes are listed, and how many bytes of each one's command.

@@ -9,6 +9,7 @@ mod connection;
 mod copy;
 mod create;
 pub mod delegation;
+mod demands;
 mod denials;
 mod discard;
 mod doctor;

@@ -6,6 +6,7 @@
 mod call;
 mod command;
 mod copy;
+mod observe;
 mod processes;
 mod rename;
 mod script;
@@ -23,6 +24,7 @@ use sandtree_sys::seccomp::Listener;
 use sandtree_sys::signals::{self, Signals};
 
 use crate::call::{Ready, Running};
+pub use crate::observe::observe;
 use crate::rename::RenameAid;
 
 /// How often processes that are being killed are looked for again, in case they forked meanwhile.

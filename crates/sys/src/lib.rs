@@ -19,6 +19,7 @@ pub mod seccomp;
 pub mod shepherd;
 pub mod signals;
 pub mod tracing;
+pub mod witness;
 
 use std::io;
 

@@ -13,7 +13,7 @@ use rustix::net::{
 };
 use rustix::process::{Pid, Signal, WaitOptions};
 use sandtree_error::{Context, Result};
-use sandtree_protocol::{Channel, Event, SETUP};
+use sandtree_protocol::{Channel, Confinement, Event, SETUP};
 use sandtree_sys::memory::Title;
 use sandtree_sys::network::PendingNetwork;
 use sandtree_sys::process::{Namespaces, fork, unshare};
@@ -67,7 +67,13 @@ pub fn launch(
         title.set("sandtree supervisor");
         let mut keeper = Channel::new(inner_stream);
         match set_up(&plan, disowned, inner_setup, announce, is_moved) {
-            Ok(renames) => i32::from(sandtree_supervisor::serve(keeper, renames).is_err()),
+            Ok(renames) => {
+                let report = Confinement { seal: plan.seal, observed: sandtree_supervisor::observe() };
+                keeper.send(&(SETUP, Event::Confined(report)));
+                // The keeper checks it while the supervisor gets ready.
+                keeper.flush();
+                i32::from(sandtree_supervisor::serve(keeper, renames).is_err())
+            }
             Err(error) => {
                 keeper.send(&(SETUP, Event::Failed(error)));
                 keeper.flush();

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use sandtree_error::{Context, Result};
 use sandtree_files::{Kind, Status};
+use sandtree_policy::Seal;
 use sandtree_policy::folders::{SYSTEM, TEMPORARY};
 
 pub(super) use super::mounts::{Mount, Overlay, Reader, Source};
@@ -40,6 +41,8 @@ pub struct Places {
 }
 
 pub struct Plan {
+    /// Of the policy that it is made from.
+    pub(super) seal: Seal,
     pub(super) places: Places,
     pub(super) project: PathBuf,
     pub(super) home: PathBuf,
@@ -71,8 +74,9 @@ pub struct Plan {
 
 impl Plan {
     /// `user` is the name for the sandbox's uid, where `/etc/passwd` has none. `await_pin` returns once the pin is whole.
-    pub fn new(view: &View, places: Places, user: &str, await_pin: &dyn Fn()) -> Result<Self> {
+    pub fn new(view: &View, seal: Seal, places: Places, user: &str, await_pin: &dyn Fn()) -> Result<Self> {
         let mut plan = Self {
+            seal,
             places,
             project: view.project.to_path_buf(),
             home: view.home.to_path_buf(),

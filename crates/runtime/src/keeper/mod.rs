@@ -7,6 +7,7 @@ pub(crate) mod carried;
 mod delegate;
 mod egress;
 mod furnish;
+mod gate;
 mod limiter;
 mod logged;
 mod relay;
@@ -172,6 +173,7 @@ struct Parts {
     /// Those that each call gets for the network.
     variables: Variables,
     supervisor: Channel,
+    gate: gate::Gate,
     listener: UnixListener,
     watch: Watch,
     /// After `launched`, so that it is dropped when the processes have gone.
@@ -198,13 +200,14 @@ fn open(sandbox: &Sandbox, mut egress: Egress, traces: &mut Traces, await_pin: &
         kernel_notes: sandbox.project.user.host.state.join("kernel.json"),
     };
     let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
-    let mut plan = Plan::new(&*sandbox.view_to_start()?, places, user.unwrap_or("user"), await_pin)?;
+    let seal = sandbox.record.policy.seal();
+    let mut plan = Plan::new(&*sandbox.view_to_start()?, seal, places, user.unwrap_or("user"), await_pin)?;
     let socket = delegate::Socket::open(sandbox, &mut plan)?;
     let mut limiter = Limiter::new(sandbox)?;
     let variables = egress.furnish(sandbox, &mut plan)?;
     let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
     let before_mount = Stamp::now().doing(|| "read the clock")?;
-    let (launched, supervisor) = native::launch(plan, &title, await_pin, admit)?;
+    let (launched, mut supervisor) = native::launch(plan, &title, await_pin, admit)?;
     // All from here on runs while pid 1 is setting itself up.
     title.set("sandtree keeper");
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
@@ -213,6 +216,7 @@ fn open(sandbox: &Sandbox, mut egress: Egress, traces: &mut Traces, await_pin: &
         // A new sandbox's mark is older than its files. This one must be made to reach the disk before they change.
         sandtree_files::durable::sync_folder(Path::new(".")).doing(|| "mark the sandbox as started")?;
     }
+    let gate = gate::Gate::shut(sandbox, &mut supervisor)?;
     limiter.watch(sandbox, launched.pid())?;
     let listen = || {
         optional(fs::remove_file(CONTROL))?;
@@ -223,7 +227,7 @@ fn open(sandbox: &Sandbox, mut egress: Egress, traces: &mut Traces, await_pin: &
     let watch = Watch::new(sandbox.project.root.clone(), sandbox.capture().file, before_mount);
     let _acceptor = socket.map(|socket| socket.serve(sandbox, &title)).transpose()?;
     egress.await_start(sandbox.record.policy.seal())?;
-    Ok(Parts { _acceptor, launched, egress, variables, supervisor, listener, watch, limiter })
+    Ok(Parts { _acceptor, launched, egress, variables, supervisor, gate, listener, watch, limiter })
 }
 
 /// Records the merge bases in a process of its own, so that calls are served meanwhile and the keeper stays small.

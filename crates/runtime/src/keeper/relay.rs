@@ -314,6 +314,10 @@ impl<'a> Relay<'a> {
         while let Some((id, event)) = self.parts.supervisor.take::<(CallId, Event)>()? {
             match event {
                 Event::Failed(error) if id == SETUP => self.failure = Some(error),
+                event if self.parts.gate.is_shut() => {
+                    let report = if let Event::Confined(report) = event { Some(report) } else { None };
+                    self.failure = self.failure.take().or_else(|| self.check_report(report).err());
+                }
                 Event::Accepted if id == SETUP && !std::mem::replace(&mut self.is_up, true) => {
                     self.settle_at = Some(Instant::now() + SETTLE_AFTER);
                 }
