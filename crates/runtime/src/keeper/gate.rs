@@ -7,7 +7,7 @@ use std::path::Path;
 use sandtree_error::Result;
 use sandtree_files::durable;
 use sandtree_policy::Policy;
-use sandtree_protocol::{Channel, Confinement};
+use sandtree_protocol::{CallId, Channel, Confinement, Event};
 use serde::Deserialize;
 
 use super::relay::Relay;
@@ -52,5 +52,9 @@ impl Relay<'_> {
         self.parts.gate.passed = Some(report);
         self.parts.supervisor.hold_back(false);
         Ok(())
+    }
+
+    pub(super) fn repeat_report(&mut self, id: CallId) {
+        self.tell(id, &self.parts.gate.passed.map_or(Event::Busy, Event::Confined));
     }
 }

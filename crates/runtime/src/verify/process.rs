@@ -1,0 +1,45 @@
+//! The layers that every process in a sandbox carries: by a new process's word, and by the kernel's for pid 1.
+
+use rustix::process::Pid;
+use sandtree_error::{Context, Result};
+use sandtree_protocol::Observed;
+use sandtree_protocol::probe::{Finding, Probe};
+
+use super::{Fence, inconclusive};
+use crate::Sandbox;
+use crate::demands::Demands;
+
+const CAPABILITY_SETS: [&str; 5] = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"];
+const SECCOMP_FILTER: u64 = 2;
+
+pub(super) fn observe(sandbox: &Sandbox) -> Result<Observed> {
+    match sandbox.probe(&[Probe::Observe])?[..] {
+        [Finding::Observed(observed)] => Ok(observed),
+        _ => Err(inconclusive("it does not say how it is confined")),
+    }
+}
+
+pub(super) fn fences(observed: &Observed, demands: &Demands, init: Pid) -> Result<[Fence; 3]> {
+    let status =
+        std::fs::read(format!("/proc/{}/status", init.as_raw_pid())).doing(|| "look at the sandbox's pid 1")?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name: &str| {
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+        u64::from_str_radix(value.trim(), 16).ok()
+    };
+    let has_none = observed.has_no_capabilities && CAPABILITY_SETS.iter().all(|set| field(set) == Some(0));
+    let privileges = [
+        (!has_none, "it has capabilities, or could gain them"),
+        (!observed.has_no_new_privs || field("NoNewPrivs") != Some(1), "no_new_privs is not set"),
+    ];
+    let seccomp = [
+        (field("Seccomp") != Some(SECCOMP_FILTER), "pid 1 has no filter"),
+        (!observed.seccomp_denies, "a call that it lists was not denied"),
+    ];
+    let landlock = [(!observed.landlock_denies, "it did not deny a device node in /dev/shm")];
+    Ok([
+        Fence::new("privileges", true, &privileges, "no capability, and no_new_privs is set"),
+        Fence::new("seccomp", true, &seccomp, "a call that it lists was denied"),
+        Fence::new("landlock", demands.landlock, &landlock, "it denied a device node in /dev/shm"),
+    ])
+}
