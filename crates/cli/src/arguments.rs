@@ -95,6 +95,8 @@ pub enum PolicyCommand {
     Deny(Deny),
     /// Run a command with all public hosts open and no secrets, and print the rules for those that it used
     Learn(Box<Learn>),
+    /// Probe a sandbox from inside, and show each layer of its confinement as enforced or not
+    Verify(Verify),
     /// Print the JSON Schema of a policy file
     Schema,
     /// Print a policy of OpenShell, srt or Claude Code as one of sandtree's
@@ -118,6 +120,15 @@ pub struct Show {
     pub format: Format,
     #[command(flatten)]
     pub policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// The sandbox, which is started if it is not live
+    #[arg(value_parser = name)]
+    pub name: Name,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]
@@ -399,6 +410,7 @@ impl Command {
             | Self::Policy(PolicyCommand::Allow(Allow { format, .. }) | PolicyCommand::Deny(Deny { format, .. }))
             | Self::Fork(Fork { format, .. })
             | Self::Doctor(format)
+            | Self::Policy(PolicyCommand::Verify(Verify { format, .. }))
             | Self::Trust(Trust { format, .. })
             | Self::Create(Create { format, .. })
             | Self::Diff(Diff { format, .. })

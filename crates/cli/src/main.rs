@@ -19,6 +19,7 @@ mod relay;
 mod story;
 mod summary;
 mod terminal;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,7 @@ mod exit {
     pub const CONFLICT: u8 = 1;
     pub const CANNOT_START: u8 = 1;
     pub const LOG_BROKEN: u8 = 1;
+    pub const NOT_ENFORCED: u8 = 1;
     pub const USAGE: u8 = 2;
     pub const HELD_BACK: u8 = 3;
     pub const TIMED_OUT: u8 = 124;

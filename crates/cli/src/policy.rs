@@ -20,6 +20,7 @@ pub fn policy(project: &Project, command: &PolicyCommand, progress: &dyn Progres
         PolicyCommand::Deny(deny) => network::deny(project, deny),
         PolicyCommand::Learn(learn) => network::learn(project, learn, progress),
         PolicyCommand::Import(import) => crate::import::import(project, import),
+        PolicyCommand::Verify(verify) => crate::verify::verify(project, verify),
         PolicyCommand::Show(show) => {
             let record = match &show.name {
                 Some(name) => project.sandbox(name)?.record().clone(),

@@ -7,6 +7,7 @@
 pub mod archive;
 mod channel;
 mod confinement;
+pub mod probe;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -50,6 +51,8 @@ pub enum Program {
     Pack(ByteString),
     /// Reads an [`archive`] from standard input and puts it at `destination`, or as `name` in that folder.
     Unpack { destination: ByteString, name: Option<ByteString> },
+    /// Makes each probe, and writes the findings to standard output.
+    Probe(Vec<probe::Probe>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +150,8 @@ pub enum Request {
     Reload(Variables),
     /// From a descendant's egress process: asks for [`Event::Lent`].
     Lend,
+    /// Asks for the [`Event::Confined`] that the sandbox started with.
+    Confinement,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,7 +207,7 @@ pub enum Event {
     Reloaded(u64, Digest),
     /// From the keeper: the sandbox's secrets.
     Lent(ByteString),
-    /// From the supervisor, as its first message.
+    /// From the supervisor, as its first message. The keeper repeats it on request.
     Confined(Confinement),
 }
 

@@ -46,6 +46,7 @@ mod through;
 mod tree;
 mod undo;
 mod user;
+mod verify;
 mod workspace;
 
 pub use background::Watched;
@@ -70,6 +71,7 @@ pub use sandtree_backends::Workspace;
 pub use sandtree_backends::native::Health;
 pub use sandtree_layers::Ignored;
 pub use undo::{TakenBack, UndoOptions};
+pub use verify::{Enforcement, Fence, Verification};
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).

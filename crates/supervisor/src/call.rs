@@ -51,6 +51,7 @@ impl Leader {
             Program::Script(source) => command::of_script(call, source, id)?,
             Program::Shell => command::of_shell(call)?,
             Program::Pack(source) => return copy::start_packing(source, streams).map(copying),
+            Program::Probe(probes) => return crate::probe::start(probes, streams).map(copying),
             Program::Unpack { destination, name } => {
                 return copy::start_unpacking(destination, name.as_ref(), streams).map(copying);
             }

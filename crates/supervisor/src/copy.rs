@@ -21,7 +21,7 @@ pub fn start_unpacking(destination: &ByteString, name: Option<&ByteString>, stre
     })
 }
 
-fn start(streams: &Inner, copy: impl FnOnce() -> io::Result<()>) -> io::Result<Pid> {
+pub fn start(streams: &Inner, copy: impl FnOnce() -> io::Result<()>) -> io::Result<Pid> {
     fork(Namespaces::empty(), &streams.descriptors().map(|stream| stream.as_raw_fd()), || {
         let Err(error) = streams.adopt().and_then(|()| copy()) else { return 0 };
         let _ = write!(io::stderr(), "{error}");

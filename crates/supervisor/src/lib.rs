@@ -7,6 +7,7 @@ mod call;
 mod command;
 mod copy;
 mod observe;
+pub mod probe;
 mod processes;
 mod rename;
 mod script;

@@ -14,3 +14,4 @@ mod secrets;
 mod servers;
 mod ssh;
 mod sshd;
+mod verify;

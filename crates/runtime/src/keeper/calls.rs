@@ -72,7 +72,7 @@ impl Relay<'_> {
         let takes_turns = match call.program {
             Program::Argv(_) | Program::Script(_) => is_plain_exec,
             Program::Unpack { .. } => true,
-            Program::Shell | Program::Pack(_) => false,
+            Program::Shell | Program::Pack(_) | Program::Probe(_) => false,
         };
         let taken = Taken {
             takes_turns,

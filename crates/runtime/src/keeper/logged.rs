@@ -16,6 +16,7 @@ pub fn started(number: u64, call: &Call) -> Started {
         Program::Argv(words) => (None, words.clone()),
         Program::Script(script) => (None, vec![script.clone()]),
         Program::Shell => (Some(CallKind::Shell), vec!["shell".into()]),
+        Program::Probe(_) => (None, vec!["policy".into(), "verify".into()]),
         Program::Pack(source) => (Some(CallKind::Copy), copy("from", source)),
         Program::Unpack { destination, .. } => (Some(CallKind::Copy), copy("to", destination)),
     };

@@ -230,6 +230,7 @@ impl<'a> Relay<'a> {
                 }
                 Ok(Request::Yield) if is_first => self.give_way(id),
                 Ok(Request::Write) if is_first => self.scribe.take(id, Step::Write),
+                Ok(Request::Confinement) => self.repeat_report(id),
                 Ok(Request::Wrote) => self.scribe.release(id),
                 Ok(Request::End(number)) => {
                     self.kill_numbered(number);
