@@ -13,6 +13,7 @@ mod report;
 mod rows;
 mod sampling;
 mod sandbox;
+mod traffic;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -52,7 +53,11 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    measure(Arguments::parse()).unwrap_or_else(|error| {
+    let outcome = match std::env::args_os().nth(1).is_some_and(|first| first == traffic::CLIENT) {
+        true => traffic::Client::parse_from(std::env::args_os().skip(1)).run().map(|()| ExitCode::SUCCESS),
+        false => measure(Arguments::parse()),
+    };
+    outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");
         ExitCode::FAILURE
     })

@@ -52,6 +52,28 @@ impl Report {
         ]);
     }
 
+    /// The medians are times for `bytes`. `target` is the lowest ratio of the rates that meets it.
+    pub fn throughput(&mut self, row: &str, bytes: usize, ours: Median, peer: (&str, Median), target: Option<f64>) {
+        let rate =
+            |Median { time, samples }| format!("{:.0} MB/s (n={samples})", bytes as f64 / 1e6 / time.as_secs_f64());
+        let ratio = peer.1.time.div_duration_f64(ours.time);
+        self.lines.push([
+            row.into(),
+            rate(ours),
+            format!("{}: {}", peer.0, rate(peer.1)),
+            format!("{ratio:.3}"),
+            target.map(|target| format!("≥ {target:?}")).unwrap_or_default(),
+            target.map(|target| verdict(ratio >= target)).unwrap_or_default(),
+        ]);
+    }
+
+    /// `target` is the most that ours may take beyond the peer's time.
+    pub fn added(&mut self, row: &str, ours: Median, (peer, theirs): (&str, Median), target: Duration) {
+        let added = format!("{:+.2} ms", (ours.time.as_secs_f64() - theirs.time.as_secs_f64()) * 1e3);
+        let (most, result) = (format!("≤ +{} ms", target.as_millis()), verdict(ours.time <= theirs.time + target));
+        self.lines.push([row.into(), ours.to_string(), format!("{peer}: {theirs}"), added, most, result]);
+    }
+
     pub fn size(&mut self, row: &str, bytes: u64, target: u64) {
         let megabytes = |bytes| bytes as f64 / 1e6;
         let (ours, most) = (format!("{:.2} MB", megabytes(bytes)), format!("≤ {} MB", megabytes(target)));

@@ -1,6 +1,7 @@
 //! What is measured. Each row holds its own targets, and leaves the projects as it found them.
 
 mod build;
+mod egress;
 mod fork;
 mod memory;
 mod policy;
@@ -37,6 +38,8 @@ pub enum Row {
     Policy,
     /// Forks, calls after many of them, and 500 live sandboxes
     Fork,
+    /// The network proxy against a direct connection and srt's proxy, and what it adds to a start
+    Egress,
 }
 
 impl Row {
@@ -50,6 +53,7 @@ impl Row {
             Self::Status => status::measure(bench, report),
             Self::Policy => policy::measure(bench, report),
             Self::Fork => fork::measure(bench, report),
+            Self::Egress => egress::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }
