@@ -37,7 +37,9 @@ fn nothing_runs_where_a_step_of_confinement_silently_did_nothing() {
     let trace = fixture.root.join("trace");
     let run = |call: &str, fault: &str| {
         let mut strace = fixture.command("strace");
-        strace.arg("-fo").arg(&trace).args([format!("--trace={call},execve"), format!("--inject={call}:{fault}")]);
+        strace.arg("-fo").arg(&trace).args([format!("--trace={call},execve,kill"), format!("--inject={call}:{fault}")]);
+        // A call that had been sent too early would have time to start before the keeper kills pid 1.
+        strace.arg("--inject=kill:delay_enter=50ms");
         let outcome = strace.arg(&fixture.binary).args(["run", "--rm", "--", "/bin/echo", "ran"]).outcome();
         // The first is sandtree's own.
         (outcome, fs::read_to_string(&trace).unwrap().matches("execve(").count() > 1)
