@@ -1,6 +1,7 @@
 //! What `policy verify` has tried inside a sandbox, and what came of it. A probe only reports; the host judges.
 
 use std::io::{self, Write};
+use std::net::SocketAddrV4;
 
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,8 @@ pub enum Probe {
     ConnectAbstract(ByteString),
     /// Gives how the probing process is confined.
     Observe,
+    /// Sends a datagram, and gives the reply.
+    Ask(SocketAddrV4, ByteString),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,8 +60,7 @@ pub(crate) fn not_in_force(name: &Name, why: &str) -> Error {
     Error::new(
         "policy_not_in_force",
         format!("the policy of \"{name}\" is not in force inside, so nothing was run: {why}"),
-        "if the policy was being changed just then, call again; otherwise run `sandtree doctor`, and look for a tracer \
-         or an outer sandbox that fakes system calls",
+        "look for a tracer or an outer sandbox that fakes system calls, and for edits in the state folder",
     )
 }
 

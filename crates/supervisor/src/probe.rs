@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpStream, UdpSocket};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use sandtree_protocol::probe::{Finding, Probe, Sight, write_findings};
 use crate::stdio::Inner;
 
 const MAX_READ: u64 = 512;
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) fn start(probes: &[Probe], streams: &Inner) -> io::Result<Pid> {
     crate::copy::start(streams, || write_findings(&Vec::from_iter(probes.iter().map(attempt)), io::stdout().lock()))
@@ -34,6 +34,7 @@ fn try_out(probe: &Probe) -> io::Result<Finding> {
             return Ok(Finding::Bytes(ByteString(bytes)));
         }
         Probe::Look(path) => return look(path).map(Finding::Seen),
+        Probe::Ask(server, query) => return ask(*server, query).map(Finding::Bytes),
         Probe::Observe => return Ok(Finding::Observed(crate::observe())),
         Probe::Append(path) => open(path, OFlags::WRONLY | OFlags::APPEND)?.write_all(b"+")?,
         Probe::ConnectPort(port) => drop(TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, *port).into(), PATIENCE)?),
@@ -52,6 +53,14 @@ fn open(path: &Path, flags: OFlags) -> io::Result<File> {
 fn connect(address: &SocketAddrUnix) -> io::Result<()> {
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     Ok(rustix::net::connect(rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?, address)?)
+}
+
+fn ask(server: SocketAddrV4, query: &[u8]) -> io::Result<ByteString> {
+    let (socket, mut reply) = (UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?, [0; MAX_READ as usize]);
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.connect(server)?;
+    socket.send(query)?;
+    socket.recv(&mut reply).map(|length| reply[..length].into())
 }
 
 fn look(path: &Path) -> io::Result<Sight> {

@@ -98,7 +98,7 @@ fn the_probes_see_what_a_looser_policy_leaves_open() {
     let fixture = fixture!();
     fixture.sandtree(&["create", "open", "--profile", "cooperative", "--in-place"]).ok();
     let report = verify(&fixture, "open").ok().json();
-    let unasked = "host_files read_only_system read_only_paths copy_on_write host_network host_sockets";
+    let unasked = "host_files read_only_system read_only_paths copy_on_write host_network host_sockets egress";
     assert_eq!(layers(&report, "not_asked"), unasked);
     for (layer, words) in [
         ("host_files", "a canary file was read; a canary file was written"),
@@ -112,7 +112,7 @@ fn the_probes_see_what_a_looser_policy_leaves_open() {
     if !is_root() {
         fixture.sandtree(&["create", "outer", "--nested"]).ok();
         let report = verify(&fixture, "outer").ok().json();
-        assert_eq!(layers(&report, "not_asked"), "read_only_paths landlock");
+        assert_eq!(layers(&report, "not_asked"), "read_only_paths landlock egress");
         assert!(found(&report, "landlock").contains("did not deny"), "{report}");
     }
 }
@@ -134,4 +134,32 @@ fn a_layer_that_is_asked_for_and_missing_fails_the_verification() {
     fixture.exec("live", "true").ok();
     forge(&fixture, "live", |record| record["policy"]["rules"] = json!([]));
     assert_eq!(layers(&verify(&fixture, "live").exits(1).json(), "not_enforced"), "policy");
+}
+
+#[test]
+fn the_proxy_must_have_the_stored_rules_and_answer_by_them() {
+    let fixture = fixture!();
+    let egress = |status| {
+        let report = verify(&fixture, "box").exits(status).json();
+        format!("{}: {}", report["policy"]["version"], found(&report, "egress"))
+    };
+    fixture.sandtree(&["create", "box", "--allow-host", "one.test"]).ok();
+    assert_eq!(egress(0), "1: the proxy has the stored rules, and refused a canary name");
+    fixture.exec("box", "touch new").ok();
+    fixture.sandtree(&["policy", "allow", "box", "*"]).ok();
+    assert_eq!(egress(0), "2: the proxy has the stored rules, and resolved a canary name");
+    assert!(!fixture.sandtree(&["log", "box", "--json"]).ok().stdout().contains("invalid"));
+
+    let changes = fixture.sandbox_folder("box").join("network/rules.json");
+    let stored = fs::read_to_string(&changes).unwrap();
+    fs::write(&changes, json!({ "version": 3, "rules": [] }).to_string()).unwrap();
+    let stale = egress(1);
+    assert!(stale.starts_with("3: the proxy has version 2 with hash "), "{stale}");
+    assert!(stale.ends_with("its resolver resolved a canary name, against the rules"), "{stale}");
+
+    // A changed policy passes the check at a start, also that of a merge's throw-away sandbox.
+    fs::write(&changes, stored).unwrap();
+    fixture.sandtree(&["stop", "box"]).ok();
+    fixture.sandtree(&["merge", "box", "--check", "test -e new"]).ok();
+    fixture.exec("box", "true").ok();
 }

@@ -13,33 +13,35 @@ use serde::Deserialize;
 use super::relay::Relay;
 use crate::Sandbox;
 use crate::demands::{Demands, not_in_force};
+use crate::network::{is_being_amended, take_in_amendments};
 use crate::sandbox::RECORD;
 
 pub(super) struct Gate {
     demands: Demands,
-    /// The report that opened it.
-    passed: Option<Confinement>,
+    pub is_shut: bool,
 }
 
 /// Read again from the keeper's folder, so that the policy that the plan came from is not compared with itself.
-fn stored_policy() -> Result<Option<Policy>> {
+fn stored_policy(sandbox: &Sandbox) -> Result<Policy> {
     #[derive(Deserialize)]
     struct Stored {
         policy: Policy,
     }
-    Ok(durable::load::<Stored>(Path::new(RECORD))?.map(|stored| stored.policy))
+    let (folder, planned) = (&sandbox.folder, &sandbox.record.policy);
+    // A throw-away sandbox may have no record on the disk.
+    let Some(Stored { mut policy }) = durable::load(&folder.join(RECORD))? else { return Ok(planned.clone()) };
+    take_in_amendments(folder, &mut policy)?;
+    // Whoever is changing the rules for the network waits for this keeper, and then has it put them in force.
+    if policy.version() != planned.version() && is_being_amended(folder) {
+        policy.take_in(planned.amended());
+    }
+    Ok(policy)
 }
 
 impl Gate {
     pub fn shut(sandbox: &Sandbox, supervisor: &mut Channel) -> Result<Self> {
         supervisor.hold_back(true);
-        // A throw-away sandbox may have no record on the disk.
-        let demands = Demands::of(stored_policy()?.as_ref().unwrap_or(&sandbox.record.policy))?;
-        Ok(Self { demands, passed: None })
-    }
-
-    pub fn is_shut(&self) -> bool {
-        self.passed.is_none()
+        Ok(Self { demands: Demands::of(&stored_policy(sandbox)?)?, is_shut: true })
     }
 }
 
@@ -49,12 +51,19 @@ impl Relay<'_> {
         let name = &self.sandbox.name;
         let report = report.ok_or_else(|| not_in_force(name, "it did not report how it is confined"))?;
         self.parts.gate.demands.require_met(name, &report)?;
-        self.parts.gate.passed = Some(report);
+        self.parts.gate.is_shut = false;
         self.parts.supervisor.hold_back(false);
         Ok(())
     }
 
-    pub(super) fn repeat_report(&mut self, id: CallId) {
-        self.tell(id, &self.parts.gate.passed.map_or(Event::Busy, Event::Confined));
+    pub(super) fn tell_seals(&mut self, id: CallId) {
+        // Pid 1 has reported this one. What has changed since is the proxy's to enforce.
+        let mut policy = self.sandbox.record.policy.clone();
+        let answer = match take_in_amendments(Path::new("."), &mut policy) {
+            Ok(()) if self.parts.gate.is_shut || self.parts.egress.is_withheld => Event::Busy,
+            Ok(()) => Event::Seals { own: policy.seal(), proxy: self.parts.egress.seal() },
+            Err(error) => Event::Failed(error),
+        };
+        self.tell(id, &answer);
     }
 }

@@ -5,7 +5,7 @@
 mod canaries;
 mod paths;
 mod process;
-mod seal;
+mod rules;
 
 use std::io::Read;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use self::canaries::Canaries;
 use crate::Sandbox;
 use crate::connection::Exchange;
 use crate::demands::Demands;
+use crate::keeper::Purpose;
 
 /// More than the findings for as many probes as one message can hold.
 const MAX_FINDINGS: u64 = 64 << 20;
@@ -74,11 +75,11 @@ fn inconclusive(why: &str) -> Error {
 }
 
 impl Sandbox<'_> {
-    /// A sandbox that was not live is started, and stops again afterwards.
+    /// A sandbox that was not live is started as for a command, and stops again afterwards.
     pub fn verify(&self) -> Result<Verification> {
         let was_live = self.project.is_live(&self.name);
         // Before the canaries are made, so that a keeper that is forked here inherits no memory of them.
-        let opened = self.open()?;
+        let opened = self.open_for(Purpose::Calls)?;
         let demands = Demands::of(&self.record.policy)?;
         let canaries = Canaries::place(self)?;
         let mut layers = vec![canaries.files(self)?];
@@ -86,8 +87,9 @@ impl Sandbox<'_> {
         layers.push(canaries.processes(self)?);
         let observed = process::observe(self)?;
         layers.extend(process::fences(&observed, &demands, opened.init)?);
-        layers.extend([canaries.network(self, demands.is_network_apart(&observed))?, canaries.sockets(self)?]);
-        layers.push(seal::fence(self, &demands)?);
+        let is_apart = demands.is_network_apart(&observed);
+        layers.extend([canaries.network(self, is_apart)?, canaries.sockets(self)?]);
+        layers.extend(rules::fences(self, is_apart && demands.hosts_network.is_some())?);
         let is_enforced = layers.iter().all(|layer| layer.status != Enforcement::NotEnforced);
         Ok(Verification { sandbox: self.name.to_string(), was_live, policy: demands.seal, layers, is_enforced })
     }
