@@ -4,6 +4,7 @@
 //! rules in that namespace only steer connections here; each is decided here, and all that a client sends is hostile.
 
 mod agent;
+mod canary;
 mod dial;
 mod doors;
 mod gate;
@@ -21,6 +22,7 @@ mod ssh;
 mod state;
 mod tls;
 
+pub use canary::CanaryLookup;
 pub use inside::{hosts_file, resolver_file};
 pub use messages::{Denied, Files, Order, Report, Rules};
 pub use outside::{Outside, Surroundings};

@@ -41,6 +41,8 @@ pub enum Order {
     Sync(Duration),
     /// Asks for the [`Outside`](crate::Outside), for a descendant.
     Lend,
+    /// Asks for [`Report::Applied`] again, and changes nothing.
+    Seal,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -229,6 +229,7 @@ impl Running {
                         self.state.journal.write();
                         Report::Synced(self.state.journal.denied_within(time))
                     }
+                    Order::Seal => Report::Applied(self.state.rules().seal),
                     Order::Lend => Report::Lent(self.state.outside.to_loan()),
                 };
                 report(keeper, &answer);

@@ -26,6 +26,10 @@ fn can_change(rule: &Rule) -> bool {
 }
 
 impl Policy {
+    pub fn version(&self) -> u64 {
+        self.amendments + 1
+    }
+
     pub fn seal(&self) -> Seal {
         let rules = Vec::from_iter(self.rules.iter().map(|stated| &stated.rule));
         Seal { version: self.amendments + 1, hash: Digest::of(&serde_json::to_vec(&rules).unwrap_or_default()) }

@@ -173,6 +173,8 @@ impl Policy {
 
     /// The same for a throw-away sandbox, which has no say over others and takes no port of the host.
     pub fn without_delegating(mut self) -> Self {
+        // Its record has the rules as they stand, and no changes beside it.
+        self.amendments = 0;
         self.rules.retain(|stated| !matches!(stated.rule, Rule::Delegate(true) | Rule::Publish(_)));
         self
     }

@@ -17,6 +17,7 @@ pub use channel::Channel;
 pub use confinement::{Confinement, Observed};
 use sandtree_error::Error;
 use sandtree_files::{ByteString, Digest, HostPath};
+use sandtree_policy::Seal;
 use serde::{Deserialize, Serialize};
 pub use waiting::Waiting;
 
@@ -150,8 +151,8 @@ pub enum Request {
     Reload(Variables),
     /// From a descendant's egress process: asks for [`Event::Lent`].
     Lend,
-    /// Asks for the [`Event::Confined`] that the sandbox started with.
-    Confinement,
+    /// Asks for [`Event::Seals`]. A sandbox that was started without its network is [`Event::Busy`].
+    Seals,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -207,8 +208,13 @@ pub enum Event {
     Reloaded(u64, Digest),
     /// From the keeper: the sandbox's secrets.
     Lent(ByteString),
-    /// From the supervisor, as its first message. The keeper repeats it on request.
+    /// From the supervisor, as its first message.
     Confined(Confinement),
+    /// From the keeper: the policy in force, and that of the egress process if one answers.
+    Seals {
+        own: Seal,
+        proxy: Option<Seal>,
+    },
 }
 
 /// How many of a call's leftover processes are listed, and how many bytes of each one's command.

@@ -175,8 +175,12 @@ impl Sandbox<'_> {
 
     /// Starts the sandbox if need be, and keeps it live until the result is dropped.
     pub(crate) fn open(&self) -> Result<Opened> {
+        self.open_for(Purpose::Own)
+    }
+
+    pub(crate) fn open_for(&self, purpose: Purpose) -> Result<Opened> {
         loop {
-            let (mut channel, is_ours) = self.reach(Purpose::Own)?;
+            let (mut channel, is_ours) = self.reach(purpose)?;
             channel.send(&Request::Open);
             let (reply, descriptors) = channel.take_over().doing(|| "talk to the sandbox's keeper")?;
             match (reply, <[OwnedFd; 2]>::try_from(descriptors)) {

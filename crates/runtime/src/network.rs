@@ -31,6 +31,10 @@ pub(crate) fn take_in_amendments(folder: &Path, policy: &mut Policy) -> Result<(
         .map(|amended| amended.into_iter().for_each(|amended| policy.take_in(amended)))
 }
 
+pub(crate) fn is_being_amended(folder: &Path) -> bool {
+    matches!(Lock::attempt(&folder.join(FOLDER)), Ok(None))
+}
+
 /// Where the rule leaves the host's port open, chooses one that is free now.
 pub(crate) fn with_free_port(publish: Publish) -> Result<Publish> {
     let free = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr().map(|address| address.port());

@@ -16,7 +16,7 @@ pub const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0),
 /// The sandbox's own. Resolvers give no IPv4 answer on a machine that has only 127.0.0.1.
 const OWN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
-const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 53);
+pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 53);
 
 /// Where all that may leave is steered to, so that no other port is taken. No service has this one.
 pub const GATE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4);

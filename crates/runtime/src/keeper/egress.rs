@@ -182,6 +182,11 @@ impl Egress {
         Ok(seal)
     }
 
+    /// Of the rules that the process has now.
+    pub fn seal(&mut self) -> Option<Seal> {
+        if let Ok(Report::Applied(seal)) = self.process.as_mut()?.ask(&Order::Seal) { Some(seal) } else { None }
+    }
+
     pub fn lend(&mut self) -> Event {
         match self.process.as_mut().map(|process| process.ask(&Order::Lend)) {
             Some(Ok(Report::Lent(loan))) => Event::Lent(loan),

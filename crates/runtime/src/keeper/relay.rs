@@ -230,7 +230,7 @@ impl<'a> Relay<'a> {
                 }
                 Ok(Request::Yield) if is_first => self.give_way(id),
                 Ok(Request::Write) if is_first => self.scribe.take(id, Step::Write),
-                Ok(Request::Confinement) => self.repeat_report(id),
+                Ok(Request::Seals) => self.tell_seals(id),
                 Ok(Request::Wrote) => self.scribe.release(id),
                 Ok(Request::End(number)) => {
                     self.kill_numbered(number);
@@ -315,7 +315,7 @@ impl<'a> Relay<'a> {
         while let Some((id, event)) = self.parts.supervisor.take::<(CallId, Event)>()? {
             match event {
                 Event::Failed(error) if id == SETUP => self.failure = Some(error),
-                event if self.parts.gate.is_shut() => {
+                event if self.parts.gate.is_shut => {
                     let report = if let Event::Confined(report) = event { Some(report) } else { None };
                     self.failure = self.failure.take().or_else(|| self.check_report(report).err());
                 }
