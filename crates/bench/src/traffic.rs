@@ -19,6 +19,7 @@ pub const BULK: usize = 256 << 20;
 const BUFFER: usize = 256 << 10;
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+const PROXY_START: Duration = Duration::from_secs(5);
 
 /// Its number is a connection's first byte, which no protocol that a proxy looks for starts with.
 #[derive(Clone, Copy, ValueEnum)]
@@ -104,6 +105,11 @@ impl Client {
             let start = Instant::now();
             converse(task, address, request.as_deref(), &mut buffer).map(|()| start.elapsed())
         };
+        // srt starts its command without waiting for its proxy's port to open.
+        let deadline = Instant::now() + PROXY_START;
+        while self.proxy && Instant::now() < deadline && TcpStream::connect(address).is_err() {
+            thread::sleep(Duration::from_millis(10));
+        }
         time(Task::Ping)?;
         let times = (0..self.count).map(|_| time(self.task)).collect::<Result<Vec<_>>>()?;
         Ok(times.iter().try_for_each(|time| writeln!(io::stdout(), "{}", time.as_nanos()))?)
