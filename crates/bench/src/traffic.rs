@@ -83,7 +83,9 @@ impl Server {
             Some(Task::Upload) => receive_bulk(&mut stream, buffer)?,
             _ => {}
         }
-        stream.write_all(&task)
+        stream.write_all(&task)?;
+        // srt's proxy drops what it has not passed on when the server hangs up first.
+        if task == [Task::Download as u8] { stream.read(buffer).map(drop) } else { Ok(()) }
     }
 }
 
