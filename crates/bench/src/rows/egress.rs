@@ -37,7 +37,7 @@ pub fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let server = Server::start()?;
     let routes = routes(bench, report, server.port)?;
     for (task, row) in [("download", "relayed TCP, into the sandbox"), ("upload", "relayed TCP, out of it")] {
-        let medians = medians(bench, &routes, task, (bench.share(20), 1))?;
+        let medians = medians(bench, &routes, task, (bench.share(20), 3))?;
         for (route, &theirs) in routes.iter().zip(&medians).skip(1) {
             report.throughput(row, BULK, medians[0], (route.name, theirs), (route.name == DIRECT).then_some(0.5));
         }
@@ -60,7 +60,8 @@ fn routes(bench: &Bench, report: &mut Report, port: u16) -> Result<Vec<Route>> {
     fs::copy(std::env::current_exe()?, &program)?;
     let (named, plain) = (format!("{HOST}:{port}"), format!("127.0.0.1:{port}"));
     let rules = ["--allow-host", &named, "--resolve", &format!("{HOST}=127.0.0.1"), "--read"];
-    let inside = bench.sandtree(Project::Large).args(["run", "--rm"]).args(rules).args([&program]).args(["--"]);
+    // In the large project, a new sandbox has one core busy for a moment, recording its merge bases.
+    let inside = bench.sandtree(Project::Small).args(["run", "--rm"]).args(rules).args([&program]).args(["--"]);
     let mut routes = vec![
         Route { name: "sandtree", client: inside.args([&program]).args([CLIENT]), server: named },
         Route { name: DIRECT, client: bench.command(Project::Large, &program).args([CLIENT]), server: plain.clone() },
