@@ -34,28 +34,44 @@ fn report(name: &Name, format: &Format, verb: &str, Amendment { added, seal, is_
 }
 
 pub fn allow(project: &Project, Allow { name, hosts, resolve, format }: &Allow) -> Result<u8> {
-    // The denial of exactly this host is lifted, and a new address takes the place of the old.
-    let is_dropped = |rule: &Rule, added: &[Rule]| {
+    // A denial of this very host is lifted where that opens nothing more. A new address takes the place of the old.
+    let is_dropped = |rule: &Rule, added: &[Rule], policy: &Policy| {
         added.iter().any(|new| match (rule, new) {
-            (Rule::DenyHost(denied), Rule::AllowHost(new)) => denied.host == new.host && denied.overlaps(new),
+            (Rule::DenyHost(denied), Rule::AllowHost(new)) if denied.host == new.host && denied.overlaps(new) => {
+                new.covers(denied) || policy.allowed_hosts().all(|old| !old.overlaps(denied) || new.covers(old))
+            }
             (Rule::Resolve(old), Rule::Resolve(new)) => old.host == new.host,
             _ => false,
         })
     };
-    let amendment =
-        project.sandbox(name)?.amend(&wishes(&[("allow_host", hosts), ("resolve", resolve)]), is_dropped)?;
-    report(name, format, "may now reach", amendment)
+    let wishes = wishes(&[("allow_host", hosts), ("resolve", resolve)]);
+    let verb = if hosts.is_empty() { "now resolves" } else { "may now reach" };
+    report(name, format, verb, project.sandbox(name)?.amend(&wishes, is_dropped)?)
 }
 
-pub fn deny(project: &Project, Deny { name, hosts, format }: &Deny) -> Result<u8> {
-    // So that lifting the denial opens only what is asked for then.
-    let is_dropped = |rule: &Rule, added: &[Rule]| matches!(rule, Rule::AllowHost(allowed) if added.iter().any(|new| matches!(new, Rule::DenyHost(new) if new.covers(allowed))));
-    report(
-        name,
-        format,
-        "and its descendants can no longer reach",
-        project.sandbox(name)?.amend(&wishes(&[("deny_host", hosts)]), is_dropped)?,
-    )
+pub fn deny(project: &Project, Deny { name, hosts, remove, format }: &Deny) -> Result<u8> {
+    let (sandbox, wishes) = (project.sandbox(name)?, wishes(&[("deny_host", hosts)]));
+    if *remove {
+        let policy = &sandbox.record().policy;
+        let lifted = project.rules_of_flags(&wishes)?;
+        let is_imposed = |rule: &Rule| policy.ceiling().iter().any(|bound| bound.rule == *rule);
+        if let Some(other) = lifted.iter().find(|stated| !policy.has(&stated.rule) || is_imposed(&stated.rule)) {
+            return Err(other.refusal(
+                "not_found",
+                "is no denial that can be lifted",
+                format!("sandtree policy show {name}"),
+            ));
+        }
+        let added = Vec::from_iter(lifted.into_iter().map(|stated| stated.rule));
+        let amendment = sandbox.amend(&Wishes::default(), |rule, _, _| added.contains(rule))?;
+        return report(name, format, "no longer denies", Amendment { added, ..amendment });
+    }
+    // So that a later `allow` of a part of it opens only that part.
+    let is_dropped = |rule: &Rule, added: &[Rule], _: &Policy| {
+        let Rule::AllowHost(allowed) = rule else { return false };
+        added.iter().any(|new| matches!(new, Rule::DenyHost(new) if new.host == allowed.host && new.covers(allowed)))
+    };
+    report(name, format, "and its descendants can no longer reach", sandbox.amend(&wishes, is_dropped)?)
 }
 
 pub fn publish(project: &Project, Publish { name, port, remove, format }: &Publish) -> Result<u8> {
@@ -71,12 +87,12 @@ pub fn publish(project: &Project, Publish { name, port, remove, format }: &Publi
                 format!("sandtree policy show {name}"),
             ));
         }
-        sandbox.amend(&Wishes::default(), |rule, _| matches!(rule, Rule::Publish(open) if is_it(open)))?;
+        sandbox.amend(&Wishes::default(), |rule, _, _| matches!(rule, Rule::Publish(open) if is_it(open)))?;
         let words = format!("sandtree: port {} of \"{name}\" is closed to the host", asked.inside);
         return manage::report(format, json!({ "sandbox": name, "port": asked.inside }), words);
     }
     let Amendment { added, is_live, .. } =
-        sandbox.amend(&wishes(&[("publish", std::slice::from_ref(port))]), |_, _| false)?;
+        sandbox.amend(&wishes(&[("publish", std::slice::from_ref(port))]), |_, _, _| false)?;
     let outside = if let [Rule::Publish(open)] = added[..] { open.outside } else { asked.outside };
     let when = if is_live { "" } else { ", whenever it is live" };
     let words = format!("sandtree: port {} of \"{name}\" is at 127.0.0.1:{outside}{when}", asked.inside);

@@ -62,7 +62,7 @@ fn remedy(crossing: &Crossing) -> Option<(String, String)> {
     let (flag, value) = match (crossing.reason.as_deref()?, crossing.kind) {
         ("host_not_allowed", Way::Lookup | Way::Connection) => ("--allow-host", crossing.place()),
         ("address_not_allowed", _) => ("--resolve", format!("{}={}", crossing.host.as_ref()?, crossing.address?)),
-        ("request_not_allowed", Way::Request) => {
+        ("request_not_allowed", Way::Request) if crossing.program.is_none() => {
             let rule = format!("{} {}", crossing.method.as_ref()?, crossing.path.as_ref()?);
             // The sandbox chose the path, and must not get a pattern suggested.
             (

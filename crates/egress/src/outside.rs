@@ -5,20 +5,21 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 use sandtree_error::{Error, Result};
 use sandtree_files::ByteString;
 use sandtree_policy::network::{Secret, SecretSource};
 use sandtree_protocol::Waiting;
 use serde::{Deserialize, Serialize};
 
+const MIN_VALUE: usize = 6;
 const MAX_VALUE: usize = 16 << 10;
 
 /// Long enough to unlock a password manager.
@@ -86,11 +87,19 @@ impl Outside {
     }
 
     /// Leaves it with the values of just these secrets. Commands run in `home`.
-    pub(crate) fn complete<'a>(&mut self, secrets: impl Iterator<Item = &'a Secret>, home: &Path) -> Result<()> {
+    pub(crate) fn complete<'a>(
+        &mut self,
+        secrets: impl Iterator<Item = &'a Secret>,
+        home: &Path,
+        keeper: BorrowedFd,
+    ) -> Result<()> {
         let mut lent = std::mem::take(&mut self.values);
         for secret in secrets {
             if !self.values.contains_key(&secret.name) {
-                let value = lent.remove(&secret.name).map_or_else(|| read(secret, home), Ok)?;
+                let value = lent.remove(&secret.name).map_or_else(
+                    || read(secret, home, Wait { keeper, deadline: Instant::now() + COMMAND_PATIENCE }),
+                    Ok,
+                )?;
                 self.values.insert(secret.name.clone(), value);
             }
         }
@@ -98,7 +107,14 @@ impl Outside {
     }
 }
 
-fn read(secret: &Secret, home: &Path) -> Result<ByteString> {
+/// When to give up on a source. The keeper speaks meanwhile only if the start has been given up.
+#[derive(Clone, Copy)]
+struct Wait<'a> {
+    keeper: BorrowedFd<'a>,
+    deadline: Instant,
+}
+
+fn read(secret: &Secret, home: &Path, wait: Wait) -> Result<ByteString> {
     let (source, hint, found) = match &secret.source {
         SecretSource::Variable(name) => (
             format!("the variable {name}"),
@@ -106,15 +122,20 @@ fn read(secret: &Secret, home: &Path) -> Result<ByteString> {
             std::env::var_os(name).map(|value| value.into_encoded_bytes()).ok_or(io::Error::other("it is not set")),
         ),
         SecretSource::File(file) => {
-            let read = File::open(file).and_then(|file| read_until(file, Instant::now() + COMMAND_PATIENCE));
+            let read = File::open(file).and_then(|file| read_until(file, None, wait));
             (format!("the file {file}"), "put the value there, on one line".into(), read)
         }
-        SecretSource::Command(script) => {
-            ("its command".into(), format!("it must print the value, with no terminal: {script}"), run(script, home))
-        }
+        SecretSource::Command(script) => (
+            "its command".into(),
+            format!("it must print the value, with no terminal: {script}"),
+            run(script, home, wait),
+        ),
     };
     let checked = found.and_then(|value| match value.trim_ascii() {
         [] => Err(io::Error::other("it is empty")),
+        value if value.len() < MIN_VALUE => {
+            Err(io::Error::other("it is under 6 bytes, which would be masked in any text; `env` passes a dummy"))
+        }
         value if value.len() > MAX_VALUE => Err(io::Error::other("it is longer than 16 KiB")),
         value if value.iter().any(u8::is_ascii_control) => Err(io::Error::other("it is not one line of text")),
         value => Ok(value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value).into()),
@@ -124,35 +145,45 @@ fn read(secret: &Secret, home: &Path) -> Result<ByteString> {
     })
 }
 
-/// Up to its end, or to more than a value may have.
-fn read_until(mut from: impl Read + AsFd, deadline: Instant) -> io::Result<Vec<u8>> {
+/// Up to its end, or to more than a value may have. It is also the end when `writer` is ready and nothing is left.
+fn read_until(
+    mut from: impl Read + AsFd,
+    writer: Option<BorrowedFd>,
+    Wait { keeper, deadline }: Wait,
+) -> io::Result<Vec<u8>> {
     let (mut value, mut chunk) = (Vec::new(), [0; 4096]);
     while value.len() <= 2 * MAX_VALUE {
-        let mut waiting = Waiting::default();
-        waiting.add(from.as_fd(), PollFlags::IN, ());
-        if waiting.until(Some(deadline))?.is_empty() {
-            return Err(io::Error::other("it has not ended after 60 s"));
-        }
-        match from.read(&mut chunk)? {
-            0 => break,
-            count => value.extend(&chunk[..count]),
+        match first_ready([Some(from.as_fd()), writer], Wait { keeper, deadline })? {
+            0 if let count @ 1.. = from.read(&mut chunk)? => value.extend(&chunk[..count]),
+            _ => break,
         }
     }
     Ok(value)
 }
 
-/// What it says on standard error is dropped, since a trace would have the value in it.
-fn run(script: &str, home: &Path) -> io::Result<Vec<u8>> {
-    let deadline = Instant::now() + COMMAND_PATIENCE;
+fn first_ready(sources: [Option<BorrowedFd>; 2], Wait { keeper, deadline }: Wait) -> io::Result<usize> {
+    let mut waiting = Waiting::default();
+    for (at, source) in sources.into_iter().chain([Some(keeper)]).enumerate() {
+        source.into_iter().for_each(|source| waiting.add(source, PollFlags::IN, at));
+    }
+    match waiting.until(Some(deadline))?.first() {
+        Some(&at) if at < sources.len() => Ok(at),
+        _ => Err(io::Error::other("it has not ended after 60 s")),
+    }
+}
+
+/// What it says on standard error is dropped, since a trace would have the value in it. It may leave a daemon running.
+fn run(script: &str, home: &Path, wait: Wait) -> io::Result<Vec<u8>> {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script]).current_dir(home).process_group(0);
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let value = read_until(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?, deadline);
-    while value.is_ok() && child.try_wait()?.is_none() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    if child.try_wait()?.is_none() {
-        let _ = rustix::process::kill_process_group(Pid::from_child(&child), Signal::KILL);
+    let (pid, output) = (Pid::from_child(&child), child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
+    let value = pidfd_open(pid, PidfdFlags::empty()).map_err(io::Error::from).and_then(|ended| {
+        let value = read_until(output, Some(ended.as_fd()), wait)?;
+        first_ready([Some(ended.as_fd()), None], wait).map(|_| value)
+    });
+    if value.is_err() {
+        let _ = rustix::process::kill_process_group(pid, Signal::KILL);
     }
     let (status, value) = (child.wait()?, value?);
     if status.success() { Ok(value) } else { Err(io::Error::other(format!("it ended with {status}"))) }

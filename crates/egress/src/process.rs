@@ -67,7 +67,7 @@ impl Sockets {
     }
 }
 
-/// Lets the runtime wait for a socket that is read in another way.
+/// Lets the runtime wait for a descriptor that is read in another way.
 fn watch(socket: BorrowedFd) -> io::Result<UnixDatagram> {
     let socket = std::os::unix::net::UnixDatagram::from(socket.try_clone_to_owned()?);
     socket.set_nonblocking(true).and_then(|()| UnixDatagram::from_std(socket))
@@ -104,7 +104,7 @@ fn run(
     // Before any secret is read, of which it would have a copy.
     let porter = Porter::start(announced).doing(starting)?;
     let mut outside = outside();
-    outside.complete(rules.reach.secrets(), home)?;
+    outside.complete(rules.reach.secrets(), home, keeper.as_fd())?;
     let surroundings = &outside.surroundings;
     let agent = sockets.agent.map(|listener| Agent::new(listener, &rules.ssh_hosts, surroundings, home)).transpose()?;
     Title::wipe().doing(starting)?.set("sandtree egress");
@@ -149,7 +149,12 @@ fn run(
         }
         agent.map(|agent| agent.serve(state.clone())).transpose().doing(starting)?;
         report(keeper, &running.apply(rules).await?);
-        running.obey(keeper).await.doing(|| "hear from the keeper")
+        // With no porter, published ports and rules for programs would fail one by one.
+        let porter = state.porter.ending().and_then(|ending| watch(ending.as_fd())).doing(starting)?;
+        tokio::select! {
+            outcome = running.obey(keeper) => outcome.doing(|| "hear from the keeper"),
+            _ = porter.readable() => Ok(()),
+        }
     });
     state.journal.write();
     // Exiting frees it all sooner.

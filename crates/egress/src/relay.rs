@@ -48,23 +48,25 @@ impl Pipes {
 
     /// Moves what `from` has now. Gives how much that was.
     async fn pass(&self, from: &ReadHalf<'_>, to: &mut WriteHalf<'_>, is_bulk: bool) -> io::Result<usize> {
+        let gone = |_| io::Error::from(io::ErrorKind::BrokenPipe);
         let mut lent = is_bulk.then(|| self.lend());
         let Some(Lent { pipe: Some((exit, entry)), filled, .. }) = &mut lent else {
             let mut bytes = Vec::with_capacity(BUFFER);
             from.try_read_buf(&mut bytes)?;
-            return tokio::io::AsyncWriteExt::write_all(to, &bytes).await.map(|()| bytes.len());
+            return tokio::io::AsyncWriteExt::write_all(to, &bytes).await.map(|()| bytes.len()).map_err(gone);
         };
         let (from, to) = (from.as_ref(), to.as_ref());
         let moved = |from, to, most| splice(from, None, to, None, most, SpliceFlags::NONBLOCK).map_err(io::Error::from);
         let count = from.try_io(Interest::READABLE, || moved(from.as_fd(), entry.as_fd(), PIPE_SIZE))?;
         *filled = count;
         while *filled > 0 {
-            *filled -= to.async_io(Interest::WRITABLE, || moved(exit.as_fd(), to.as_fd(), *filled)).await?;
+            *filled -=
+                to.async_io(Interest::WRITABLE, || moved(exit.as_fd(), to.as_fd(), *filled)).await.map_err(gone)?;
         }
         Ok(count)
     }
 
-    async fn one_way(&self, from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+    pub async fn one_way(&self, from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
         let mut is_bulk = false;
         loop {
             from.readable().await?;

@@ -16,7 +16,7 @@ const MAX_LINE: usize = 16 << 10;
 const MAX_HELLO: usize = 64 << 10;
 
 /// How long the start of a method is held back for the rest of it.
-const HESITATION: Duration = Duration::from_millis(250);
+pub const HESITATION: Duration = Duration::from_millis(250);
 
 const METHODS: [&str; 8] = ["GET /", "HEAD /", "POST /", "PUT /", "PATCH /", "DELETE /", "OPTIONS /", "PRI * HTTP/2"];
 
@@ -29,7 +29,7 @@ pub enum Protocol {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Guess {
+pub enum Guess {
     Is(Protocol),
     /// It begins as TLS or a usual request does.
     Likely,
@@ -37,26 +37,41 @@ enum Guess {
     Unlikely,
 }
 
-fn guess(seen: &[u8]) -> Guess {
+/// How a record of TLS starts that a server may take first: a handshake, an alert, or a change of cipher.
+const RECORDS: [&[Option<u8>]; 3] =
+    [&[Some(22), Some(3)], &[Some(21), Some(3), None, Some(0), Some(2)], &[Some(20), Some(3), None, Some(0), Some(1)]];
+
+pub fn guess(seen: &[u8]) -> Guess {
     let text = seen.trim_ascii_start();
     let end = memchr::memchr(b'\n', text);
     let line = &text[..end.unwrap_or(text.len())];
-    let is_version =
-        |slash: usize| slash > 4 && line[slash - 4..slash].eq_ignore_ascii_case(b"HTTP") && line[slash - 5] <= b' ';
-    let mut first_word = line.iter().take_while(|byte| !byte.is_ascii_whitespace()).take(32);
-    match seen {
-        [20..=24, 3, ..] => Guess::Is(Protocol::Tls),
-        [20..=24] => Guess::Likely,
+    let words = || line.split(|byte| byte.is_ascii_whitespace() || *byte == 0x0b).filter(|word| !word.is_empty());
+    let has_method = words()
+        .next()
+        .unwrap_or_default()
+        .iter()
+        .take(32)
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
+    let is_version = |word: &[u8]| word.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"HTTP/"));
+    let is_usual = METHODS.iter().any(|method| line.starts_with(method.as_bytes()));
+    let record =
+        RECORDS.iter().find(|record| record.iter().zip(seen).all(|(wanted, byte)| wanted.is_none_or(|it| it == *byte)));
+    match record {
+        Some(record) if seen.len() >= record.len() => Guess::Is(Protocol::Tls),
+        Some(_) => Guess::Likely,
         _ if seen.starts_with(METHODS[7].as_bytes()) => Guess::Is(Protocol::Http2),
-        _ if METHODS[7].as_bytes().starts_with(seen) => Guess::Likely,
-        _ if METHODS.iter().any(|method| line.starts_with(method.as_bytes())) => Guess::Is(Protocol::Http1),
-        _ if memchr::memchr_iter(b'/', line).any(is_version) => Guess::Is(Protocol::Http1),
-        _ if end.is_some() || seen.len() > MAX_LINE || first_word.any(|byte| !byte.is_ascii_graphic()) => {
-            Guess::Is(Protocol::Other)
-        }
         _ if METHODS.iter().any(|method| method.as_bytes().starts_with(seen)) => Guess::Likely,
+        _ if !has_method => Guess::Is(Protocol::Other),
+        _ if words().skip(2).any(is_version) || (is_usual && seen.len() > MAX_LINE) => Guess::Is(Protocol::Http1),
+        _ if end.is_some() || seen.len() > MAX_LINE => Guess::Is(Protocol::Other),
+        _ if is_usual => Guess::Likely,
         _ => Guess::Unlikely,
     }
+}
+
+/// Whether these are the settings with which a server of HTTP/2 begins. They are for hyper to read.
+fn is_settings(start: &[u8]) -> bool {
+    matches!(start, [0, 0, _, 4, 0, 0, 0, 0, 0])
 }
 
 /// Gives the protocol, and what the client has sent that has not been passed on.
@@ -71,7 +86,15 @@ pub async fn protocol(
     loop {
         let hear_server = async {
             match server.as_deref_mut() {
-                Some(server) => server.read_buf(&mut said).await,
+                Some(server) => {
+                    let mut start = [0; 9];
+                    let count = server.peek(&mut start).await?;
+                    if is_settings(&start[..count]) {
+                        std::future::pending().await
+                    } else {
+                        server.read_buf(&mut said).await
+                    }
+                }
                 None => Ok(0),
             }
         };
@@ -133,21 +156,28 @@ mod tests {
             (
                 Guess::Is(Protocol::Http1),
                 &[
-                    b"GET /",
                     b"\r\n\r\nGET / HTTP/1.1\r\n",
                     b"get\t/\thttp/1.0\n",
                     b"PROPFIND /a HTTP/",
                     b"GET http://a/ HTTP/1.1",
-                    b"\0 / HTTP/1.1\r\n",
                 ],
             ),
             (Guess::Is(Protocol::Http2), &[b"PRI * HTTP/2.0\r\n"]),
             (Guess::Is(Protocol::Tls), &[b"\x16\x03\x01", b"\x15\x03\x03\0\x02"]),
             (
                 Guess::Is(Protocol::Other),
-                &[b"SSH-2.0-x\r\n", b"\0\0\0\x08\x04\xd2", b"*1\r\n$4\r\nPING\r\n", b"GET key\r\n", b"EHLO a\r\n"],
+                &[
+                    b"SSH-2.0-x\r\n",
+                    b"\0\0\0\x08\x04\xd2",
+                    b"*1\r\n$4\r\nPING\r\n",
+                    b"GET /key\r\n",
+                    b"<14>x: \"GET /a HTTP/1.1\"\n",
+                    b"{\"uses\": \"a HTTP/2\"}",
+                    b"\x14\x03abc",
+                    b"EHLO a\r\n",
+                ],
             ),
-            (Guess::Likely, &[b"GE", b"PRI * HTTP/", b"\x16"]),
+            (Guess::Likely, &[b"GE", b"GET /a", b"PRI * HTTP/", b"\x16"]),
             (Guess::Unlikely, &[b"ping", b"\r\n", b"PROPFIND /a"]),
         ];
         for (expected, starts) in cases {

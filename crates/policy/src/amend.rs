@@ -76,7 +76,7 @@ impl Policy {
                 && Reach::new(&policy, []).admit_all(target) == Err(Refusal::Denied)
             {
                 let hint = format!(
-                    "`sandtree policy show {name}` lists its denials; allowing exactly what one names lifts it"
+                    "`sandtree policy show {name}` lists its denials, and `policy deny {name} --remove HOST` lifts one"
                 );
                 return Err(stated.refusal("policy_conflict", "is denied by another rule, and a denial wins", hint));
             }

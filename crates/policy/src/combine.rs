@@ -7,7 +7,7 @@ use sandtree_files::{ByteString, RelPath};
 
 use crate::ceiling::is_imposed;
 use crate::folders::TEMPORARY;
-use crate::network::SecretSource;
+use crate::network::{GATE_PORT, Publish, SecretSource};
 use crate::{Copying, Policy, Profile, Rule, Source, Stated};
 
 /// Real paths, as those in the rules are.
@@ -153,6 +153,9 @@ impl Policy {
             },
             Rule::Endpoint(endpoint) if !endpoint.programs.is_empty() => {
                 clash(find(&|other| *other == Rule::Nested(true)), "a program that can mount can take any path")
+            }
+            Rule::HostPort(GATE_PORT) | Rule::Publish(Publish { inside: GATE_PORT, .. }) => {
+                Err(stated.refusal("policy_conflict", "is the one port that sandtree has inside", "use another"))
             }
             Rule::Publish(publish) => clash(
                 find(&|other| match other {

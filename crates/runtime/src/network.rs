@@ -89,9 +89,9 @@ impl Sandbox<'_> {
         })
     }
 
-    /// Adds the rules of `wishes`, and drops each one that `is_dropped` beside them. It holds when this returns, for the
+    /// Adds the rules of `wishes`, and drops each one that `is_dropped`, given them and the policy. It holds when this returns, for the
     /// connections that exist too, and a denial for all descendants.
-    pub fn amend(&self, wishes: &Wishes, is_dropped: impl Fn(&Rule, &[Rule]) -> bool) -> Result<Amendment> {
+    pub fn amend(&self, wishes: &Wishes, is_dropped: impl Fn(&Rule, &[Rule], &Policy) -> bool) -> Result<Amendment> {
         let (project, name, folder) = (self.project, &self.name, self.folder.join(FOLDER));
         let made = fs::create_dir(&folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) });
         let _lock = made
@@ -104,7 +104,7 @@ impl Sandbox<'_> {
             Vec::from_iter(lineage.iter().map(|ancestor| (ancestor.name.as_str(), &ancestor.record.policy)));
         let added = Vec::from_iter(stated.iter().map(|stated: &Stated| stated.rule.clone()));
         let after = project.with_places(|places| {
-            before.amend(name.as_str(), stated, &|rule| is_dropped(rule, &added), &ancestors, places)
+            before.amend(name.as_str(), stated, &|rule| is_dropped(rule, &added, &before), &ancestors, places)
         })?;
         let put = |policy: &Policy| {
             durable::save(&self.folder.join(AMENDED), &policy.amended()).and_then(|()| project.reload(name))

@@ -135,7 +135,7 @@ impl Project {
         })
     }
 
-    pub(crate) fn rules_of_flags(&self, wishes: &Wishes) -> Result<Vec<Stated>> {
+    pub fn rules_of_flags(&self, wishes: &Wishes) -> Result<Vec<Stated>> {
         let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
         self.with_real_paths(flags.collect::<Result<_>>()?)
     }

@@ -29,6 +29,9 @@ pub struct Deny {
     /// As for --deny-host
     #[arg(value_name = "HOST[:PORT]", required = true)]
     pub hosts: Vec<OsString>,
+    /// Lift these denials instead
+    #[arg(long)]
+    pub remove: bool,
     #[command(flatten)]
     pub format: Format,
 }

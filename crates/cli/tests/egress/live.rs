@@ -24,6 +24,12 @@ fn allow_and_deny_hold_at_once_also_where_there_was_no_network_and_after_a_resta
     scene.exec("s", fetch).ok();
     scene.host("st policy allow s a.wild.test").refuses("policy_conflict");
     assert_eq!(scene.host("st policy show s --json").json()["version"], 5);
+    // To lift this denial would open the host's other ports too.
+    scene.host("st policy allow s '*.test:*'; st policy deny s allowed.test").ok();
+    scene.host("st policy allow s allowed.test:443").refuses("policy_conflict").says("--remove");
+    scene.exec("s", fetch).exits(6);
+    scene.host("st policy deny s --remove allowed.test").ok();
+    scene.exec("s", fetch).ok();
 }
 
 #[test]

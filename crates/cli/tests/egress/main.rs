@@ -4,6 +4,7 @@
 
 mod abuse;
 mod clients;
+mod fidelity;
 mod hosts;
 mod import;
 mod live;

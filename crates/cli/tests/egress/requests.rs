@@ -55,6 +55,18 @@ fn presets_enforce_by_default_and_audit_mode_only_logs() {
 }
 
 #[test]
+fn an_endpoint_with_no_port_binds_http_on_the_hosts_other_ports_too() {
+    let fixture = fixture!();
+    let Some(scene) = Scene::new(&fixture) else { return };
+    scene.create("allow_host = 'api.test:*'\nendpoint = ['api.test=read-only', 'api.test:{http}=POST /']");
+    let script = format!(
+        "{ASK}; ask https://api.test:{{https}} GET / POST / GET /?_method=DELETE; ask api.test:{{http}} GET / POST /"
+    );
+    scene.exec("s", &script).ok().prints("200 403 403 403 200 ");
+    scene.exec("s", "echo hi | ./tcp api.test {echo}").ok().prints("banner\nhi\n");
+}
+
+#[test]
 fn only_the_named_programs_and_those_that_they_start_may_connect() {
     let fixture = fixture!();
     let Some(scene) = Scene::new(&fixture) else { return };

@@ -88,7 +88,7 @@ fn it_comes_from_a_file_or_a_command_at_each_start_and_may_go_without_tls_if_ask
     fixture.write(fixture.home.join("keys/a"), "from-a-file\r\n");
     scene.create(
         "read = '~/keys'\n[[secret]]\nname = 'A'\nhost = 'api.test:{http}'\nfile = '~/keys/a'\nplaintext = true
-        [[secret]]\nname = 'B'\nhost = 'api.test:{http}'\ncommand = 'echo >>count; echo start-$(wc -l <count)'\nplaintext = true",
+        [[secret]]\nname = 'B'\nhost = 'api.test:{http}'\ncommand = '(while test -e keys/a; do sleep .1; done) & echo >>count; echo start-$(wc -l <count)'\nplaintext = true",
     );
     let send = "test ! -e ~/keys/a && curl -sS -H \"X-Api-Key: $A $B\" api.test:{http}";
     scene.exec("s", send).ok();
@@ -110,6 +110,7 @@ fn a_missing_one_stops_commands_but_not_review_and_no_flag_lets_the_value_in() {
     for command in ["run --secret KEY@api.test --env KEY", "exec s --env KEY", "run --name s --env KEY"] {
         with_key(&scene, &format!("st {command} -- env")).refuses("policy_conflict");
     }
+    scene.host("KEY=test st run --secret KEY@api.test -- true").refuses("secret_missing").says("under 6 bytes");
     with_key(&scene, "st run --secret $KEY@api.test -- true").exits(2).says("never its value");
     with_key(&scene, "st run --secret 'KEY@*' -- true").exits(2).says("every host");
     fixture.write("../p.toml", "secret = { name = 'A', host = 'api.test', file = 'new' }");

@@ -7,7 +7,7 @@ use hyper::{Request, Uri};
 use memchr::memmem;
 
 use super::scrub::{Scrubber, in_url};
-use crate::gate::Link;
+use crate::link::Link;
 use crate::state::Stop;
 
 struct Key {

@@ -3,10 +3,12 @@
 //! Both speak the same version, and each ends with the other, so nothing is translated, pooled or tried again.
 
 mod inject;
+pub mod plain;
 mod reply;
 mod scrub;
+mod upload;
 
-use std::io;
+use std::error::Error;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
@@ -14,7 +16,6 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue, TRANSFER_ENCODING, UPGRADE};
-use hyper::http::uri::Authority;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, client, server};
@@ -25,7 +26,8 @@ use sandtree_policy::network;
 use self::inject::Keyring;
 use self::reply::Body;
 use self::scrub::Scrubber;
-use crate::gate::{Link, Stream};
+use self::upload::Upload;
+use crate::link::{Link, Stream};
 use crate::sniff::Protocol;
 use crate::state::{PATIENCE, Stop, lock};
 
@@ -34,7 +36,7 @@ const MAX_HEAD: usize = 64 << 10;
 const MOST_HEADERS: usize = 256;
 const MOST_STREAMS: u32 = 128;
 
-/// Frameworks take these for the method.
+/// Frameworks take these for the method, as they do `_method` in the query.
 const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 pub struct Ends {
@@ -45,8 +47,8 @@ pub struct Ends {
 }
 
 enum Sender {
-    One(tokio::sync::Mutex<client::conn::http1::SendRequest<Incoming>>),
-    Two(client::conn::http2::SendRequest<Incoming>),
+    One(tokio::sync::Mutex<client::conn::http1::SendRequest<Upload>>),
+    Two(client::conn::http2::SendRequest<Upload>),
 }
 
 struct Proxy {
@@ -92,7 +94,9 @@ pub async fn carry(link: Arc<Link>, Ends { client, server, protocol, is_secure }
             upgrade: Mutex::default(),
         })
     };
-    let service = |proxy: Arc<Proxy>| service_fn(move |request| proxy.clone().answer(request));
+    let service = |proxy: Arc<Proxy>| {
+        service_fn(move |request| proxy.clone().answer(Request::map(request, |body| Upload(Some(body)))))
+    };
     let unreachable = |cause| Stop::failed("unreachable", cause);
     let outcome = if protocol == Protocol::Http2 {
         let (sender, upstream) =
@@ -102,8 +106,9 @@ pub async fn carry(link: Arc<Link>, Ends { client, server, protocol, is_secure }
         builder.auto_date_header(false).max_concurrent_streams(MOST_STREAMS).max_header_list_size(MAX_HEAD as u32);
         until_either_ends!(proxy, builder.serve_connection(client, service(proxy.clone())), upstream)
     } else {
-        let handshake =
-            client::conn::http1::Builder::new().preserve_header_case(true).max_headers(MOST_HEADERS).handshake(server);
+        let mut builder = client::conn::http1::Builder::new();
+        builder.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
+        let handshake = builder.preserve_header_case(true).max_headers(MOST_HEADERS).handshake(server);
         let (sender, upstream) = handshake.await.map_err(unreachable)?;
         let (proxy, mut builder) = (proxy(Sender::One(sender.into())), server::conn::http1::Builder::new());
         builder.auto_date_header(false).preserve_header_case(true).half_close(true);
@@ -123,8 +128,25 @@ pub async fn carry(link: Arc<Link>, Ends { client, server, protocol, is_secure }
         Err(cause) if cause.is_parse() => {
             Err(Stop::denied("bad_request", format!("its request cannot be read: {cause}")))
         }
+        Err(cause) if cause.is_user() => {
+            let root = causes(&cause).last().map(ToString::to_string).unwrap_or_default();
+            Err(Stop::failed("server_broke", format!("the server's reply broke off: {root}")))
+        }
         _ => Ok(()),
     }
+}
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// A request that an HTTP/2 server has not begun on is refused in the way that makes a client send it again.
+fn failure(error: hyper::Error) -> Failure {
+    let is_leaving = |cause: &h2::Error| cause.is_go_away() && cause.reason() == Some(h2::Reason::NO_ERROR);
+    let is_untouched = causes(&error).filter_map(|cause| cause.downcast_ref()).any(is_leaving);
+    if is_untouched { h2::Error::from(h2::Reason::REFUSED_STREAM).into() } else { error.into() }
 }
 
 fn refusal(status: StatusCode, crossing: &Crossing) -> Response<Body> {
@@ -137,12 +159,11 @@ fn refusal(status: StatusCode, crossing: &Crossing) -> Response<Body> {
 
 impl Proxy {
     /// Refuses a request for another host, or one that a server could take for two.
-    fn require_sound(&self, request: &Request<Incoming>) -> Result<(), Stop> {
+    fn require_sound(&self, request: &Request<Upload>) -> Result<(), Stop> {
         let headers = request.headers();
         let named = headers.get_all(HOST).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
         for given in named.chain(request.uri().authority().map(ToString::to_string)) {
-            let authority = given.parse::<Authority>().ok().filter(|_| !given.contains('@'));
-            self.link.require_name(authority.as_ref().map_or(&given, Authority::host), "Host")?;
+            self.link.require_authority(&given)?;
         }
         match () {
             () if request.method() == Method::CONNECT => Err(Stop::denied("bad_request", "no tunnel is carried")),
@@ -153,18 +174,19 @@ impl Proxy {
         }
     }
 
-    fn objection(&self, request: &Request<Incoming>) -> Option<Stop> {
+    fn objection(&self, request: &Request<Upload>) -> Option<Stop> {
         let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
         let overrides = OVERRIDES.iter().flat_map(|name| request.headers().get_all(*name));
-        let methods =
-            [request.method().as_str()].into_iter().chain(overrides.map(|method| method.to_str().unwrap_or_default()));
+        let overrides = overrides.map(|method| method.to_str().unwrap_or_default());
+        let in_query = query.split(['&', ';']).filter_map(|pair| pair.strip_prefix("_method="));
+        let methods = [request.method().as_str()].into_iter().chain(overrides).chain(in_query);
         let objections =
             methods.filter_map(|method| self.link.objection(Some(&network::Request { method, path, query })));
         objections.max_by_key(|stop| stop.verdict == Verdict::Denied)
     }
 
     /// An error ends the client's connection or stream, as the server has ended ours.
-    async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> io::Result<Response<Body>> {
+    async fn answer(self: Arc<Self>, mut request: Request<Upload>) -> Result<Response<Body>, Failure> {
         let (method, path) = (Some(request.method().to_string()), Some(request.uri().path().into()));
         let (asked, journal) =
             (Crossing { kind: Way::Request, method, path, ..self.link.crossing() }, &self.link.state.journal);
@@ -179,11 +201,7 @@ impl Proxy {
             None => asked.clone(),
         };
         // After any other upgrade, requests would go on unread.
-        let is_carried = |value: &HeaderValue| {
-            let protocol = value.to_str().unwrap_or_default().trim().to_ascii_lowercase();
-            protocol == "websocket"
-                || !(self.is_inspected || ["h2", "http", "tls"].iter().any(|name| protocol.contains(name)))
-        };
+        let is_carried = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"websocket");
         if !request.headers().get_all(UPGRADE).iter().all(is_carried) {
             [UPGRADE.as_str(), "http2-settings"].into_iter().for_each(|name| _ = request.headers_mut().remove(name));
         }
@@ -194,18 +212,18 @@ impl Proxy {
             filled.withheld.into_iter().for_each(|stop| journal.note(stop.of(asked.clone())));
             journal.note(Crossing { secrets: filled.names, ..crossing });
         }
-        let mut response = self.send(request).await.map_err(io::Error::other)?;
+        let mut response = self.send(request).await.map_err(failure)?;
         match (response.status(), upgrade) {
             (StatusCode::SWITCHING_PROTOCOLS, Some(client)) => {
                 *lock(&self.upgrade) = Some((client, hyper::upgrade::on(&mut response), filled.scrubber.clone()));
             }
-            (StatusCode::SWITCHING_PROTOCOLS, None) => return Err(io::ErrorKind::InvalidData.into()),
+            (StatusCode::SWITCHING_PROTOCOLS, None) => return Err("it switched protocols unasked".into()),
             _ => *lock(&self.is_upgrading) = false,
         }
         reply::scrubbed(response, filled.scrubber).or_else(|stop| refuse(StatusCode::BAD_GATEWAY, stop))
     }
 
-    async fn send(&self, request: Request<Incoming>) -> hyper::Result<Response<Incoming>> {
+    async fn send(&self, request: Request<Upload>) -> hyper::Result<Response<Incoming>> {
         match &self.sender {
             Sender::One(sender) => {
                 let mut sender = sender.lock().await;

@@ -17,7 +17,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Sleep;
 
 use super::scrub::Scrubber;
-use crate::gate::Stream;
+use crate::link::Stream;
 use crate::state::Stop;
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -59,7 +59,7 @@ impl Decoder {
 fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
     let telling: Vec<_> = headers.keys().filter(|name| scrubber.is_in(name.as_str())).cloned().collect();
     telling.into_iter().for_each(|name| _ = headers.remove(name));
-    for value in headers.values_mut() {
+    for (_, value) in headers.iter_mut().filter(|(name, _)| **name != CONTENT_LENGTH) {
         let mut text = value.as_bytes().to_vec();
         if scrubber.mask(&mut text) {
             *value = HeaderValue::from_bytes(&text).unwrap_or(HeaderValue::from_static(""));

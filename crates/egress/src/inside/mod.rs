@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ipnet::Ipv4Net;
 pub use porter::Porter;
+use sandtree_policy::network::GATE_PORT;
 pub use steering::{Refused, Steering, Strays};
 
 /// Where the addresses that stand for names come from. The range is set aside for benchmarks, so no real host has one.
@@ -18,11 +19,11 @@ const OWN: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 53);
 
-/// Where all that may leave is steered to, so that no other port is taken. No service has this one.
-pub const GATE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 4);
+/// Where all that may leave is steered to, so that no other port is taken.
+pub const GATE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, GATE_PORT);
 
 /// Where the rest is steered to. Nothing listens there, so a client hears at once that it was refused.
-const DEAD_END: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 2), 4);
+const DEAD_END: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 2), GATE_PORT);
 
 /// `/etc/resolv.conf` inside.
 pub fn resolver_file() -> Vec<u8> {

@@ -63,6 +63,11 @@ impl Porter {
         Ok(Self { pid, line: Mutex::new(ours) })
     }
 
+    /// Readable once it has ended.
+    pub fn ending(&self) -> io::Result<OwnedFd> {
+        Ok(rustix::process::pidfd_open(self.pid, rustix::process::PidfdFlags::empty())?)
+    }
+
     /// Fails with `EPIPE` where the sandbox has ended before it had a namespace.
     pub fn sockets<const N: usize>(&self, kinds: [u8; N]) -> io::Result<[OwnedFd; N]> {
         let mut line = lock(&self.line);

@@ -1,5 +1,6 @@
 //! Opens TLS for the hosts that have rules or a secret. The authority is made at each start, and its key is only here.
 
+mod server;
 pub mod trust;
 
 use std::collections::HashMap;
@@ -12,13 +13,13 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 use sandtree_policy::network::Host;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::gate::Stream;
 use crate::http::Ends;
+use crate::link::Stream;
 use crate::sniff::{Hello, Protocol};
 use crate::state::{PATIENCE, Stop, in_time, lock};
 
@@ -64,10 +65,13 @@ impl Tls {
             parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
             CertifiedIssuer::self_signed(parameters, KeyPair::generate()?)
         };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
+        let verifier = Arc::new(server::Verifier::new(trusted, provider())?);
         let upstream = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let upstream = upstream.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
+        let upstream = upstream
+            .map_err(io::Error::other)?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_no_client_auth();
         Ok(Self { authority: make().map_err(io::Error::other)?, upstream, leaves: Mutex::default() })
     }
 
@@ -130,6 +134,6 @@ impl Tls {
         let distrusted =
             |cause| Stop::failed("client_tls", format!("the client may not trust $SSL_CERT_FILE: {cause}"));
         let client = in_time(PATIENCE, accepting).await.map_err(distrusted)?;
-        Ok(Ends { client: Box::new(client), server: Box::new(server), protocol, is_secure: true })
+        Ok(Ends { client: Box::new(client), server: server::lenient(server), protocol, is_secure: true })
     }
 }

@@ -15,6 +15,9 @@ pub use reach::{Judgement, Reach, Refusal};
 pub use request::{Access, Endpoint, Request, RequestRule};
 pub use secret::{Secret, SecretSource};
 
+/// The port inside to which connections are steered. No service has it.
+pub const GATE_PORT: u16 = 4;
+
 /// Stores a type as the text that a user would write for it.
 macro_rules! stored_as_text {
     ($($type:ty),*) => {$(

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::address::embedded;
-use super::{Addresses, Class, Endpoint, Host, HostPattern, Request, Resolve, Secret, Target};
+use super::{Addresses, Class, Endpoint, Host, HostPattern, Ports, Request, Resolve, Secret, Target};
 use crate::{Policy, Rule, Stated};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,12 +84,23 @@ impl Level {
         }
     }
 
+    fn names_port(&self, host: &Host, port: u16) -> bool {
+        self.endpoints.iter().any(|endpoint| endpoint.target.matches(host, port))
+    }
+
+    /// One that names no port also binds each other port of its host that has no endpoint of its own.
     fn endpoints(&self, host: &Host, port: u16) -> impl Iterator<Item = &Endpoint> {
-        self.endpoints.iter().filter(move |endpoint| endpoint.target.matches(host, port))
+        let is_named = self.names_port(host, port);
+        let binds = move |target: &Target| target.ports.has(port) || (!is_named && target.ports == Ports::Web);
+        self.endpoints.iter().filter(move |endpoint| binds(&endpoint.target) && endpoint.target.host.matches(host))
     }
 
     /// What several endpoints allow adds up, and a denial beats it. One in audit mode loosens none that enforces.
     fn judge(&self, host: &Host, port: u16, lineage: &[String], request: Option<&Request>) -> Judgement {
+        // As ssh on port 22, beside rules for the host's web site.
+        if request.is_none() && !self.names_port(host, port) {
+            return Judgement::Allowed;
+        }
         let verdict = |counts: &dyn Fn(&Endpoint) -> bool| {
             let all = || self.endpoints(host, port).filter(|endpoint| counts(endpoint));
             // What is not HTTP could be anything.
@@ -150,7 +161,7 @@ impl Reach {
     /// Whether `host` is allowed on any port.
     pub fn admit_name(&self, host: &Host) -> Result<(), Refusal> {
         let named = self.family().flat_map(|level| &level.allowed).filter(|target| target.host.matches(host));
-        let parts = named.flat_map(|target| target.ports.split()).chain([super::Ports::Any]);
+        let parts = named.flat_map(|target| target.ports.split()).chain([Ports::Any]);
         let answers: Vec<_> = parts.map(|ports| self.admit_all(&Target { host: host.into(), ports })).collect();
         [Ok(()), Err(Refusal::Denied)].into_iter().find(|best| answers.contains(best)).unwrap_or(Err(Refusal::Unlisted))
     }

@@ -73,13 +73,22 @@ fn values(query: &str, dividers: &[char], is_key: impl Fn(&[u8]) -> bool) -> Vec
     pairs.filter(|(key, _)| is_key(&decoded(key))).map(|(_, value)| decoded(value)).collect()
 }
 
+/// Whether a server may take `given` for `key`: in another letter case, or as `key[]`.
+fn may_be(given: &[u8], key: &str) -> bool {
+    let key = decoded(key);
+    given
+        .split_at_checked(key.len())
+        .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(&key) && matches!(rest, [] | [b'[', ..]))
+}
+
 impl RequestRule {
     /// Where a key is given several times, each value must match, since servers differ in which they take.
     pub fn allows(&self, request: &Request) -> bool {
         let has = |(key, patterns): (&String, &BTreeSet<String>), dividers| {
-            let values = values(request.query, dividers, |given| given == decoded(key));
-            !values.is_empty()
-                && values.iter().all(|value| patterns.iter().any(|pattern| glob(&decoded(pattern), value)))
+            !values(request.query, dividers, |given| given == decoded(key)).is_empty()
+                && values(request.query, dividers, |given| may_be(given, key))
+                    .iter()
+                    .all(|value| patterns.iter().any(|pattern| glob(&decoded(pattern), value)))
         };
         (self.methods.is_empty() || self.methods.contains(request.method))
             && self.path.allows(request.path)
@@ -90,7 +99,7 @@ impl RequestRule {
         let has = |(key, patterns): (&String, &BTreeSet<String>), dividers| {
             let fits =
                 |pattern: &str, value: &[u8]| glob(&decoded(pattern).to_ascii_lowercase(), &value.to_ascii_lowercase());
-            let values = values(request.query, dividers, |given| given.eq_ignore_ascii_case(&decoded(key)));
+            let values = values(request.query, dividers, |given| may_be(given, key));
             values.iter().any(|value| patterns.iter().any(|pattern| fits(pattern, value)))
         };
         (self.methods.is_empty() || self.methods.contains(&request.method.to_ascii_uppercase()))

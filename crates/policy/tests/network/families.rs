@@ -49,7 +49,7 @@ fn amend(random: &mut Rng, family: &mut [Policy]) {
     let dropped = Vec::from_iter(family[at].rules().iter().map(|stated| &stated.rule).filter(|_| random.u8(..3) == 0));
     let mut added = read(&line(random, &["allow_host", "deny_host", "resolve"]), Source::Flag);
     added.truncate(random.usize(..2));
-    if let Ok(next) = family[at].amend("c", (added, &|rule| dropped.contains(&rule)), &ancestors, &places()) {
+    if let Ok(next) = family[at].amend("c", added, &|rule| dropped.contains(&rule), &ancestors, &places()) {
         family[at] = next;
     }
 }
@@ -60,7 +60,7 @@ fn assert_bound_by_all(family: &[Policy], seed: u64) -> usize {
     let (reach, mut admitted) = (Reach::new(own, ancestors.iter().rev()), 0);
     for (name, port) in probes() {
         let (host, case) = (name.parse().unwrap(), format!("seed {seed}: {name}:{port}"));
-        let levels = Vec::from_iter(family.iter().map(|policy| Verdict::of(policy.rules(), name, port)));
+        let levels = Vec::from_iter(family.iter().map(|policy| Verdict::binding(policy.rules(), name, port)));
         let is_allowed = levels.iter().all(|level| level.is_listed && !level.is_denied);
         assert_eq!(reach.admit(&host, port).is_ok(), is_allowed, "{case}");
         if !is_allowed {
@@ -81,7 +81,7 @@ fn assert_bound_by_all(family: &[Policy], seed: u64) -> usize {
                 "{case} gets {secret}"
             );
         }
-        let ceiling = Verdict::of(own.ceiling(), name, port);
+        let ceiling = Verdict::binding(own.ceiling(), name, port);
         let all = |holds: &dyn Fn(&Verdict) -> bool| levels.iter().chain([&ceiling]).all(holds);
         for program in PROGRAMS {
             let lineage = ["/sh".into(), program.to_string()];

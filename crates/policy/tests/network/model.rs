@@ -125,6 +125,16 @@ impl<'a> Verdict<'a> {
         verdict
     }
 
+    /// With the endpoints that name no port, where this port has none of its own.
+    pub fn binding(rules: &'a [Stated], host: &str, port: u16) -> Self {
+        let mut verdict = Self::of(rules, host, port);
+        if verdict.endpoints.is_empty() {
+            verdict.endpoints = Self::of(rules, host, 80).endpoints;
+            verdict.endpoints.retain(|endpoint| !endpoint.target.to_string().contains(':'));
+        }
+        verdict
+    }
+
     pub fn admits_address(&self, address: &str) -> bool {
         let itself = Self::of(self.rules, address, self.port);
         let is_given = self.given.iter().any(|given| is_host(given, address));

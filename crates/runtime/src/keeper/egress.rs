@@ -5,11 +5,12 @@
 
 use std::fs;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
+use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, getpid};
 use sandtree_backends::native::Plan;
 use sandtree_egress::{Denied, Files, Order, Outside, Report, Rules, Sockets, Start, Surroundings};
@@ -21,7 +22,7 @@ use sandtree_sys::process::{Namespaces, fork};
 
 use super::{Lifetime, Purpose, furnish};
 use crate::delegation::die_with;
-use crate::{Name, Sandbox, discard};
+use crate::{Connection, Name, Sandbox, discard};
 
 /// How long the process has for an answer, once it has started.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -151,10 +152,18 @@ impl Egress {
         Ok(())
     }
 
-    /// Gives the variables that each call gets.
-    pub fn furnish(&mut self, sandbox: &Sandbox, plan: &mut Plan) -> Result<Variables> {
+    /// Gives the variables that each call gets. Reading a secret can take long, and is given up if `client` hangs up.
+    pub fn furnish(&mut self, sandbox: &Sandbox, plan: &mut Plan, client: BorrowedFd) -> Result<Variables> {
         self.announce.take().into_iter().for_each(|announce| plan.announce_network(announce));
         let Some(process) = &mut self.process else { return Ok(Variables::new()) };
+        if self.prepares {
+            let mut waiting = Waiting::default();
+            waiting.add(process.channel.as_fd(), PollFlags::IN, false);
+            waiting.add(client, PollFlags::RDHUP, true);
+            if waiting.until(None).is_ok_and(|ready| ready == [true]) {
+                return Err(Connection::lost());
+            }
+        }
         let files = match std::mem::take(&mut self.prepares).then(|| process.hear(None)).transpose()? {
             Some(Report::Prepared(files)) => files,
             _ => Files::default(),
@@ -235,5 +244,9 @@ fn summary(name: &Name, lifetime: Lifetime, denied: &[Denied]) -> Error {
         }
         _ => format!("if that should be allowed, add to the command: sandtree run{flags} ..."),
     };
+    let has_lookup =
+        listed.iter().any(|denied| denied.remedy.as_ref().is_some_and(|(_, value)| !value.contains([':', '='])));
+    let hint = hint
+        + if has_lookup { "\n      a name alone stands for its ports 80 and 443; for another, add :PORT" } else { "" };
     Error::new("network_denied", message, hint)
 }

@@ -15,7 +15,7 @@ mod scribe;
 
 use std::cell::Cell;
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -107,8 +107,8 @@ fn live(named: &Sandbox, lock: Lock, (lifetime, purpose): (Lifetime, Purpose), m
             let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&first, PollFlags::IN)], None));
         }
     };
-    let opened =
-        Egress::new(&sandbox, lifetime, purpose).and_then(|egress| open(&sandbox, egress, &mut traces, &await_pin));
+    let opened = Egress::new(&sandbox, lifetime, purpose)
+        .and_then(|egress| open(&sandbox, egress, first.as_fd(), &mut traces, &await_pin));
     let lock = match opened.inspect_err(|_| await_pin()) {
         Ok(parts) => {
             let mut relay = Relay::new(&sandbox, lock.as_fd(), parts, first);
@@ -187,7 +187,13 @@ impl Parts {
     }
 }
 
-fn open(sandbox: &Sandbox, mut egress: Egress, traces: &mut Traces, await_pin: &dyn Fn()) -> Result<Parts> {
+fn open(
+    sandbox: &Sandbox,
+    mut egress: Egress,
+    client: BorrowedFd,
+    traces: &mut Traces,
+    await_pin: &dyn Fn(),
+) -> Result<Parts> {
     let title = Title::wipe().doing(|| "wipe the keeper's environment")?;
     traces.marks = starts::clear_earlier(Path::new("."))?;
     let is_restart = sandbox.top().exists();
@@ -204,7 +210,7 @@ fn open(sandbox: &Sandbox, mut egress: Egress, traces: &mut Traces, await_pin: &
     let mut plan = Plan::new(&*sandbox.view_to_start()?, seal, places, user.unwrap_or("user"), await_pin)?;
     let socket = delegate::Socket::open(sandbox, &mut plan)?;
     let mut limiter = Limiter::new(sandbox)?;
-    let variables = egress.furnish(sandbox, &mut plan)?;
+    let variables = egress.furnish(sandbox, &mut plan, client)?;
     let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
     let before_mount = Stamp::now().doing(|| "read the clock")?;
     let (launched, mut supervisor) = native::launch(plan, &title, await_pin, admit)?;
