@@ -7,8 +7,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustix::process::WaitOptions;
 use sandtree_backends::native::{self, Finding, Health};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Quiet, Tree, random_hex, remove_tree};
@@ -74,15 +75,16 @@ impl Scratch {
     }
 }
 
+const KEEPER_PATIENCE: Duration = Duration::from_secs(10);
+
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // The trial's keeper may still be removing its own part.
-        for _ in 0..100 {
-            if remove_tree(&self.0).is_ok() {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(10));
+        // The trials' keepers are our children, and write here until they end.
+        let deadline = Instant::now() + KEEPER_PATIENCE;
+        while rustix::process::wait(WaitOptions::NOHANG).is_ok() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
         }
+        let _ = remove_tree(&self.0);
     }
 }
 

@@ -267,7 +267,8 @@ fn the_disk_limit_counts_blocks_once_wherever_they_are() {
     fixture.write("of-the-project", vec![1; 12 << 20]);
     let run = |script: &str| run(&fixture, &["--disk", "8M"], script);
     hits_none(run(&format!("truncate -s 1G sparse; {}; ln one two; ln one three", write(4, "one")))).ok();
-    let shut = format!("mkdir shut; exec 3>shut/file; chmod 0 shut; {}", write(12, "&3"));
+    // On a slow machine, another test's deletions can put the measurement off until after a short call.
+    let shut = format!("mkdir shut; exec 3>shut/file; chmod 0 shut; {}; sleep 60", write(12, "&3"));
     let deleted = format!("exec 3>gone; rm gone; {}; sleep 60", write(12, "&3"));
     for script in [shut, deleted] {
         run(&script).exits(137).says("[limit_disk]");
