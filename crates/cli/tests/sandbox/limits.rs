@@ -283,5 +283,5 @@ fn a_copy_of_the_project_does_not_count_against_the_disk_limit() {
     hits_none(run(&fixture, &flags, &write(5, "one"))).ok();
     fixture.sandtree(&[&["create", "a"], &flags[..]].concat()).ok();
     hits_none(fixture.run("a", &write(5, "one"))).ok();
-    fixture.run("a", &write(5, "two")).exits(137).says("[limit_disk]");
+    fixture.run("a", &(write(5, "two") + "; sleep 60")).exits(137).says("[limit_disk]");
 }
