@@ -25,6 +25,9 @@ const LONG_REST: u32 = 50;
 /// A measurement that takes less is made at the end of every call.
 const CHEAP: Duration = Duration::from_millis(50);
 
+/// Up to this, one is also made where it takes less than the call did. Others' deletions can mask what that wrote.
+const BEARABLE: Duration = Duration::from_millis(500);
+
 /// What a sandbox that is over its limit may still write, since removing files can itself take room.
 const SLACK: u64 = 1 << 20;
 
@@ -123,9 +126,12 @@ impl DiskWatch {
     }
 
     /// For the end of a call: waits for a fresh measurement, unless that is slow and can hardly change the verdict.
-    pub fn catch_up(&mut self) {
+    pub fn catch_up(&mut self, call: Duration) {
         let free = free_bytes(&self.folder);
-        if self.cost < CHEAP || self.may_be_passed(free) || self.budgets.iter().any(Budget::is_over) {
+        if self.cost < call.clamp(CHEAP, BEARABLE)
+            || self.may_be_passed(free)
+            || self.budgets.iter().any(Budget::is_over)
+        {
             self.begin(free);
             self.collect();
         }

@@ -224,7 +224,7 @@ impl Relay<'_> {
     }
 
     fn end(&mut self, id: CallId, mut event: Event) {
-        self.parts.limiter.catch_up();
+        self.parts.limiter.catch_up(self.calls.get(&id).map(|taken| taken.began.elapsed()).unwrap_or_default());
         if self.parts.limiter.is_disk_passed() {
             // It is answered with the others, once no process is left to write.
             return;

@@ -66,8 +66,8 @@ impl Limiter {
     }
 
     /// For when a call ends, which may be before the watch has seen what it wrote.
-    pub fn catch_up(&mut self) {
-        self.disk.iter_mut().for_each(DiskWatch::catch_up);
+    pub fn catch_up(&mut self, call: std::time::Duration) {
+        self.disk.iter_mut().for_each(|disk| disk.catch_up(call));
     }
 
     /// Whether the whole sandbox must be stopped. A merge into it ends first: that needs git inside, and takes room
