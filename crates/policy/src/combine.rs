@@ -6,7 +6,8 @@ use sandtree_error::Result;
 use sandtree_files::{ByteString, RelPath};
 
 use crate::ceiling::is_imposed;
-use crate::folders::TEMPORARY;
+use crate::environment::{CARRIED, TERMINAL};
+use crate::folders::{TEMPORARY, TOOLCHAINS};
 use crate::network::{GATE_PORT, Publish, SecretSource};
 use crate::{Copying, Policy, Profile, Rule, Source, Stated};
 
@@ -28,6 +29,11 @@ pub enum Trust {
 }
 
 pub(crate) const UNFILTERED: &str = "cannot be enforced with the cooperative profile, which has the host's own network";
+
+fn is_passed_in(variable: &str) -> bool {
+    let toolchains = TOOLCHAINS.iter().filter_map(|toolchain| toolchain.variable);
+    CARRIED.iter().chain(TERMINAL).copied().chain(toolchains).any(|name| name == variable)
+}
 
 fn overlap(one: &Path, other: &Path) -> bool {
     one.starts_with(other) || other.starts_with(one)
@@ -140,6 +146,13 @@ impl Policy {
             }
             Rule::Env(name, _) => self.require_no_secret(stated, name),
             Rule::Secret(secret) => match &secret.source {
+                source
+                    if is_passed_in(&secret.name)
+                        || matches!(source, SecretSource::Variable(name) if is_passed_in(name)) =>
+                {
+                    let why = "has a variable that every sandbox is given, value and all";
+                    Err(stated.refusal("policy_conflict", why, "keep the secret under another name"))
+                }
                 SecretSource::File(file) if file.starts_with(project) => {
                     let why = "is in the project, of which sandtree keeps copies";
                     Err(stated.refusal("policy_exposes", why, "move the file out of the project"))

@@ -111,6 +111,7 @@ fn a_missing_one_stops_commands_but_not_review_and_no_flag_lets_the_value_in() {
         with_key(&scene, &format!("st {command} -- env")).refuses("policy_conflict");
     }
     scene.host("KEY=test st run --secret KEY@api.test -- true").refuses("secret_missing").says("under 6 bytes");
+    with_key(&scene, "EMAIL=$KEY st run --secret EMAIL@api.test -- env").refuses("policy_conflict");
     with_key(&scene, "st run --secret $KEY@api.test -- true").exits(2).says("never its value");
     with_key(&scene, "st run --secret 'KEY@*' -- true").exits(2).says("every host");
     fixture.write("../p.toml", "secret = { name = 'A', host = 'api.test', file = 'new' }");
