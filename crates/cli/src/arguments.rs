@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
+use sandtree_files::Digest;
 use sandtree_merge::{Protection, Resolution};
 use sandtree_policy::Time;
 use sandtree_runtime::{Ignored, Name, Selection, Tags};
@@ -325,6 +326,9 @@ pub struct Merge {
     /// Merge only if SCRIPT passes on the merged result, in a throw-away sandbox
     #[arg(long, value_name = "SCRIPT", value_parser = OsStringValueParser::new().try_map(some_script))]
     pub check: Option<OsString>,
+    /// Merge only if the changes are still those for which diff --json gave this hash
+    #[arg(long, value_name = "HASH", value_parser = hash)]
+    pub expect: Option<Digest>,
     /// Drop the sandbox afterwards, unless it still has unmerged work
     #[arg(long)]
     pub rm: bool,
@@ -360,6 +364,10 @@ pub struct Discard {
 
 fn name(text: &str) -> Result<Name, String> {
     text.parse().map_err(|error: sandtree_error::Error| error.hint)
+}
+
+fn hash(text: &str) -> Result<Digest, &'static str> {
+    text.to_owned().try_into().map_err(|_| "a hash has 64 hexadecimal digits")
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

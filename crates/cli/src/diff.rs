@@ -10,9 +10,9 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::Signal;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath, Tree, escape, random_hex, remove_tree};
-use sandtree_layers::{Entry, Version};
+use sandtree_layers::Entry;
+use sandtree_merge::Plan;
 use sandtree_merge::patch::{self, Audience, Style};
-use sandtree_merge::{Outcome, Plan};
 use sandtree_runtime::{Project, Report, Sandbox, counted};
 use sandtree_sys::signals::Signals;
 use serde::{Deserialize, Serialize};
@@ -62,15 +62,6 @@ pub fn diff_for(viewer: Viewer, project: &Project, diff: &Diff, progress: &dyn P
         say("note: the machine went down before these files were on the disk, so some may be cut short");
     }
     Ok(0)
-}
-
-/// Each path with its versions before and after. A conflict shows with its markers, where it can have them.
-fn shown(plan: &Plan) -> impl Iterator<Item = (&RelPath, &Version, &Version)> {
-    let versions = plan.items.iter().filter_map(|(path, item)| match &item.outcome {
-        Outcome::Unsettled(marked) => Some((path, &item.parent, marked.as_ref()?)),
-        _ => Some((path, &item.parent, item.write()?)),
-    });
-    versions.filter(|(_, old, new)| old.entry.is_leaf() || new.entry.is_leaf())
 }
 
 /// Standard output, or a pager where that is a terminal.
@@ -134,7 +125,7 @@ fn start_pager() -> Option<Child> {
 
 fn write_patch(screen: &mut Screen, sandbox: &Sandbox, plan: &Plan) -> Result<()> {
     let format = sandbox.object_format()?;
-    for (path, old, new) in shown(plan) {
+    for (path, old, new) in plan.shown() {
         let audience = screen.audience;
         let mut sink = |style, line: &[u8]| match audience {
             Audience::Program => screen.line(line),
@@ -165,7 +156,7 @@ fn name_status(screen: &mut Screen, report: &Report) -> Result<()> {
 
 fn stat(screen: &mut Screen, plan: &Plan) -> Result<()> {
     let count = |(path, old, new): (&RelPath, _, _)| Ok((path.to_string(), patch::count_lines(path, old, new)?));
-    let files = shown(plan).map(count).collect::<Result<Vec<_>>>()?;
+    let files = plan.shown().map(count).collect::<Result<Vec<_>>>()?;
     let counts = || files.iter().filter_map(|(_, lines)| *lines);
     let most = counts().map(|(added, removed)| added + removed).max().unwrap_or(0);
     let width = files.iter().map(|(path, _)| path.chars().count()).max().unwrap_or(0).min(60);
@@ -239,7 +230,7 @@ fn lay_out(folder: &Path, plan: &Plan) -> Result<()> {
         .iter()
         .try_for_each(|side| tree.create_folder(side, 0o700))
         .doing(|| format!("write in {}", folder.display()))?;
-    for (path, old, new) in shown(plan) {
+    for (path, old, new) in plan.shown() {
         for (side, version) in sides.iter().zip([old, new]).filter(|(_, version)| version.entry.is_leaf()) {
             let (copy, action) = (side.join(path.as_bytes()), || format!("write a copy of {path}"));
             let mut file = tree

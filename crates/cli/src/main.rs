@@ -45,7 +45,7 @@ mod exit {
 }
 
 fn main() -> ExitCode {
-    if let Some(status) = delegate::serve_if_asked() {
+    if let Some(status) = sandtree_runtime::keep_if_asked().or_else(delegate::serve_if_asked) {
         return status.into();
     }
     let arguments = match Arguments::read() {

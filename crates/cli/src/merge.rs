@@ -5,7 +5,7 @@ use sandtree_files::Progress;
 use sandtree_merge::Resolution;
 use sandtree_protocol::{Call, Leftovers, Program};
 use sandtree_runtime::{
-    Check, Connection, Force, MergeOptions, Merged, Name, Project, Sandbox, UndoOptions, Verdict, counted,
+    Check, Connection, MergeOptions, Merged, Name, Project, Sandbox, UndoOptions, Verdict, counted,
 };
 use serde::Serialize;
 
@@ -29,6 +29,7 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
         selection: merge.chosen.selection(),
         resolution: merge.settling.resolution(),
         accept_suspect: merge.accept_suspect,
+        expected: merge.expect,
     };
     let mut show = |connection: &mut Connection| attend(connection, Wiring::Aside);
     let check = merge.check.map(|script| {
@@ -36,17 +37,7 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
         Check { call: Call { terminal: None, ..call }, attend: &mut show }
     });
     let mut merged = sandbox.merge(&options, check, progress)?;
-    let mut removed = false;
-    if merge.rm && matches!(merged.result, Verdict::Merged | Verdict::HeldBack | Verdict::Marked) {
-        let dropped = match merged.report.moved_to_ignored.first() {
-            Some(moved) => Err(format!("only it has {}; `sandtree merge {name} --ignored` brings that", moved.to)),
-            None => project.discard(name, Force::No, progress).map_err(|error| error.message),
-        };
-        match dropped {
-            Ok(()) => removed = true,
-            Err(reason) => merged.notes.push(format!("the sandbox is kept: {reason}")),
-        }
-    }
+    let removed = merge.rm && sandbox.drop_merged(&mut merged, progress);
     if merge.format.json {
         output::json(&WithRemoval { merged: &merged, removed })?;
     } else {

@@ -35,9 +35,13 @@ fn headline(what: &What) -> String {
         What::Call(ended) => format!("{}  ({})", call(&ended.started), outcome(ended)),
         What::Changes { calls } if calls.is_empty() => "changed outside any call:".into(),
         What::Changes { calls } => format!("meanwhile, by call {}:", numbers(calls)),
-        What::Merge { child, .. } => format!("merge of \"{child}\""),
-        What::Merged { into: Some(parent) } => format!("merged into \"{parent}\""),
-        What::Merged { into: None } => "merged into the project".into(),
+        What::Merge { child, by, .. } => format!("merge of \"{child}\"{}", asked(by)),
+        What::Merged { into: Some(parent), by } => format!("merged into \"{parent}\"{}", asked(by)),
+        What::Merged { into: None, by } => format!("merged into the project{}", asked(by)),
+        What::Refused { tool, by, code, message, .. } => {
+            format!("refused {tool} by {by}: [{code}] {}", escape::text(message.as_bytes()).replace('\n', " "))
+        }
+        What::Handle { by } => format!("its handle was given to {by}"),
         What::Undo { call: Some(call), .. } => format!("undo of call {call}"),
         What::Undo { child: Some(child), .. } => format!("undo of the merge of \"{child}\""),
         What::Undo { .. } => "undo of changes outside any call".into(),
@@ -56,8 +60,13 @@ fn headline(what: &What) -> String {
     }
 }
 
-fn call(Started { call, kind, command, .. }: &Started) -> String {
-    format!("call {call}: {}{}", words(command), if *kind == CallKind::Background { " &" } else { "" })
+/// The reader is the operator, who goes without saying.
+fn asked(by: &Option<String>) -> String {
+    by.as_ref().filter(|by| *by != "operator").map(|by| format!(" by {by}")).unwrap_or_default()
+}
+
+fn call(Started { call, kind, command, by, .. }: &Started) -> String {
+    format!("call {call}{}: {}{}", asked(by), words(command), if *kind == CallKind::Background { " &" } else { "" })
 }
 
 /// On one line, so that a command cannot pass for further events.

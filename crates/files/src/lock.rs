@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{FlockOperation, flock};
@@ -37,6 +37,13 @@ impl Lock {
             Err(Errno::WOULDBLOCK) => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+/// For one that another process has handed over.
+impl From<OwnedFd> for Lock {
+    fn from(held: OwnedFd) -> Self {
+        Self(held.into())
     }
 }
 

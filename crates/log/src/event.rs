@@ -35,10 +35,14 @@ pub enum What {
         child: String,
         /// Its number among the merges that are kept whole.
         kept_as: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     /// This sandbox was merged into its parent, or with none into the project.
     Merged {
         into: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     Undo {
         /// The events that were taken back, which were those of a call or of a merge.
@@ -56,6 +60,19 @@ pub enum What {
         at: Option<u64>,
     },
     Discard,
+    /// A tool was asked for something in this sandbox's tree, and did not do it.
+    Refused {
+        tool: String,
+        by: String,
+        /// The sandbox that was named.
+        sandbox: Option<String>,
+        code: String,
+        message: String,
+    },
+    /// This sandbox's handle was given out. An earlier one no longer works.
+    Handle {
+        by: String,
+    },
     Network(Crossing),
 }
 
@@ -66,6 +83,11 @@ pub struct Started {
     #[serde(flatten)]
     pub command: Command,
     pub cwd: HostPath,
+    /// The tool that made the call, and who asked it to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +98,8 @@ pub enum CallKind {
     Background,
     Shell,
     Copy,
+    /// A file tool.
+    File,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

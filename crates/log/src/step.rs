@@ -58,10 +58,12 @@ impl Standing {
                 self.suspects.insert(event.seq, calls);
                 newest
             }
-            What::Merge { child, kept_as } => Author::Merge { child, kept_as },
+            What::Merge { child, kept_as, .. } => Author::Merge { child, kept_as },
             What::Undo { events, .. } => return self.events.retain(|seq, _| !events.contains(seq)),
             What::Start(_)
             | What::Merged { .. }
+            | What::Refused { .. }
+            | What::Handle { .. }
             | What::Fork { .. }
             | What::Forked { .. }
             | What::Discard

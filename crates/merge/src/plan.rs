@@ -106,6 +106,15 @@ impl Plan {
         Ok(planner.plan)
     }
 
+    /// Each path with its versions before and after. A conflict shows with its markers, where it can have them.
+    pub fn shown(&self) -> impl Iterator<Item = (&RelPath, &Version, &Version)> {
+        let versions = self.items.iter().filter_map(|(path, item)| match &item.outcome {
+            Outcome::Unsettled(marked) => Some((path, &item.parent, marked.as_ref()?)),
+            _ => Some((path, &item.parent, item.write()?)),
+        });
+        versions.filter(|(_, old, new)| old.entry.is_leaf() || new.entry.is_leaf())
+    }
+
     pub fn writes(&self) -> impl DoubleEndedIterator<Item = (&RelPath, &Item, &Version)> {
         self.items.iter().filter_map(|(path, item)| Some((path, item, item.write()?)))
     }

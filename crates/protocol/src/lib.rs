@@ -7,6 +7,7 @@
 pub mod archive;
 mod channel;
 mod confinement;
+pub mod files;
 pub mod probe;
 mod waiting;
 
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use waiting::Waiting;
 
 /// Raised when a message changes. A client refuses a keeper that another version of sandtree started.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The most bytes of input, or of output, that one call may have sent and not yet seen consumed.
 pub const WINDOW: usize = 256 * 1024;
@@ -54,6 +55,8 @@ pub enum Program {
     Unpack { destination: ByteString, name: Option<ByteString> },
     /// Makes each probe, and writes the findings to standard output.
     Probe(Vec<probe::Probe>),
+    /// A file tool. Its answer goes to standard output.
+    File(files::Task),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +98,19 @@ pub struct Call {
     pub leftovers: Leftovers,
     /// Whether it goes on without its client. The keeper stores its output.
     pub is_background: bool,
+    pub tool: Option<ToolUse>,
+}
+
+/// What the keeper is told of a call that a tool makes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolUse {
+    /// The tool, and who asked, for the log.
+    pub name: String,
+    pub by: String,
+    /// The id of the sandbox that the caller may use. Its name may have gone to another since that was checked.
+    pub sandbox: String,
+    /// Off where the caller is itself a call of the sandbox, which would be waited for.
+    pub may_queue: bool,
 }
 
 impl Call {
@@ -109,7 +125,13 @@ impl Call {
             timeout: None,
             leftovers,
             is_background: false,
+            tool: None,
         }
+    }
+
+    /// Whether it is known to change no file.
+    pub fn only_reads(&self) -> bool {
+        matches!(&self.program, Program::File(task) if task.action.only_reads())
     }
 }
 
@@ -215,6 +237,8 @@ pub enum Event {
         own: Seal,
         proxy: Option<Seal>,
     },
+    /// From the keeper, to a tool: the call's number in the log.
+    Numbered(u64),
 }
 
 /// How many of a call's leftover processes are listed, and how many bytes of each one's command.

@@ -131,15 +131,7 @@ fn empty_project(mut user: User, scratch: &Path) -> Result<Project> {
     user.host.state = scratch.join("state");
     let tree = fs::create_dir(&root).and_then(|()| Tree::open(&root)).doing(|| format!("make {}", root.display()))?;
     let state = user.host.state.join("projects/trial");
-    Ok(Project {
-        here: root.clone(),
-        root,
-        tree: Rc::new(tree),
-        state,
-        user,
-        is_delegated: false,
-        opened: Default::default(),
-    })
+    Ok(Project::of_operator(root.clone(), root, Rc::new(tree), state, user))
 }
 
 fn start(project: &Project, policy: Policy) -> Result<()> {

@@ -2,21 +2,23 @@
 
 use std::fs;
 
-use sandtree_error::{Context, Result};
-use sandtree_files::{Progress, durable};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Digest, Progress, durable};
 use sandtree_log::What;
 use sandtree_merge::land::{self, Cause, History, Subject};
 use sandtree_merge::{Outcome, Plan, Resolution};
 use serde::Serialize;
 
 use crate::parent::{Parent, Writing};
-use crate::{Check, Report, Review, Sandbox, Selection};
+use crate::{Check, Force, Report, Review, Sandbox, Selection};
 
 #[derive(Clone, Debug, Default)]
 pub struct MergeOptions {
     pub selection: Selection,
     pub resolution: Option<Resolution>,
     pub accept_suspect: bool,
+    /// The hash of the changes that were reviewed.
+    pub expected: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -72,6 +74,7 @@ impl Sandbox<'_> {
         let mut checked = None;
         if let Some(check) = check {
             let first = self.review(&options.selection, options.resolution, progress)?;
+            self.require_as_reviewed(&first, options)?;
             if first.plan.is_blocked() {
                 return refuse(Verdict::Conflict, first);
             }
@@ -86,6 +89,7 @@ impl Sandbox<'_> {
         let is_project_as_checked =
             checked.as_ref().map_or(Ok(true), |checked| checked.holds_for_parent(self, &parent, progress))?;
         let review = self.review_for(&parent, &options.selection, options.resolution, progress)?;
+        self.require_as_reviewed(&review, options)?;
         match verdict(&review.plan, &review.report) {
             _ if !is_project_as_checked || checked.is_some_and(|checked| !checked.holds_for(&review)) => {
                 refuse(Verdict::ChangedDuringCheck, review)
@@ -99,6 +103,27 @@ impl Sandbox<'_> {
                 Ok(Merged { result, report: review.report, notes })
             }
         }
+    }
+
+    /// The new hash is not told, so that nobody can merge what they have not looked at by repeating it.
+    fn require_as_reviewed(&self, review: &Review, options: &MergeOptions) -> Result<()> {
+        if options.expected.is_none_or(|expected| Some(expected) == review.report.hash) {
+            return Ok(());
+        }
+        let message =
+            format!("the changes of \"{}\" are not those that were reviewed, so nothing was merged", self.name);
+        Err(Error::new("diff_changed", message, "look at its diff again, with the same paths and options as the merge"))
+    }
+
+    /// Drops a sandbox that has just been merged, unless that would lose something. Gives whether it did.
+    pub fn drop_merged(&self, merged: &mut Merged, progress: &dyn Progress) -> bool {
+        let name = &self.name;
+        let dropped = match (merged.result, merged.report.moved_to_ignored.first()) {
+            (Verdict::Conflict | Verdict::CheckFailed | Verdict::ChangedDuringCheck, _) => return false,
+            (_, Some(moved)) => Err(format!("only it has {}; `sandtree merge {name} --ignored` brings that", moved.to)),
+            (_, None) => self.project.discard(name, Force::No, progress).map_err(|error| error.message),
+        };
+        dropped.map_err(|reason| merged.notes.push(format!("the sandbox is kept: {reason}"))).is_ok()
     }
 
     /// Makes its folder of merges.
@@ -121,10 +146,11 @@ impl Sandbox<'_> {
     ) -> Result<Vec<String>> {
         let subject = self.as_subject()?;
         let destination = parent.destination();
-        let what = What::Merge { child: subject.name.clone(), kept_as: History::new(destination.state).next_number()? };
+        let (kept_as, by) = (History::new(destination.state).next_number()?, Some(self.project.asker.clone()));
+        let what = What::Merge { child: subject.name.clone(), kept_as, by: by.clone() };
         let notes = writing
             .land(&what, || destination.land(&review.plan, &review.landings, Cause::Merge(subject), progress))?;
-        self.note(What::Merged { into: self.parent_name().map(ToString::to_string) });
+        self.note(What::Merged { into: self.parent_name().map(ToString::to_string), by });
         Ok(notes)
     }
 }

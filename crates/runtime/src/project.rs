@@ -25,6 +25,10 @@ pub struct Project {
     pub(crate) user: User,
     /// Whether this process acts for a program in a sandbox.
     pub(crate) is_delegated: bool,
+    /// Whom it acts for, as the log says.
+    pub(crate) asker: String,
+    /// Whether its memory may hold what a sandbox must not have, so that no keeper is forked from it.
+    pub(crate) starts_afresh: bool,
     /// The sandboxes whose locks this process has got from their keepers, by id.
     pub(crate) opened: RefCell<Vec<(String, Weak<OwnedFd>)>>,
 }
@@ -62,7 +66,12 @@ impl Project {
         );
         let state = user.host.state.join("projects").join(folder_name);
         let tree = Rc::new(Tree::open(&root).doing(|| format!("open {}", root.display()))?);
-        Ok(Self { root, here, tree, state, user, is_delegated: false, opened: RefCell::default() })
+        Ok(Self::of_operator(root, here, tree, state, user))
+    }
+
+    pub(crate) fn of_operator(root: PathBuf, here: PathBuf, tree: Rc<Tree>, state: PathBuf, user: User) -> Self {
+        let (asker, opened) = ("operator".into(), RefCell::default());
+        Self { root, here, tree, state, user, is_delegated: false, asker, starts_afresh: false, opened }
     }
 
     pub fn root(&self) -> &Path {

@@ -3,7 +3,7 @@
 //! A path or subject is a string, or an array of bytes where it is not UTF-8.
 
 use sandtree_error::Error;
-use sandtree_files::{ByteString, RelPath, Stamp};
+use sandtree_files::{ByteString, Digest, RelPath, Stamp};
 use sandtree_layers::{Bar, ChangeSet, Entry};
 use sandtree_merge::commits::{Arrival, Landing};
 use sandtree_merge::{Item, Outcome, Plan};
@@ -106,6 +106,9 @@ pub struct Report {
     pub not_selected: usize,
     /// Whether dropping the sandbox, as it was when this was worked out, would lose something.
     pub has_unmerged_work: bool,
+    /// Of all that a merge would bring. `None` for an undo.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<Digest>,
     /// Whether some of that is in `left_behind`.
     #[serde(skip)]
     pub leaves_work_behind: bool,

@@ -15,6 +15,7 @@ use sandtree_merge::{Admission, Outcome, Plan, Protection, Resolution};
 
 use crate::connection::{Opened, repeatable};
 use crate::parent::Parent;
+use crate::reviewed::hash;
 use crate::{Report, Sandbox};
 
 /// Which of a sandbox's changes are asked for.
@@ -29,6 +30,7 @@ pub struct Selection {
 pub struct Review {
     pub plan: Plan,
     pub report: Report,
+    pub(crate) changes: ChangeSet,
     pub(crate) landings: Vec<Landing>,
     /// Keeps a parent sandbox mounted, since the plan reads its files.
     #[expect(dead_code, reason = "it is only held")]
@@ -49,12 +51,8 @@ impl Sandbox<'_> {
             && !self.wrote_to_workspace()?;
         if self.is_in_place() || is_blank {
             let (plan, changes) = (Plan { items: Default::default(), resolution }, ChangeSet::default());
-            return Ok(Review {
-                report: Report::new(self.name.as_str(), &plan, &changes),
-                plan,
-                landings: Vec::new(),
-                parent: None,
-            });
+            let report = Report { hash: Some(hash(&plan, &[])), ..Report::new(self.name.as_str(), &plan, &changes) };
+            return Ok(Review { report, plan, changes, landings: Vec::new(), parent: None });
         }
         repeatable(|| {
             let parent = self.parent()?;
@@ -108,7 +106,8 @@ impl Sandbox<'_> {
         if parent.sandbox.is_some() {
             report.speak_of_parent();
         }
-        Ok(Review { plan, report, landings, parent: None })
+        report.hash = Some(hash(&plan, &landings));
+        Ok(Review { plan, report, changes, landings, parent: None })
     }
 
     /// How `git apply` in the project expects a binary patch to name its files.

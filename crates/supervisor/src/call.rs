@@ -52,6 +52,7 @@ impl Leader {
             Program::Shell => command::of_shell(call)?,
             Program::Pack(source) => return copy::start_packing(source, streams).map(copying),
             Program::Probe(probes) => return crate::probe::start(probes, streams).map(copying),
+            Program::File(task) => return crate::files::start(task, call.umask, streams).map(copying),
             Program::Unpack { destination, name } => {
                 return copy::start_unpacking(destination, name.as_ref(), streams).map(copying);
             }

@@ -6,6 +6,7 @@
 mod call;
 mod command;
 mod copy;
+mod files;
 mod observe;
 pub mod probe;
 mod processes;
@@ -126,6 +127,9 @@ impl Supervisor {
             }
             (Request::Start { call, .. }, None) => {
                 self.stays |= call.leftovers == Leftovers::Keep;
+                if let Some(events) = files::answer_at_once(&call) {
+                    return events.iter().for_each(|event| self.keeper.send(&(id, event)));
+                }
                 match Running::start(id, &call) {
                     Ok(running) => drop(self.calls.insert(id, running)),
                     Err(error) => self.keeper.send(&(id, Event::Failed(error))),

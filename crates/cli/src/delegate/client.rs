@@ -74,9 +74,9 @@ fn order(command: Command) -> Result<Order> {
             name_status: diff.name_status,
             viewer: Viewer::of_stdout(),
         },
-        Command::Merge(Merge { chosen: given, check, rm, settling, accept_suspect, format: _ }) => {
+        Command::Merge(Merge { chosen: given, check, expect, rm, settling, accept_suspect, format: _ }) => {
             let check = check.map(Into::into);
-            Order::Merge(request::Merge { chosen: chosen(given), check, rm, settling, accept_suspect })
+            Order::Merge(request::Merge { chosen: chosen(given), check, expect, rm, settling, accept_suspect })
         }
         Command::Ls(list) => Order::List { labels: list.label },
         Command::Stop(stop) => Order::Stop { name: stop.name },

@@ -100,13 +100,13 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
             let chosen = chosen(authority, claim, asked, "diff")?;
             diff::diff_for(viewer, project, &Diff { chosen, stat, name_status, tool: None, format }, &Quiet)
         }
-        Order::Merge(request::Merge { chosen: asked, check, rm, settling, accept_suspect }) => {
+        Order::Merge(request::Merge { chosen: asked, check, expect, rm, settling, accept_suspect }) => {
             let chosen = chosen(authority, claim, asked, "merge")?;
             let check = check.map(|script| script.as_os_str().into());
             if rm {
                 authority.claim_subtree(claim)?;
             }
-            merge::merge(project, Merge { chosen, check, rm, settling, accept_suspect, format }, &Quiet)
+            merge::merge(project, Merge { chosen, check, expect, rm, settling, accept_suspect, format }, &Quiet)
         }
         Order::List { labels } => {
             listing::show(authority.list(claim, &Quiet)?, &List { label: labels, format }, ("sandbox", "descendant"))

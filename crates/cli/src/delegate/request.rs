@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use sandtree_files::{ByteString, HostPath};
+use sandtree_files::{ByteString, Digest, HostPath};
 use sandtree_protocol::{Program, Terminal, Variables};
 use sandtree_runtime::Name;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use crate::arguments::{Numbered, Settling};
 use crate::diff::Viewer;
 
 /// The first number is raised when a type here changes.
-pub const VERSION: (u32, u32) = (1, sandtree_protocol::VERSION);
+pub const VERSION: (u32, u32) = (2, sandtree_protocol::VERSION);
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -85,6 +85,7 @@ pub struct Merge {
     pub chosen: Chosen,
     /// It runs in a throw-away fork, never on the host.
     pub check: Option<ByteString>,
+    pub expect: Option<Digest>,
     pub rm: bool,
     pub settling: Settling,
     pub accept_suspect: bool,

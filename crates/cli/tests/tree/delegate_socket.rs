@@ -29,7 +29,7 @@ fn connect(fixture: &Fixture) -> UnixStream {
 /// A tuple is encoded as a struct is, and a number as the choice of a variant.
 fn ask(fixture: &Fixture, wish: impl Serialize) -> Channel {
     let mut channel = Channel::new(connect(fixture));
-    channel.send(&(1u32, VERSION));
+    channel.send(&(2u32, VERSION));
     channel.send(&(HostPath::from(&*fixture.project), false, wish));
     channel
 }
@@ -66,7 +66,7 @@ fn bytes_that_are_no_request_get_an_error() {
         socket.write_all(bytes).and_then(|()| socket.shutdown(Shutdown::Write)).unwrap();
         answer(Channel::new(socket))
     };
-    let version = [2, 0, 0, 0, 1, VERSION as u8];
+    let version = [2, 0, 0, 0, 2, VERSION as u8];
     assert_eq!(send(&[2, 0, 0, 0, 99, 1]), "keeper_version");
     for bad in [&b""[..], b"\x01", b"GET / HTTP/1.1\r\n\r\n", &[0xff; 4], &[5, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 0x0f]] {
         assert_eq!(send(&[&version, bad].concat()), "request_invalid");

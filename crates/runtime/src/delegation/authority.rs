@@ -74,7 +74,7 @@ impl Sandbox<'_> {
 impl Authority {
     /// That of the sandbox with this name and id, in the project at `root`.
     pub fn new(root: &Path, name: Name, id: &str) -> Result<Self> {
-        let project = Project { is_delegated: true, ..Project::find(root)? };
+        let project = Project { is_delegated: true, asker: format!("inside:{name}"), ..Project::find(root)? };
         let is_it = |sandbox: &Sandbox| sandbox.record.id == id && sandbox.record.policy.delegates();
         Sandbox::load(&project, &name)?.filter(is_it).ok_or_else(Connection::lost)?;
         Ok(Self { project, name })

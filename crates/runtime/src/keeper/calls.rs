@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::process::Signal;
 use sandtree_error::{Context, Error, Result};
 use sandtree_limits::Counters;
-use sandtree_log::Started;
+use sandtree_log::{Started, What};
 use sandtree_protocol::{
     Call, CallId, Channel, Event, Leftovers, Program, Request, ShellState, Status, Usage, VERSION,
 };
@@ -38,6 +38,7 @@ pub(super) struct Taken {
     /// Whether it waits for the others of its kind, and they for it.
     takes_turns: bool,
     is_background: bool,
+    only_reads: bool,
     /// What its client has asked before it ran.
     held: Vec<Request>,
     /// `None` for sandtree's own calls.
@@ -67,9 +68,15 @@ impl Relay<'_> {
             self.has_had_call = true;
             return self.tell(id, &Event::Failed(self.sandbox.expired()));
         }
+        if call.tool.as_ref().is_some_and(|tool| tool.sandbox != self.sandbox.record.id) {
+            self.has_had_call = true;
+            return self.tell(id, &Event::Failed(self.sandbox.project.no_such(&self.sandbox.name)));
+        }
         self.stays |= call.leftovers == Leftovers::Keep;
         let is_plain_exec = call.leftovers == Leftovers::Keep && call.terminal.is_none() && !call.is_background;
         let takes_turns = match call.program {
+            _ if call.tool.as_ref().is_some_and(|tool| !tool.may_queue) => false,
+            Program::File(_) => !call.only_reads(),
             Program::Argv(_) | Program::Script(_) => is_plain_exec,
             Program::Unpack { .. } => true,
             Program::Shell | Program::Pack(_) | Program::Probe(_) => false,
@@ -77,6 +84,7 @@ impl Relay<'_> {
         let taken = Taken {
             takes_turns,
             is_background: call.is_background,
+            only_reads: call.only_reads(),
             is_carried_cwd: call.carried && call.cwd.is_none(),
             phase: Phase::Queued(Box::new(call)),
             held: Vec::new(),
@@ -104,13 +112,20 @@ impl Relay<'_> {
     fn begin(&mut self, id: CallId) {
         let Some(taken) = self.calls.get_mut(&id) else { return };
         let Phase::Queued(call) = &mut taken.phase else { return };
-        taken.started_with = Some(self.carried.complete(call, &self.parts.variables));
+        // Delegated tasks run side by side, and each leaves the shell as it found it.
+        let is_task = call.tool.is_some() && call.leftovers == Leftovers::End;
+        taken.started_with = Some(self.carried.complete(call, &self.parts.variables)).filter(|_| !is_task);
         // A check runs in a sandbox that nobody can name.
         let is_logged = call.carried && !std::env::current_dir().is_ok_and(|folder| discard::is_draft(&folder));
         let number = is_logged.then(|| self.scribe.next_number()).transpose();
         taken.logged = number.clone().ok().flatten().map(|number| logged::started(number, call));
         taken.phase = Phase::Starting(call.clone());
+        let numbered = taken.number().map(Event::Numbered);
+        let client =
+            self.clients.get_mut(&id).filter(|_| taken.logged.as_ref().is_some_and(|call| call.tool.is_some()));
+        client.zip(numbered).into_iter().for_each(|(client, numbered)| client.send(&numbered));
         match taken.logged.clone() {
+            Some(started) if taken.only_reads => self.scribe.take(id, Step::Reading(What::Start(started))),
             Some(started) => self.scribe.take(id, Step::Start(started)),
             None => self.launch(id, number.map(drop)),
         }
@@ -254,7 +269,8 @@ impl Relay<'_> {
         self.lingering.extend(lingers.then_some((id, started.call)));
         let ended = logged::ended(started, &events, taken.began.elapsed(), std::mem::take(&mut taken.usage));
         (taken.phase, taken.deadline, taken.is_killed) = (Phase::Ending(with_denied(events)), None, true);
-        self.scribe.take(id, Step::End(ended, lingers));
+        self.scribe
+            .take(id, if taken.only_reads { Step::Reading(What::Call(ended)) } else { Step::End(ended, lingers) });
         None
     }
 

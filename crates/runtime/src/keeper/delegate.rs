@@ -25,13 +25,12 @@ use sandtree_protocol::{Channel, Event, Waiting};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
 
+use super::THIS_PROGRAM;
 use crate::Sandbox;
 use crate::delegation::{SERVE, die_with};
 
 /// In the sandbox's folder.
 const SOCKET: &str = "delegate";
-
-const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// How many connections there may be at once, beyond one for each descendant that the policy allows.
 const SPARE_CONNECTIONS: u64 = 64;

@@ -19,6 +19,7 @@ pub fn started(number: u64, call: &Call) -> Started {
         Program::Probe(_) => (None, vec!["policy".into(), "verify".into()]),
         Program::Pack(source) => (Some(CallKind::Copy), copy("from", source)),
         Program::Unpack { destination, .. } => (Some(CallKind::Copy), copy("to", destination)),
+        Program::File(task) => (Some(CallKind::File), task.words()),
     };
     let kind = kind.unwrap_or(match call.leftovers {
         _ if call.is_background => CallKind::Background,
@@ -35,7 +36,8 @@ pub fn started(number: u64, call: &Call) -> Started {
         }
         room -= word.len() + 1;
     }
-    Started { call: number, kind, command, cwd: call.cwd.clone().unwrap_or_default() }
+    let (tool, by) = call.tool.as_ref().map(|tool| (tool.name.clone(), tool.by.clone())).unzip();
+    Started { call: number, kind, command, cwd: call.cwd.clone().unwrap_or_default(), tool, by }
 }
 
 /// `events` are the call's last.

@@ -2,6 +2,7 @@
 //!
 //! This module is its life from fork to exit; [`relay`] is what it does in between.
 
+pub(crate) mod afresh;
 mod calls;
 pub(crate) mod carried;
 mod delegate;
@@ -15,7 +16,7 @@ mod scribe;
 
 use std::cell::Cell;
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -30,6 +31,7 @@ use sandtree_layers::Watch;
 use sandtree_protocol::{Call, Channel, Event, Program, Variables};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
+use serde::{Deserialize, Serialize};
 
 use self::egress::Egress;
 use self::limiter::Limiter;
@@ -39,11 +41,13 @@ use crate::{Sandbox, discard, starts};
 
 pub const CONTROL: &str = "control";
 
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+
 /// How long cleaning up and syncing wait after a fork. Both would hold up the child's start, which usually follows.
 pub const CHILD_FIRST: Duration = Duration::from_millis(50);
 
 /// What becomes of the sandbox when its keeper ends.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lifetime {
     Kept,
     /// The client that started it may drop it, and the lock is held until that client has decided.
@@ -53,7 +57,7 @@ pub enum Lifetime {
 }
 
 /// What a keeper is started for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     Calls,
     /// sandtree's own work, which gets no network, so that no missing secret or busy port keeps a user from their files.
@@ -63,7 +67,7 @@ pub enum Purpose {
 impl Purpose {
     pub fn of(call: &Call) -> Self {
         let is_command = matches!(call.program, Program::Argv(_) | Program::Script(_) | Program::Shell);
-        if call.carried && is_command { Self::Calls } else { Self::Own }
+        if (call.carried && is_command) || call.tool.is_some() { Self::Calls } else { Self::Own }
     }
 }
 
@@ -85,9 +89,13 @@ pub fn detach(folder: Lock, keep: &[RawFd], work: impl FnOnce(Lock)) -> Result<P
 /// Starts the keeper, and gives a channel to it that works at once.
 pub fn start(sandbox: &Sandbox, lock: Lock, lifetime: Lifetime, purpose: Purpose) -> Result<Channel> {
     let (ours, theirs) = UnixStream::pair().doing(|| "connect to the sandbox's keeper")?;
-    let keep = [theirs.as_raw_fd(), sandbox.project.tree.as_fd().as_raw_fd()];
-    detach(lock, &keep, |lock| live(sandbox, lock, (lifetime, purpose), Channel::new(theirs)))?;
-    Ok(Channel::new(ours))
+    let start = if sandbox.project.starts_afresh { afresh::start } else { start_by_forking };
+    start(sandbox, lock, (lifetime, purpose), theirs.into()).map(|()| Channel::new(ours))
+}
+
+fn start_by_forking(sandbox: &Sandbox, lock: Lock, terms: (Lifetime, Purpose), first: OwnedFd) -> Result<()> {
+    let keep = [first.as_raw_fd(), sandbox.project.tree.as_fd().as_raw_fd()];
+    detach(lock, &keep, |lock| live(sandbox, lock, terms, Channel::new(first))).map(drop)
 }
 
 /// What one start leaves to clean up.

@@ -20,6 +20,8 @@ pub(super) enum Step {
     Start(Started),
     /// With whether the call leaves processes.
     End(Ended, bool),
+    /// The start or the end of a call that only reads. No file is looked at, and no change is laid to it.
+    Reading(What),
     /// The last process of this call has ended.
     Gone(u64),
     /// A client is about to write, and has paused the commands. No other step is taken until it has.
@@ -130,6 +132,7 @@ impl<'a> Scribe<'a> {
                 self.alive.retain(|&call| lingers || call != ended.started.call);
                 (Some(What::Call(ended)), None)
             }
+            Step::Reading(what) => (None, Some(what)),
             Step::Gone(call) => {
                 self.alive.remove(&call);
                 (changes, None)
