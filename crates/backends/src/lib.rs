@@ -4,8 +4,10 @@
 
 mod grants;
 pub mod native;
+mod routes;
 mod survey;
 mod view;
 
+pub use routes::{Routes, Sharing};
 pub use survey::Host;
 pub use view::{FROZEN, Overlays, Toolchain, View, Workspace, Zone};

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use sandtree_files::{ByteString, Digest, HostPath, RelPath};
 use serde::{Deserialize, Serialize};
 
+use crate::Routes;
+
 /// Every path is real, with no symlink in it, and is the same inside unless another is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
@@ -45,6 +47,8 @@ pub struct View {
     pub is_nested: bool,
     /// Whether all that is not the project is the host's own: its files, and its network.
     pub is_cooperative: bool,
+    #[serde(default)]
+    pub routes: Routes,
 }
 
 /// How a sandbox has the project.

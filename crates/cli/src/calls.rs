@@ -44,8 +44,12 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
         network::exposed(&exposure.search(usize::MAX));
     }
     let (name, wrote_through) = (running.sandbox.name().clone(), summary::written_through(&running.sandbox));
+    let has_shared = running.sandbox.holds_shared_files();
     match running.finish(progress) {
         Ok((aftermath, connection)) => {
+            if has_shared {
+                summary::shared(&name, &aftermath);
+            }
             if status.is_ok() || !matches!(aftermath, Aftermath::Unchanged) {
                 summary::after_run(&name, &aftermath, wrote_through);
             }

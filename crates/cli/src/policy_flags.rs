@@ -36,6 +36,12 @@ pub struct PolicyFlags {
     /// When to copy the project in place of an overlay: auto, always or never [default: auto]
     #[arg(long, value_name = "WHEN")]
     copying: Option<OsString>,
+    /// Give the sandbox and all its forks one writable /shared, whose writes are logged
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    shared: Option<OsString>,
+    /// Show a folder of the host read-only at /skills; false for none
+    #[arg(long, value_name = "DIR")]
+    skills: Option<OsString>,
     /// Hold one more path or pattern back from merges
     #[arg(long, value_name = "PATTERN")]
     protect: Vec<OsString>,
@@ -117,6 +123,8 @@ impl PolicyFlags {
             ("read_only", &self.read_only),
             ("write_through", &self.write_through),
             ("copying", self.copying.as_slice()),
+            ("shared", self.shared.as_slice()),
+            ("skills", self.skills.as_slice()),
             ("protect", &self.protect),
             ("env", &self.env),
             ("allow_host", &self.allow_host),

@@ -1,5 +1,7 @@
 //! The log's events in words: a line for what happened, and below it what changed.
 
+mod shared;
+
 use sandtree_files::{ByteString, escape};
 use sandtree_log::{CallKind, Change, Command, Ended, Ending, Event, FileChange, Started, State, Verdict, What};
 use sandtree_runtime::counted;
@@ -18,6 +20,9 @@ pub fn tell(event: &Event, day: &mut String) -> String {
     let mut details = files(&event.files);
     if let What::Call(ended) = &event.what {
         details.extend(aftermath(ended));
+    }
+    if let What::Shared(writes) = &event.what {
+        details.extend(shared::details(writes));
     }
     details.extend(event.gap.iter().map(|why| format!("its changes are not known: {why}")));
     let details: String = details.iter().map(|line| format!("{:12}{line}\n", "")).collect();
@@ -56,6 +61,7 @@ fn headline(what: &What) -> String {
             };
             format!("{verdict}: {crossing}")
         }
+        What::Shared(writes) => shared::headline(writes),
         What::Discard => "dropped".into(),
     }
 }
@@ -113,6 +119,14 @@ fn some(mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
+fn letter(change: Change) -> char {
+    match change {
+        Change::Created => 'A',
+        Change::Changed => 'M',
+        Change::Deleted => 'D',
+    }
+}
+
 fn files(files: &[FileChange]) -> Vec<String> {
     let is_folder = |file: &FileChange| file.before.iter().chain(&file.after).all(State::is_folder);
     let holders: std::collections::BTreeSet<_> = files.iter().map(|file| file.path.parent()).collect();
@@ -121,14 +135,8 @@ fn files(files: &[FileChange]) -> Vec<String> {
         |file: &&FileChange| !(is_folder(file) && file.change != Change::Changed && holders.contains(&file.path));
     let (in_git, others): (Vec<_>, Vec<_>) = files.iter().filter(is_told).partition(|file| file.is_in_git_folder());
     let (ignored, plain): (Vec<_>, Vec<_>) = others.into_iter().partition(|file| file.ignored);
-    let line = |file: &FileChange| {
-        let letter = match file.change {
-            Change::Created => 'A',
-            Change::Changed => 'M',
-            Change::Deleted => 'D',
-        };
-        format!("{letter} {}{}", file.path, if is_folder(file) { "/" } else { "" })
-    };
+    let line =
+        |file: &FileChange| format!("{} {}{}", letter(file.change), file.path, if is_folder(file) { "/" } else { "" });
     let mut lines = some(plain.into_iter().map(line).collect());
     lines.extend(ignored.first().map(|first| match ignored.len() {
         1 => format!("{} (ignored)", line(first)),

@@ -144,6 +144,17 @@ pub fn written_through(sandbox: &Sandbox) -> bool {
     writes_through || view.is_cooperative
 }
 
+/// For a run that has left files in `/shared`.
+pub fn shared(name: &Name, aftermath: &Aftermath) {
+    match aftermath {
+        Aftermath::Kept { .. } => say(format_args!(
+            "note: /shared holds files, which no merge takes; `sandtree cp {name}:/shared FOLDER` saves them"
+        )),
+        Aftermath::Removed => say("note: the files in /shared were dropped with the sandbox"),
+        Aftermath::Unchanged => {}
+    }
+}
+
 pub fn after_run(name: &Name, aftermath: &Aftermath, wrote_through: bool) {
     let (report, changed_home) = match aftermath {
         Aftermath::Unchanged if wrote_through => {

@@ -74,6 +74,7 @@ pub enum What {
         by: String,
     },
     Network(Crossing),
+    Shared(crate::SharedWrites),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

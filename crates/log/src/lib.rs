@@ -12,6 +12,7 @@ mod finder;
 mod hints;
 mod kept;
 mod rewind;
+mod shared;
 mod step;
 mod tracker;
 
@@ -25,5 +26,6 @@ pub use event::{
 pub use finder::Sources;
 pub use kept::Kept;
 pub use rewind::{Lost, Rewind};
+pub use shared::{SharedChange, SharedKind, SharedListing, SharedWriter, SharedWrites};
 pub use step::{Author, Step};
 pub use tracker::{Tracked, Tracker};

@@ -66,6 +66,7 @@ impl Standing {
             | What::Handle { .. }
             | What::Fork { .. }
             | What::Forked { .. }
+            | What::Shared(_)
             | What::Discard
             | What::Network(_) => return,
         };

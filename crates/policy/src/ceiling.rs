@@ -60,6 +60,12 @@ impl Policy {
         };
         let by_list = match rule {
             Rule::Read(path) => self.bound("read").filter(|_| !may_read(path)),
+            Rule::Skills(Some(path)) => match self.ceiling.iter().find(|bound| bound.rule.competes_with(rule)) {
+                Some(bound) => {
+                    Some(bound).filter(|_| !matches!(&bound.rule, Rule::Skills(Some(top)) if path.starts_with(top)))
+                }
+                None => self.bound("read").filter(|_| !may_read(path)),
+            },
             Rule::WriteThrough(path) => against_writing(path),
             Rule::InPlace(true) => against_writing(project),
             Rule::Env(name, _) => self

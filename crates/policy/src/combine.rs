@@ -7,7 +7,7 @@ use sandtree_files::{ByteString, RelPath};
 
 use crate::ceiling::is_imposed;
 use crate::environment::{CARRIED, TERMINAL};
-use crate::folders::{TEMPORARY, TOOLCHAINS};
+use crate::folders::{SHARED, TEMPORARY, TOOLCHAINS};
 use crate::network::{GATE_PORT, Publish, SecretSource};
 use crate::{Copying, Policy, Profile, Rule, Source, Stated};
 
@@ -177,9 +177,13 @@ impl Policy {
                 }),
                 "a port has one use",
             ),
-            Rule::Read(path) | Rule::WriteThrough(path) | Rule::HostSocket(path) => {
+            Rule::Read(path) | Rule::WriteThrough(path) | Rule::HostSocket(path) | Rule::Skills(Some(path)) => {
                 require_grantable(stated, path, places)
             }
+            Rule::Shared(true) => clash(
+                find(&|other| matches!(other, Rule::Hide(path) if path.starts_with(SHARED))),
+                "nothing can be hidden in /shared",
+            ),
             Rule::Hide(path) if project.starts_with(path) => {
                 Err(stated.refusal("policy_conflict", "would hide the project itself", "hide the folders beside it"))
             }
@@ -220,9 +224,12 @@ fn require_agreement(all: &[Stated]) -> Result<()> {
 
 fn denies(denial: &Rule, grant: &Rule, project: &Path) -> bool {
     match (denial, grant) {
-        (Rule::Hide(top), Rule::Read(path) | Rule::WriteThrough(path) | Rule::HostSocket(path))
+        (
+            Rule::Hide(top),
+            Rule::Read(path) | Rule::Skills(Some(path)) | Rule::WriteThrough(path) | Rule::HostSocket(path),
+        )
         | (Rule::ReadOnly(top), Rule::WriteThrough(path)) => path.starts_with(top),
-        (Rule::HideMatching(pattern), Rule::Read(path) | Rule::WriteThrough(path)) => {
+        (Rule::HideMatching(pattern), Rule::Read(path) | Rule::Skills(Some(path)) | Rule::WriteThrough(path)) => {
             RelPath::below(project, path).is_some_and(|path| pattern.covers(&path))
         }
         _ => false,

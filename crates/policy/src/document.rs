@@ -139,12 +139,12 @@ impl Document<'_> {
     }
 
     fn rule(&self, key: &Key, value: &Spanned<DeValue>) -> Result<Stated> {
-        let at = value.span().start;
+        let (at, is_text) = (value.span().start, matches!(key.shape, Shape::List | Shape::Folder));
         let text = match value.get_ref() {
             DeValue::String(text) => text.trim().to_owned(),
-            DeValue::Integer(number) if key.shape != Shape::List => number.to_string(),
-            DeValue::Float(number) if key.shape != Shape::List => number.to_string(),
-            DeValue::Boolean(is_on) if key.shape == Shape::Switch => is_on.to_string(),
+            DeValue::Integer(number) if !is_text => number.to_string(),
+            DeValue::Float(number) if !is_text => number.to_string(),
+            DeValue::Boolean(is_on) if matches!(key.shape, Shape::Switch | Shape::Folder) => is_on.to_string(),
             other => {
                 let cause = format!("`{}` cannot take this {}", key.name, other.type_str());
                 return Err(self.error(at, &cause, SEE_KEYS));

@@ -13,6 +13,10 @@ pub const SYSTEM: &[&str] = &[
 /// Private and writable, beside the home folder.
 pub const TEMPORARY: &[&str] = &["/tmp", "/var/tmp"];
 
+/// The routes: where a sandbox has the folder of its whole tree, and the one that `skills` names.
+pub const SHARED: &str = "/shared";
+pub const SKILLS: &str = "/skills";
+
 /// What a program in a `bin` folder on `PATH` needs from the folder above it. The rest of that folder stays out,
 /// since tools keep their logins there.
 pub const BESIDE_BIN: &[&str] = &["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];

@@ -30,6 +30,8 @@ pub(crate) enum Shape {
     /// A list that takes tables with these fields too.
     Tables(&'static [Field]),
     Switch,
+    /// One path, or `false` for none.
+    Folder,
     Choice(&'static [&'static str]),
     Size,
     Time,
@@ -76,6 +78,10 @@ pub(crate) const KEYS: &[Key] = &[
     key("copying", Shape::Choice(&["auto", "always", "never"]),
         |text, _| choice(text, Copying::NAMES).map(Rule::Copying),
         "When the workspace is a copy of the project. With auto, where an overlay cannot serve."),
+    key("shared", Shape::Switch, |text, _| switch(text).map(Rule::Shared),
+        "Give the sandbox and all its forks one writable /shared, which is never merged. Its writes are logged."),
+    key("skills", Shape::Folder, |text, at| at.folder_or_none(text).map(Rule::Skills),
+        "A folder of the host that the sandbox has read-only at /skills, or false for none."),
     key("protect", Shape::List, |text, at| at.pattern(text).map(Rule::Protect),
         "More paths or patterns that a merge holds back without --allow-protected."),
     key("env", Shape::List, |text, _| variable(text),
@@ -210,6 +216,14 @@ impl Anchors<'_> {
         Ok(self.expand(text)?.components().collect::<PathBuf>().into())
     }
 
+    fn folder_or_none(&self, text: &[u8]) -> Result<Option<HostPath>, String> {
+        match switch(text) {
+            Ok(false) => Ok(None),
+            Ok(true) => Err("names no folder; for one of that name, put ./ before it".into()),
+            Err(_) => self.path(text).map(Some),
+        }
+    }
+
     pub(crate) fn hidden(&self, text: &[u8]) -> Result<Rule, String> {
         if Pattern::is_meant(text) {
             self.pattern(text).map(Rule::HideMatching)
@@ -254,6 +268,7 @@ pub fn schema() -> Value {
             }
             Shape::Tables(fields) => tables::schema(fields),
             Shape::Switch => json!({ "type": "boolean" }),
+            Shape::Folder => json!({ "anyOf": [{ "type": "string", "minLength": 1 }, { "const": false }] }),
             Shape::Choice(names) => json!({ "enum": names }),
             Shape::Size => {
                 json!({ "type": ["string", "integer"], "pattern": r"^\s*[0-9.]+\s*([KMGTkmgt][Ii]?)?[Bb]?\s*$" })

@@ -27,6 +27,9 @@ impl Parent<'_> {
                 let is_readable = is_granted && !policy.hidden().any(|top| path.starts_with(top));
                 (!is_readable).then(|| format!("which its parent \"{name}\" may not read"))
             }
+            Rule::Skills(Some(folder)) => {
+                (policy.skills() != Some(folder)).then(|| format!("which its parent \"{name}\" does not have"))
+            }
             Rule::WriteThrough(_) | Rule::InPlace(true) => Some("and no child writes to the host".into()),
             Rule::Env(variable, None) => {
                 (!(self.has_variable)(variable)).then(|| format!("which its parent \"{name}\" does not have"))

@@ -75,6 +75,14 @@ impl Policy {
         self.has(&Rule::Delegate(true))
     }
 
+    pub fn shares(&self) -> bool {
+        self.has(&Rule::Shared(true))
+    }
+
+    pub fn skills(&self) -> Option<&HostPath> {
+        values!(self, Skills).next()?.as_ref()
+    }
+
     /// How many forks below its tree's root a child of this sandbox may be.
     pub fn max_depth(&self) -> u64 {
         values!(self, MaxDepth).next().copied().unwrap_or(DEFAULT_DEPTH)

@@ -75,6 +75,7 @@ pub fn render(rules: &[Stated]) -> String {
             | Rule::Hide(path)
             | Rule::ReadOnly(path)
             | Rule::WriteThrough(path)
+            | Rule::Skills(Some(path))
             | Rule::HostSocket(path) => Some(path.display().to_string()),
             Rule::HideMatching(pattern) | Rule::Protect(pattern) => Some(spelling(pattern)),
             rule => Some(rule.value()),

@@ -80,6 +80,8 @@ pub enum Rule {
     Endpoint(Endpoint),
     Secret(Secret),
     SshAgent(Target),
+    Shared(bool),
+    Skills(Option<HostPath>),
     /// A sentence about a field of another tool's policy that has no effect here, or another than there.
     PassedOver(String),
     /// A file has a list under this key, though it may be empty. In the ceiling, nothing outside that list is granted.
@@ -118,6 +120,8 @@ impl Rule {
             Self::Endpoint(_) => "endpoint",
             Self::Secret(_) => "secret",
             Self::SshAgent(_) => "ssh_agent",
+            Self::Shared(_) => "shared",
+            Self::Skills(_) => "skills",
             Self::PassedOver(_) => "passed_over",
             Self::Listed(key) => key,
         }
@@ -130,9 +134,11 @@ impl Rule {
             Self::Copying(copying) => Copying::NAMES[*copying as usize].0.into(),
             Self::Read(path) | Self::Hide(path) | Self::ReadOnly(path) | Self::WriteThrough(path) => path.to_string(),
             Self::HideMatching(pattern) | Self::Protect(pattern) => pattern.to_string(),
-            Self::InPlace(is_on) | Self::Frozen(is_on) | Self::Nested(is_on) | Self::Delegate(is_on) => {
-                is_on.to_string()
-            }
+            Self::InPlace(is_on)
+            | Self::Frozen(is_on)
+            | Self::Nested(is_on)
+            | Self::Delegate(is_on)
+            | Self::Shared(is_on) => is_on.to_string(),
             Self::Env(name, value) => format!("{name}{}", if value.is_some() { "=..." } else { "" }),
             Self::Memory(size) | Self::Disk(size) => size.to_string(),
             Self::Ttl(time) | Self::Idle(time) => time.to_string(),
@@ -146,6 +152,7 @@ impl Rule {
             Self::Publish(publish) => publish.to_string(),
             Self::Endpoint(endpoint) => endpoint.to_string(),
             Self::Secret(secret) => secret.to_string(),
+            Self::Skills(folder) => folder.as_ref().map_or("false".into(), HostPath::to_string),
             Self::PassedOver(what) => what.clone(),
             Self::Listed(_) => "[]".into(),
         }
@@ -155,7 +162,10 @@ impl Rule {
     pub(crate) fn looseness(&self) -> Option<(u64, u64)> {
         Some(match *self {
             Self::Profile(profile) => (profile as u64, Profile::default() as u64),
-            Self::InPlace(is_on) | Self::Nested(is_on) | Self::Delegate(is_on) => (is_on.into(), 0),
+            Self::InPlace(is_on) | Self::Nested(is_on) | Self::Delegate(is_on) | Self::Shared(is_on) => {
+                (is_on.into(), 0)
+            }
+            Self::Skills(ref folder) => (folder.is_some().into(), 0),
             Self::MaxDepth(count) => (count, DEFAULT_DEPTH),
             Self::MaxDescendants(count) => (count, DEFAULT_DESCENDANTS),
             Self::Ttl(Time(amount)) | Self::Idle(Time(amount)) => (amount, u64::MAX),

@@ -174,6 +174,7 @@ impl<'a> Sandbox<'a> {
             if path.starts_with(&view.project) { view.read_only.push(path) } else { view.read.push(path) }
         }
         view.is_nested = policy.is_nested();
+        view.routes.narrow(&policy);
         let added: Vec<HostPath> = policy.hidden().filter(|path| !view.is_hidden(path)).cloned().collect();
         view.hidden.extend(added.clone());
         view.hidden_in_layers.extend(added);
@@ -232,6 +233,7 @@ impl<'a> Sandbox<'a> {
             Record { id: random_hex(16), life: Default::default(), ..self.record.clone() }.without_delegating();
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
         record.view = self.view_with_hidden()?;
+        record.view.routes.stop_sharing();
         let folder = self.project.sandboxes_folder().join(format!("{DRAFT}{}", record.id));
         let lock = fs::create_dir(&folder).and_then(|()| Lock::wait(&folder)).doing(|| "make a throw-away sandbox")?;
         Ok((Self { folder, record, ..self.clone() }, lock))

@@ -42,6 +42,7 @@ mod reviewed;
 mod run;
 mod sandbox;
 mod sealed;
+mod shared;
 mod starts;
 mod through;
 mod tree;

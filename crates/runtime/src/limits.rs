@@ -31,6 +31,8 @@ pub struct Holder {
     /// `None` for the sandbox that asks.
     pub ancestor: Option<Name>,
     pub bound: Bound,
+    /// Whether its subtree can write to `/shared`.
+    shares: bool,
 }
 
 impl Project {
@@ -57,25 +59,25 @@ pub fn remove_cgroups(folder: &Path) {
 impl Sandbox<'_> {
     /// Those whose limits bind it, outermost first. Without limits this reads nothing.
     pub(crate) fn holders(&self) -> Result<Vec<Holder>> {
-        let own = self.record.policy.limits();
-        if own == Limits::default() {
+        if self.record.policy.limits() == Limits::default() {
             return Ok(Vec::new());
         }
         let (mut holders, mut above) = (Vec::new(), Limits::default());
-        let mut add = |ancestor, id, limits: Limits| {
+        let mut add = |ancestor, id, policy: &Policy| {
+            let limits = policy.limits();
             let limits = Limits {
                 memory: narrow(&mut above.memory, limits.memory),
                 cpus: narrow(&mut above.cpus, limits.cpus),
                 pids: narrow(&mut above.pids, limits.pids),
                 disk: narrow(&mut above.disk, limits.disk),
             };
-            holders.push(Holder { ancestor, bound: Bound { id, limits } });
+            holders.push(Holder { ancestor, bound: Bound { id, limits }, shares: policy.shares() });
         };
         for name in self.record.family.iter().flat_map(|family| family.ancestors.iter().rev()) {
             let record = self.project.sandbox(name)?.record;
-            add(Some(name.clone()), record.id, record.policy.limits());
+            add(Some(name.clone()), record.id, &record.policy);
         }
-        add(None, self.record.id.clone(), own);
+        add(None, self.record.id.clone(), &self.record.policy);
         Ok(holders)
     }
 }
@@ -99,7 +101,9 @@ pub fn watch_disk(sandbox: &Sandbox, holders: &[Holder]) -> Result<Option<DiskWa
         durable::save(&baseline, &DiskWatch::baseline(&sandbox.top())?)?;
     }
     let (folder, sandboxes) = (sandbox.folder.clone(), sandbox.project.sandboxes_folder());
-    let census = Census { sandboxes, folder: folder.clone(), id: sandbox.record.id.clone(), holders: ids };
+    let sharers = holders.iter().filter(|holder| holder.shares && holder.bound.limits.disk.is_some()).count();
+    let shared = (sandbox.shared_files(), sharers);
+    let census = Census { sandboxes, folder: folder.clone(), id: sandbox.record.id.clone(), holders: ids, shared };
     DiskWatch::new(folder, &limits, move || census.members()).map(Some)
 }
 
@@ -128,6 +132,8 @@ struct Census {
     id: String,
     /// The ids of those whose disk limits bind it, outermost first.
     holders: Vec<String>,
+    /// `/shared`, and how many of those have it. Nobody owns its files, so all of them count against each.
+    shared: (PathBuf, usize),
 }
 
 /// As much of a record as places it in its tree.
@@ -147,6 +153,9 @@ impl Census {
             depth,
         };
         let mut members = vec![member(&self.folder, self.holders.len())];
+        if let (folder, depth @ 1..) = self.shared.clone() {
+            members.push(Member { folders: vec![folder], baseline: 0, inits: Vec::new(), depth });
+        }
         if self.holders == [self.id.as_str()] && !self.folder.join(LAYERS).exists() {
             return Ok(members);
         }

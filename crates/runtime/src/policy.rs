@@ -234,6 +234,7 @@ impl Project {
                 Rule::ReadOnly(path) => (path, Rule::ReadOnly),
                 Rule::WriteThrough(path) => (path, Rule::WriteThrough),
                 Rule::HostSocket(path) => (path, Rule::HostSocket),
+                Rule::Skills(Some(path)) => (path, |path| Rule::Skills(Some(path))),
                 _ => {
                     resolved.push(as_on_this_machine(stated)?);
                     continue;
@@ -296,6 +297,9 @@ impl Project {
             && trail.real.metadata().is_ok_and(|found| !found.file_type().is_socket())
         {
             return Err(grant.refusal("policy_invalid", "is not a socket", "`read` shows a file or a folder"));
+        }
+        if matches!(grant.rule, Rule::Skills(_)) && trail.exists && !trail.real.is_dir() {
+            return Err(grant.refusal("policy_invalid", "is not a folder", "name the folder that holds the skills"));
         }
         if trail.exists {
             Ok(())

@@ -49,6 +49,11 @@ impl<'a> Recorder<'a> {
 
     /// Gives why the changes could not be found out, where they could not. The log says so too.
     pub fn write(&mut self, entry: Entry, may_have_changed: bool) -> Result<Option<Error>> {
+        let unshared = match self.sandbox.log_shared(&entry.open) {
+            // What the call wrote there would be laid to others.
+            Err(error) if matches!(entry.then, Some(What::Start(_))) => return Err(error),
+            logged => logged.err(),
+        };
         let landed = self.sandbox.folder.join(land::LANDED);
         // A merge that was cut short is no state to record. Its recovery looks.
         let looks = entry.carrier.is_some() && may_have_changed && !land::journal(&self.sandbox.folder).exists();
@@ -72,7 +77,7 @@ impl<'a> Recorder<'a> {
         entry.then.into_iter().try_for_each(|what| writer.append(what, Vec::new(), None))?;
         writer.set_open(entry.open)?;
         (self.tracker, self.offset) = (tracker, writer.head.length);
-        Ok(gap)
+        Ok(gap.or(unshared))
     }
 
     /// For when nobody waits.

@@ -58,6 +58,7 @@ impl Project {
         let copy_reason = self.choose_workspace(policy, &mut view)?;
         let objects = place_for_objects(&view);
         self.add_git(&mut view, &repositories, &objects);
+        view.add_routes(policy, repositories.iter().map(|repository| &repository.common_dir))?;
         if view.workspace == Workspace::InPlace {
             repositories.clear();
         }

@@ -122,7 +122,8 @@ impl Run<'_> {
         let Self { sandbox, connection, lifetime, is_new } = self;
         if is_new && connection.is_idle && lifetime != Lifetime::Kept && !sandbox.has_been_forked() {
             let is_dropped = lifetime == Lifetime::Dropped;
-            if is_dropped || !(sandbox.wrote_to_workspace()? || sandbox.changed_home()?) {
+            if is_dropped || !(sandbox.wrote_to_workspace()? || sandbox.changed_home()? || sandbox.holds_shared_files())
+            {
                 discard::bury(&sandbox.folder)?;
                 return Ok((if is_dropped { Aftermath::Removed } else { Aftermath::Unchanged }, Some(connection)));
             }
@@ -145,6 +146,7 @@ impl Run<'_> {
             && report.ignored == 0
             && report.barred == 0
             && !changed_home
+            && !sandbox.holds_shared_files()
             && !sandbox.git_activity()?.anything;
         if lifetime == Lifetime::Undecided
             && is_unchanged

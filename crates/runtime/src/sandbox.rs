@@ -127,7 +127,7 @@ impl<'a> Sandbox<'a> {
     }
 
     /// That of its tree's root.
-    fn root_folder(&self) -> PathBuf {
+    pub(crate) fn root_folder(&self) -> PathBuf {
         let root = self.record.family.as_ref().and_then(|family| family.ancestors.last());
         root.map_or_else(|| self.folder.clone(), |root| self.project.sandboxes_folder().join(root.as_str()))
     }

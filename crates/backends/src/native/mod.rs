@@ -16,6 +16,7 @@ mod plan;
 mod prepare;
 pub mod probe;
 mod root;
+mod routes;
 mod seccomp;
 mod shown;
 mod skeleton;

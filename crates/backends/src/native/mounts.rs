@@ -39,6 +39,8 @@ pub(super) enum Source {
     Through(Kind),
     /// A plain folder of the top layer.
     Plain(RelPath),
+    /// A folder of sandtree's state that is in no layer, writable.
+    Route(PathBuf),
     Device,
     /// A socket of the host, which connects.
     Socket(PathBuf),
@@ -72,6 +74,7 @@ impl Mount {
                 | Source::Tools(_)
                 | Source::Overlay(_)
                 | Source::SharedMemory
+                | Source::Route(_)
                 | Source::Through(_)
                 | Source::Plain(_)
         )

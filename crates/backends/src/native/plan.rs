@@ -104,6 +104,7 @@ impl Plan {
         }
         plan.add_workspace(view)?;
         plan.add_grants(view).doing(|| "look at the paths that the policy grants")?;
+        plan.add_skills(view)?;
         plan.sort();
         plan.leave_out_hidden(view);
         Ok(plan)

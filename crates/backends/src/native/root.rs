@@ -15,11 +15,12 @@ use rustix::mount::{self, MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFl
 use sandtree_error::{Context, Result};
 use sandtree_files::{Kind, RelPath, Status, Tree, fd_path, optional};
 use sandtree_layers::overlay;
-use sandtree_policy::folders::TEMPORARY;
+use sandtree_policy::folders::{SKILLS, TEMPORARY};
 use sandtree_sys::mount::{Reach, restrict};
 
 use super::diagnose;
 use super::plan::{Mount, Overlay, Plan, Reader, Source};
+use super::routes::open_real;
 use super::skeleton::Skeleton;
 use crate::view::{PRIVATE, Zone};
 
@@ -172,6 +173,7 @@ impl<'a> Builder<'a> {
                 self.move_to(mount, &point)?;
                 self.skeleton.handle(&point)?
             }
+            None if path.starts_with(SKILLS) => open_real(host)?,
             None => Tree::open(host)?.into(),
         };
         let mode = Status::of(&lower)?.mode & 0o777;
@@ -195,10 +197,14 @@ impl<'a> Builder<'a> {
                 Ok(())
             }
             Source::Through(_) => self.bind(clone_mount(rustix::fs::CWD, path)?, WRITABLE, &target),
+            Source::Route(host) => self.bind(clone_mount(rustix::fs::CWD, host)?, WRITABLE, &target),
             Source::Plain(place) => self.bind_plain(place, &target),
             Source::Private if !self.plan.is_layered => self.bind_plain(&Self::in_private_zone(path), &target),
             Source::ReadOnly { host, .. } => match self.disowned.remove(path) {
                 Some(mount) => self.move_to(mount, &target),
+                None if path.starts_with(SKILLS) => {
+                    self.bind(clone_mount(open_real(host)?.as_fd(), Path::new(""))?, no_devices, &target)
+                }
                 None => self.bind(clone_mount(rustix::fs::CWD, host)?, no_devices, &target),
             },
             // Read-only stops `chmod`, which root could otherwise apply to the host's own node.

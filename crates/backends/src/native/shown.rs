@@ -37,7 +37,7 @@ impl Plan {
     pub(super) fn add_read_only(&mut self, shown: Shown) -> io::Result<()> {
         let kind = match kind_of(&shown.host) {
             _ if shown.hidden.iter().any(RelPath::is_root) => return Ok(()),
-            Some(Kind::Symlink) if shown.host == shown.target => {
+            Some(Kind::Symlink) if shown.host == shown.target || shown.is_cut_off => {
                 self.links.push((shown.target, fs::read_link(&shown.host)?));
                 return Ok(());
             }

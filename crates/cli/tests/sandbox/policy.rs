@@ -149,7 +149,7 @@ fn policy_show_gives_each_rule_with_its_origin() {
 
 #[test]
 fn nothing_passes_the_administrators_ceiling() {
-    let ceiling = "read = ['~/open']\nwrite_through = []\nenv = ['OK']\nnested = false\nhide = 'secret'\nmemory = '1G'";
+    let ceiling = "read = ['~/open']\nwrite_through = []\nenv = ['OK']\nnested = false\nshared = false\nhide = 'secret'\nmemory = '1G'";
     let fixture = fixture!().with_files(&[
         ("../etc/sandtree/policy.toml", ceiling),
         ("../home/open/x", "x"),
@@ -163,6 +163,8 @@ fn nothing_passes_the_administrators_ceiling() {
     for flags in [
         "--read ~/shut",
         "--write-through ~/open",
+        "--skills ~/shut",
+        "--shared",
         "--in-place",
         "--env NO=1",
         "--nested",
@@ -180,6 +182,21 @@ fn nothing_passes_the_administrators_ceiling() {
         .refuses("policy_above_ceiling")
         .prints("");
     with_ceiling("ln -s ../shut ~/open/link; $SANDTREE run --read ~/open/link -- true").refuses("policy_above_ceiling");
+    with_ceiling("$SANDTREE run --skills ~/open -- cat /skills/x").ok().prints("x");
+    fixture.write("../etc/sandtree/policy.toml", "skills = '~/shut'");
+    with_ceiling("$SANDTREE run --skills ~/open -- true").refuses("policy_above_ceiling");
+    with_ceiling("$SANDTREE run --skills ~/shut -- ls /skills").ok().prints("x\n");
+}
+
+#[test]
+fn skills_with_a_mount_below_them_follow_no_link_on_the_host() {
+    let fixture = fixture!().with_files(&[("../skills/s", "s"), ("../skills/m/x", ""), ("../private/key", "key")]);
+    if !can_mount(&fixture) {
+        return;
+    }
+    fixture.host("ln -s \"$PWD/../private\" ../skills/out; ln -s s ../skills/in; cat ../skills/out/key").ok();
+    let run = "$SANDTREE run --rm --skills ../skills -- sh -c 'cat /skills/in /skills/m/y /skills/out/key'";
+    with_mounts(&fixture, "mount -t tmpfs none ../skills/m; echo y >../skills/m/y", run).fails().prints("sy\n");
 }
 
 /// After a deliberate change, run this with `SANDTREE_TEST_UPDATE` set.

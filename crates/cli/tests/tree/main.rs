@@ -14,6 +14,7 @@ mod log;
 mod merges;
 mod model;
 mod narrowing;
+mod routes;
 mod undo;
 
 use sandtree_testkit::{Fixture, Outcome, fixture};

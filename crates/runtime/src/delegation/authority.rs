@@ -22,7 +22,7 @@ use crate::{Connection, Name, Project, Sandbox, Summary, Wishes};
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
     "profile", "hide", "read_only", "protect", "env", "nested", "delegate", "max_depth", "max_descendants",
-    "memory", "cpus", "pids", "disk", "ttl", "idle",
+    "memory", "cpus", "pids", "disk", "ttl", "idle", "shared", "skills",
     "allow_host", "deny_host", "endpoint", "secret", "ssh_agent", "host_port",
 ];
 
@@ -53,7 +53,7 @@ impl Sandbox<'_> {
         self.record.family.as_ref().map_or(&[], |family| &family.ancestors)
     }
 
-    pub(super) fn is_below(&self, name: &Name) -> bool {
+    pub(crate) fn is_below(&self, name: &Name) -> bool {
         self.ancestors().contains(name)
     }
 
@@ -194,6 +194,9 @@ impl Authority {
         })?;
         match Stated::from_flag(key, value.as_os_str(), &self.project.anchors(&self.project.here))?.rule {
             Rule::Env(_, None) => Err(refused("--env with no value", "write NAME=VALUE")),
+            Rule::Skills(Some(_)) => {
+                Err(refused("--skills with a folder", "a child has its parent's, or none with --skills=false"))
+            }
             Rule::Hide(path) | Rule::ReadOnly(path) if !self.stays_in_project(&path) => {
                 Err(refused(&format!("{flag} with a path that leaves the project"), "name a path in the project"))
             }

@@ -216,6 +216,7 @@ fn open(
     let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
     let seal = sandbox.record.policy.seal();
     let mut plan = Plan::new(&*sandbox.view_to_start()?, seal, places, user.unwrap_or("user"), await_pin)?;
+    sandbox.mount_shared(&mut plan)?;
     let socket = delegate::Socket::open(sandbox, &mut plan)?;
     let mut limiter = Limiter::new(sandbox)?;
     let variables = egress.furnish(sandbox, &mut plan, client)?;

@@ -1,7 +1,7 @@
 //! Keeps the log for the keeper, in order, and knows which calls have processes.
 //!
 //! Reading files can take seconds, so that is done by a process of its own, the recorder. It is started once the
-//! workspace has been written to; until then the keeper writes the log itself.
+//! workspace has been written to; until then the keeper writes the log itself. With `/shared`, it takes every step.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -57,7 +57,7 @@ pub(super) struct Scribe<'a> {
 impl<'a> Scribe<'a> {
     pub fn new(sandbox: &'a Sandbox<'a>, lock: BorrowedFd<'a>) -> Self {
         let (alive, steps, outcomes) = Default::default();
-        let is_blank = sandbox.is_workspace_blank();
+        let is_blank = !sandbox.shares() && sandbox.is_workspace_blank();
         Self { sandbox, lock, calls: None, is_blank, alive, steps, writer: None, recorder: None, sent: None, outcomes }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Scribe<'a> {
             self.writer = matches!(step, Step::Write).then_some(client);
             let entry = self.entry(step);
             self.is_blank = self.is_blank && (entry.carrier.is_none() || self.sandbox.is_workspace_blank());
-            if self.is_blank || entry.carrier.is_none() {
+            if self.is_blank || (entry.carrier.is_none() && !self.sandbox.shares()) {
                 self.outcomes.push_back((client, Recorder::new(self.sandbox).write(entry, false)));
             } else {
                 self.send(client, &Some(entry));

@@ -84,6 +84,7 @@ impl Sandbox<'_> {
         let canaries = Canaries::place(self)?;
         let mut layers = vec![canaries.files(self)?];
         layers.extend(paths::fences(self, &opened)?);
+        layers.extend(paths::skills(self)?);
         layers.push(canaries.processes(self)?);
         let observed = process::observe(self)?;
         layers.extend(process::fences(&observed, &demands, opened.init)?);

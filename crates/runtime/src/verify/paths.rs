@@ -7,7 +7,7 @@ use std::path::Path;
 use sandtree_error::{Context, Result};
 use sandtree_files::{HostPath, Status};
 use sandtree_policy::Profile;
-use sandtree_policy::folders::SYSTEM;
+use sandtree_policy::folders::{SKILLS, SYSTEM};
 use sandtree_protocol::probe::{Finding, Probe, Sight};
 use sandtree_supervisor::probe::attempt;
 
@@ -88,6 +88,17 @@ fn read_only(sandbox: &Sandbox) -> Result<Fence> {
     let layer = ("read_only_paths", !paths.is_empty());
     let compared = compare(sandbox, paths.into_iter())?;
     Ok(judge(layer, &compared, |_, inside| is_writable(inside), ("writable", "not writable")))
+}
+
+/// Only a sandbox that has skills has this layer.
+pub(super) fn skills(sandbox: &Sandbox) -> Result<Option<Fence>> {
+    if sandbox.record.policy.skills().is_none() {
+        return Ok(None);
+    }
+    let inside = sandbox.probe(&[Probe::Look(Path::new(SKILLS).into())])?.pop().and_then(sight);
+    let holes = [(inside.as_ref().is_some_and(is_writable), "/skills is writable")];
+    let intact = if inside.is_some() { "/skills is not writable" } else { "its folder is gone or hidden" };
+    Ok(Some(Fence::new("read_only_skills", true, &holes, intact)))
 }
 
 fn workspace(sandbox: &Sandbox, opened: &Opened) -> Result<Fence> {
