@@ -1,6 +1,7 @@
 //! cargo. The toolchain is that of the environment: `CARGO` or `PATH`, `RUSTUP_HOME` and `CARGO_HOME`.
 //!
 //! `SANDTREE_TEST_SOURCE` names sandtree's source, where the user cannot read the one that the tests were built from.
+//! `SANDTREE_TEST_PACKAGE` names the one crate of it to build, in place of all.
 
 use std::env;
 use std::path::Path;
@@ -66,7 +67,9 @@ fn sandtree_builds_and_passes_its_own_unit_tests() {
         return;
     }
     let fixture = with_own_source();
-    let mut build = with_rust(&fixture, "$SANDTREE run --name a -- cargo test --offline --locked --workspace --lib");
+    let crates = env::var("SANDTREE_TEST_PACKAGE").map_or("--workspace".into(), |name| format!("--package {name}"));
+    let cargo = format!("cargo test --offline --locked --config profile.dev.debug=false {crates} --lib");
+    let mut build = with_rust(&fixture, &format!("$SANDTREE run --name a --env CARGO_INCREMENTAL=0 -- {cargo}"));
     build.env("CARGO_HOME", users_folder("CARGO_HOME", ".cargo"));
     let outcome = assert_works(&fixture, || build.outcome(), "");
     assert!(outcome.stdout().contains("... ok"), "{outcome}");
