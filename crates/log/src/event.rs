@@ -75,6 +75,9 @@ pub enum What {
     },
     Network(Crossing),
     Shared(crate::SharedWrites),
+    /// A file was stored, or a new version of one.
+    Artifact(Box<crate::Artifact>),
+    ArtifactRefused(crate::Refusal),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

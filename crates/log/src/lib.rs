@@ -3,6 +3,7 @@
 //! [`Log`] is the chain of [`Event`]s. A [`Tracker`] tells what has changed in the workspace since it last looked, and
 //! puts the contents into [`Kept`]. [`Step`] and [`Rewind`] read the events backwards.
 
+mod artifact;
 mod below;
 mod chain;
 mod contents;
@@ -16,6 +17,7 @@ mod shared;
 mod step;
 mod tracker;
 
+pub use artifact::{Artifact, Description, Refusal};
 pub use below::Below;
 pub use chain::{Head, Log, Reader, Writer};
 pub use contents::{MAX_HASHED, MAX_KEPT};

@@ -67,6 +67,8 @@ impl Standing {
             | What::Fork { .. }
             | What::Forked { .. }
             | What::Shared(_)
+            | What::Artifact(_)
+            | What::ArtifactRefused(_)
             | What::Discard
             | What::Network(_) => return,
         };
