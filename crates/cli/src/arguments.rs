@@ -1,5 +1,6 @@
 //! The command line. Commands and flags are a public interface: none is ever renamed or removed.
 
+mod artifacts;
 mod network;
 mod record;
 
@@ -15,6 +16,7 @@ use sandtree_policy::Time;
 use sandtree_runtime::{Ignored, Name, Selection, Tags};
 use serde::{Deserialize, Serialize};
 
+pub use self::artifacts::Artifacts;
 pub use self::network::{Allow, Deny, Learn, Publish};
 pub use self::record::{Kill, Log, Numbered, Read, Undo, Wait};
 use crate::exit;
@@ -58,6 +60,8 @@ pub enum Command {
     Fork(Fork),
     /// Copy a file or folder into or out of a sandbox
     Cp(Copy),
+    /// List or save the files that a sandbox wrote to $SANDTREE_ARTIFACTS
+    Artifacts(Artifacts),
     /// Open a port of a sandbox on the host's loopback
     Publish(Publish),
     /// Show what merge would do
@@ -222,6 +226,9 @@ pub struct Exec {
     /// Print the call's number and return, for read, wait and kill
     #[arg(long)]
     pub background: bool,
+    /// Afterwards, store this file from outside the workspace as an artifact, and delete it
+    #[arg(long, value_name = "PATH", conflicts_with = "background")]
+    pub collect: Vec<PathBuf>,
     /// Set a variable, or pass the host's, for this call only
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
@@ -414,6 +421,7 @@ impl Command {
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)
+            | Self::Artifacts(Artifacts { format, .. })
             | Self::Publish(Publish { format, .. })
             | Self::Policy(PolicyCommand::Allow(Allow { format, .. }) | PolicyCommand::Deny(Deny { format, .. }))
             | Self::Fork(Fork { format, .. })

@@ -14,7 +14,7 @@ use sandtree_runtime::{Aftermath, Connection, Project, RunOptions, Sandbox};
 use crate::arguments::{CallOptions, Exec, Run, Shell};
 use crate::output::{self, say};
 use crate::relay::{Wiring, attend};
-use crate::{exit, network, summary, terminal};
+use crate::{artifacts, exit, network, summary, terminal};
 
 /// How much of a command `ls` shows.
 const LABEL_LENGTH: usize = 60;
@@ -68,7 +68,9 @@ pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8
     if exec.background {
         return detach(&sandbox, &call);
     }
-    see_through(Some(&sandbox), &mut sandbox.call(&call)?, &call, progress)
+    exec.collect.iter().try_for_each(|path| sandbox.collectable(path).map(drop))?;
+    let status = see_through(Some(&sandbox), &mut sandbox.call(&call)?, &call, progress);
+    artifacts::status_with(status, artifacts::collect(&sandbox, &exec.collect))
 }
 
 pub fn of_exec(exec: &Exec) -> Result<Call> {

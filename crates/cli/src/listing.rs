@@ -40,13 +40,7 @@ pub fn show(mut sandboxes: Vec<Summary>, List { label, format }: &List, (owner, 
                 row(&sandboxes[at], &if label.is_empty() { branches(&sandboxes[at..]) } else { String::new() })
             }))
             .collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths = [0, 1, 2, 3, 4].map(width);
-    let line = |row: &[String; 5]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
-            + "\n"
-    };
-    output::print(&rows.iter().map(line).collect::<String>())?;
+    output::print(&output::table(&rows))?;
     let mut shared = std::collections::BTreeMap::<Vec<&str>, Vec<String>>::new();
     for (sandbox, overlap) in
         sandboxes.iter().flat_map(|sandbox| sandbox.overlaps.iter().map(move |overlap| (sandbox, overlap)))

@@ -1,6 +1,7 @@
 //! The `sandtree` command. It translates between a terminal and the runtime, and decides nothing itself.
 
 mod arguments;
+mod artifacts;
 mod background;
 mod calls;
 mod delegate;
@@ -90,6 +91,7 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Wait(wait) => background::wait(&project, &wait, &meter),
         Command::Kill(kill) => background::kill(&project, &kill, &meter),
         Command::Log(log) => log::log(&project, &log, &meter),
+        Command::Artifacts(asked) => artifacts::artifacts(&project, &asked, &meter),
         Command::Diff(diff) => diff::diff(&project, &diff, &meter),
         Command::Merge(merge) => merge::merge(&project, merge, &meter),
         Command::Undo(undo) => merge::undo(&project, &undo, &meter),

@@ -53,7 +53,10 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
             let target = sandbox.parent_name().map_or("--project", Name::as_str);
             let undo =
                 if merged.report.has_unmerged_work { format!("\n      sandtree undo {target}") } else { String::new() };
-            say(format_args!("next: sandtree discard {name}{undo}"));
+            let save = crate::artifacts::next_step(&merged.report).map(|step| step + "\n      ").unwrap_or_default();
+            say(format_args!("next: {save}sandtree discard {name}{undo}"));
+        } else if let Some(save) = crate::artifacts::next_step(&merged.report).filter(|_| !removed) {
+            say(format_args!("next: {save}"));
         }
     }
     Ok(exit_status(merged.result))

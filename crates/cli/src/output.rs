@@ -41,6 +41,17 @@ pub fn print(text: &str) -> Result<()> {
     finish_writing(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()))
 }
 
+/// The rows as lines, with their cells in columns.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end().to_owned()
+            + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
 pub fn json(value: &impl Serialize) -> Result<()> {
     let mut line = String::new();
     // JSON escapes only the first 32 control characters by itself.

@@ -62,6 +62,11 @@ fn headline(what: &What) -> String {
             format!("{verdict}: {crossing}")
         }
         What::Shared(writes) => shared::headline(writes),
+        What::Artifact(artifact) => {
+            let (version, size) = (artifact.version, crate::artifacts::size(artifact.size));
+            format!("stored {}  (version {version}, {}, {size})", artifact.reference, artifact.mime)
+        }
+        What::ArtifactRefused(refusal) => format!("refused as an artifact: {}: {}", refusal.path, refusal.reason),
         What::Discard => "dropped".into(),
     }
 }

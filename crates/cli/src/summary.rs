@@ -13,7 +13,7 @@ use crate::output::say;
 /// How many lines of one kind a summary has.
 pub const SHOWN: usize = 10;
 
-fn some(lines: impl Iterator<Item = impl Display>, limit: usize) {
+pub fn some(lines: impl Iterator<Item = impl Display>, limit: usize) {
     let mut lines = lines.fuse();
     lines.by_ref().take(limit).for_each(|line| say(format_args!("  {line}")));
     let rest = lines.count();
@@ -92,6 +92,7 @@ pub fn cautions(report: &Report) {
         report.kept_folders.iter().map(|folder| (folder, "the folder holds files that stay")),
         SHOWN,
     );
+    crate::artifacts::refusals(&report.refused_artifacts, SHOWN);
     if report.not_selected > 0 {
         say(format_args!("{} outside the named paths left out", counted(report.not_selected, "change")));
     }
@@ -168,10 +169,12 @@ pub fn after_run(name: &Name, aftermath: &Aftermath, wrote_through: bool) {
     say(format_args!("sandtree: \"{name}\" has {}{home}", report.headline()));
     changes(report);
     cautions(report);
-    say(match report.has_unmerged_work {
-        true => {
-            format!("next: sandtree diff {name}\n      sandtree merge {name}\n      sandtree discard --force {name}")
-        }
-        false => format!("next: sandtree shell {name}\n      sandtree discard {name}"),
+    let review = format!("sandtree diff {name}\n      sandtree merge {name}\n      sandtree discard --force {name}");
+    let has_changes = report.landed().is_some() || !report.held_back.is_empty() || report.leaves_work_behind;
+    say(match crate::artifacts::next_step(report) {
+        Some(save) if has_changes => format!("next: {save}\n      {review}"),
+        Some(save) => format!("next: {save}\n      sandtree discard {name}"),
+        None if report.has_unmerged_work => format!("next: {review}"),
+        None => format!("next: sandtree shell {name}\n      sandtree discard {name}"),
     });
 }

@@ -18,5 +18,8 @@ pub const CARRIED: &[&str] = &[
 /// Taken at each call, since they describe the terminal that the call comes from.
 pub const TERMINAL: &[&str] = &["TERM", "COLORTERM", "NO_COLOR"];
 
+/// Names the artifact folder. Each start sets it.
+pub const ARTIFACTS: &str = "SANDTREE_ARTIFACTS";
+
 /// Where the host has no `PATH`.
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";

@@ -6,6 +6,7 @@
 
 pub mod archive;
 mod channel;
+pub mod collect;
 mod confinement;
 pub mod files;
 pub mod probe;
@@ -53,6 +54,8 @@ pub enum Program {
     Pack(ByteString),
     /// Reads an [`archive`] from standard input and puts it at `destination`, or as `name` in that folder.
     Unpack { destination: ByteString, name: Option<ByteString> },
+    /// Hands over a file, and deletes it once that is stored.
+    Collect(collect::Wanted),
     /// Makes each probe, and writes the findings to standard output.
     Probe(Vec<probe::Probe>),
     /// A file tool. Its answer goes to standard output.

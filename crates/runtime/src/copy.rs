@@ -18,7 +18,7 @@ fn item_name(path: &Path) -> Option<&std::ffi::OsStr> {
 
 impl Sandbox<'_> {
     /// A relative path starts where the user is, since the workspace has the project's paths. `~` is the home inside.
-    fn inside(&self, path: &Path) -> PathBuf {
+    pub(crate) fn inside(&self, path: &Path) -> PathBuf {
         path.strip_prefix("~").map_or_else(|_| self.project.here.join(path), |rest| self.record.view.home.join(rest))
     }
 

@@ -153,11 +153,15 @@ impl Project {
         if !report.has_unmerged_work {
             return Ok(());
         }
+        let save = match report.unsaved_artifacts {
+            0 => String::new(),
+            _ => format!("save its artifacts with `sandtree artifacts {name} --save DIR`, "),
+        };
         Err(Error::new(
             "unmerged_work",
             format!("\"{name}\" has unmerged work: {}", report.headline()),
             format!(
-                "see it with `sandtree diff {name}`, take it with `sandtree merge {name}`, or drop it with `sandtree discard --force {name}`"
+                "see it with `sandtree diff {name}`, take it with `sandtree merge {name}`, {save}or drop it with `sandtree discard --force {name}`"
             ),
         ))
     }

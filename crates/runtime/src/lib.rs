@@ -2,8 +2,10 @@
 //!
 //! A keeper is forked from the calling process, which therefore must have one thread.
 
+pub mod artifacts;
 mod background;
 mod check;
+mod collect;
 mod commits;
 mod connection;
 mod copy;

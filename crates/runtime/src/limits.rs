@@ -147,7 +147,7 @@ impl Census {
     fn members(&self) -> Result<Vec<Member>> {
         let boot = starts::this_boot()?;
         let member = |folder: &Path, depth| Member {
-            folders: vec![folder.join(TOP), folder.join(LAYERS)],
+            folders: vec![folder.join(TOP), folder.join(LAYERS), folder.join(crate::artifacts::OUTBOX)],
             baseline: durable::load(&folder.join(BASELINE)).ok().flatten().unwrap_or(0),
             inits: starts::inits(folder, &boot),
             depth,

@@ -100,7 +100,11 @@ impl Sandbox<'_> {
                 if review.has_effect() {
                     notes.extend(self.land(&parent, &writing, &review, progress)?);
                 }
-                Ok(Merged { result, report: review.report, notes })
+                // The parent need not stay paused for this.
+                drop(writing);
+                let mut report = review.report;
+                notes.extend(self.merge_artifacts(options.selection.paths.is_empty(), &mut report));
+                Ok(Merged { result, report, notes })
             }
         }
     }

@@ -104,6 +104,9 @@ pub struct Report {
     pub ignored: usize,
     /// How many changes are outside the paths that were named.
     pub not_selected: usize,
+    /// With the files in the artifact folder that wait for a harvest.
+    pub unsaved_artifacts: usize,
+    pub refused_artifacts: Vec<sandtree_log::Refusal>,
     /// Whether dropping the sandbox, as it was when this was worked out, would lose something.
     pub has_unmerged_work: bool,
     /// Of all that a merge would bring. `None` for an undo.
@@ -288,6 +291,8 @@ impl Report {
             (self.held_back.len(), "protected path"),
             (if self.leaves_work_behind { self.left_behind.len() } else { 0 }, "unmergeable path"),
             (self.ignored, "ignored file"),
+            (self.unsaved_artifacts, "unsaved artifact"),
+            (self.refused_artifacts.len(), "refused artifact"),
         ];
         in_words(self.counts_that_land().into_iter().chain(left_out)).unwrap_or_else(|| "no changes".into())
     }

@@ -6,7 +6,7 @@ use sandtree_backends::{Toolchain, View, Workspace, Zone};
 use sandtree_error::{Context, Result};
 use sandtree_files::{ByteString, RelPath, Stamp, Status, random_hex};
 use sandtree_git::{Config, Repository, objects, pin};
-use sandtree_policy::environment::{CARRIED, DEFAULT_PATH};
+use sandtree_policy::environment::{ARTIFACTS, CARRIED, DEFAULT_PATH};
 use sandtree_policy::folders::TOOLCHAINS;
 use sandtree_policy::{Policy, Profile};
 use sandtree_protocol::Variables;
@@ -92,6 +92,8 @@ impl Project {
             let names = CARRIED.iter().copied().chain(TOOLCHAINS.iter().filter_map(|toolchain| toolchain.variable));
             names.filter_map(|name| Some((name.into(), std::env::var_os(name)?.into()))).collect()
         };
+        // That of a sandbox around this one would take the place of its own.
+        variables.remove(&ARTIFACTS.into());
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         variables.insert("HOME".into(), self.user.host.home_as_named.as_path().into());
         variables

@@ -44,6 +44,16 @@ impl Sandbox<'_> {
         resolution: Option<Resolution>,
         progress: &dyn Progress,
     ) -> Result<Review> {
+        let mut review = self.review_changes(selection, resolution, progress)?;
+        self.report_artifacts(&mut review.report).map(|()| review)
+    }
+
+    fn review_changes(
+        &self,
+        selection: &Selection,
+        resolution: Option<Resolution>,
+        progress: &dyn Progress,
+    ) -> Result<Review> {
         // A child that has written nothing is not worth starting its parent for.
         let is_blank = self.parent_name().is_some()
             && selection.paths.is_empty()

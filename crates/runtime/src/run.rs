@@ -122,8 +122,8 @@ impl Run<'_> {
         let Self { sandbox, connection, lifetime, is_new } = self;
         if is_new && connection.is_idle && lifetime != Lifetime::Kept && !sandbox.has_been_forked() {
             let is_dropped = lifetime == Lifetime::Dropped;
-            if is_dropped || !(sandbox.wrote_to_workspace()? || sandbox.changed_home()? || sandbox.holds_shared_files())
-            {
+            let has_results = || sandbox.holds_shared_files() || !sandbox.store().is_unused();
+            if is_dropped || !(sandbox.wrote_to_workspace()? || sandbox.changed_home()? || has_results()) {
                 discard::bury(&sandbox.folder)?;
                 return Ok((if is_dropped { Aftermath::Removed } else { Aftermath::Unchanged }, Some(connection)));
             }
@@ -145,6 +145,7 @@ impl Run<'_> {
         let is_unchanged = !report.has_unmerged_work
             && report.ignored == 0
             && report.barred == 0
+            && report.refused_artifacts.is_empty()
             && !changed_home
             && !sandbox.holds_shared_files()
             && !sandbox.git_activity()?.anything;

@@ -50,6 +50,7 @@ impl Leader {
             Program::Argv(arguments) => command::of_argv(call, arguments)?,
             Program::Script(source) => command::of_script(call, source, id)?,
             Program::Shell => command::of_shell(call)?,
+            Program::Collect(wanted) => return crate::collect::start(wanted, streams).map(copying),
             Program::Pack(source) => return copy::start_packing(source, streams).map(copying),
             Program::Probe(probes) => return crate::probe::start(probes, streams).map(copying),
             Program::File(task) => return crate::files::start(task, call.umask, streams).map(copying),

@@ -4,6 +4,7 @@
 //! the keeper does, and the kernel then kills everything else in the sandbox.
 
 mod call;
+mod collect;
 mod command;
 mod copy;
 mod files;

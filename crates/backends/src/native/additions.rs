@@ -1,4 +1,4 @@
-//! What the keeper adds to a plan, for delegation and for the network.
+//! What the keeper adds to a plan, for delegation, the network and artifacts.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -18,6 +18,12 @@ impl Plan {
     /// Lets the sandbox connect to the host's `socket` at `inside`.
     pub fn add_socket(&mut self, socket: &Path, inside: &Path) {
         self.add(inside, Source::Socket(socket.into()));
+        self.sort();
+    }
+
+    /// Shows `folder` of the sandbox's state at `inside`, writable. It is made where it is missing.
+    pub fn add_outbox(&mut self, folder: &Path, inside: &Path) {
+        self.add(inside, Source::Route(folder.into()));
         self.sort();
     }
 

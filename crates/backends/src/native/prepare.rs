@@ -40,6 +40,11 @@ impl Plan {
                 top.create_folders(place, mode & 0o777)?;
             }
         }
+        for mount in &self.mounts {
+            if let Source::Route(folder) = &mount.source {
+                std::fs::create_dir_all(folder)?;
+            }
+        }
         self.splits.iter().try_for_each(Split::make_copy)
     }
 }

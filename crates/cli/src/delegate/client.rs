@@ -17,7 +17,7 @@ use super::request::{self, Order, Request, VERSION, Wish};
 use crate::arguments::{Arguments, Chosen, Command, Fork, Merge, PolicyCommand, Undo};
 use crate::diff::Viewer;
 use crate::relay::{Wiring, attend};
-use crate::{calls, policy};
+use crate::{artifacts, calls, policy};
 
 const ON_THE_HOST: &str = "it is for the user, on the host; inside, the commands that act on descendants work";
 
@@ -32,20 +32,27 @@ pub fn ask(socket: &OsStr, Arguments { folder, command }: Arguments) -> Result<u
         Command::Policy(PolicyCommand::Schema) => policy::schema(),
         Command::Exec(exec) if !exec.background => {
             let call = calls::of_exec(&exec)?;
-            calls::see_through(None, &mut send(Wish::Call(values(exec.name, &call)))?, &call, &Quiet)
+            let mut connection = send(Wish::Call(values(exec.name.clone(), &call)))?;
+            let status = calls::see_through(None, &mut connection, &call, &Quiet)?;
+            if exec.collect.is_empty() {
+                return Ok(status);
+            }
+            let order = Order::Collect { name: exec.name, paths: exec.collect.into_iter().map(Into::into).collect() };
+            artifacts::status_with(Ok(status), see_done(send(Wish::Order { order, json: false })?)?)
         }
         Command::Shell(shell) => {
             let call = calls::call(Program::Shell, Leftovers::Keep);
             calls::see_through(None, &mut send(Wish::Call(values(shell.name, &call)))?, &call, &Quiet)
         }
-        command => {
-            let wish = Wish::Order { json: command.wants_json(), order: order(command)? };
-            // The input may be a script's own, as in a `while read` loop, and these commands must leave it there.
-            rustix::stdio::dup2_stdin(File::open("/dev/null").doing(|| "open /dev/null")?)
-                .doing(|| "close the input")?;
-            attend(&mut send(wish)?, Wiring::Through(None)).map(calls::exit_status)
-        }
+        command => see_done(send(Wish::Order { json: command.wants_json(), order: order(command)? })?),
     }
+}
+
+/// Relays the output of an order, and gives its exit status.
+fn see_done(mut connection: Connection) -> Result<u8> {
+    // The input may be a script's own, as in a `while read` loop, and these commands must leave it there.
+    rustix::stdio::dup2_stdin(File::open("/dev/null").doing(|| "open /dev/null")?).doing(|| "close the input")?;
+    attend(&mut connection, Wiring::Through(None)).map(calls::exit_status)
 }
 
 fn send(socket: &OsStr, named: Option<&Path>, wish: Wish) -> Result<Connection> {
@@ -87,6 +94,13 @@ fn order(command: Command) -> Result<Order> {
         Command::Kill(kill) => Order::Kill(kill.which),
         Command::Log(log) => Order::Log { name: log.name, follow: log.follow, verify: log.verify },
         Command::Undo(Undo { name: Some(name), partial, settling, .. }) => Order::Undo { name, partial, settling },
+        Command::Artifacts(asked) if asked.save.is_some() => {
+            return Err(refused(
+                "artifacts --save",
+                "merge the child to hand its artifacts up, or use --cat REF >FILE",
+            ));
+        }
+        Command::Artifacts(asked) => Order::Artifacts { name: asked.name, cat: asked.cat },
         Command::Run(_) => return Err(refused("run", "use `sandtree fork $SANDTREE_NAME CHILD`, and then exec")),
         Command::Create(_) => return Err(refused("create", "use `sandtree fork $SANDTREE_NAME CHILD`")),
         Command::Cp(_) => return Err(refused("cp", "pipe the bytes, as in: sandtree exec CHILD -- cat FILE >FILE")),

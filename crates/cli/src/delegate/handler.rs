@@ -19,10 +19,10 @@ use serde::de::DeserializeOwned;
 use super::request::{self, Order, Request, VERSION, Wish};
 use super::{proxy, worker};
 use crate::arguments::{
-    Chosen, Diff, Discard, Fork, Format, Kill, List, Log, Merge, Numbered, Read, Stop, Tagging, Undo, Wait,
+    Artifacts, Chosen, Diff, Discard, Fork, Format, Kill, List, Log, Merge, Numbered, Read, Stop, Tagging, Undo, Wait,
 };
 use crate::policy_flags::PolicyFlags;
-use crate::{background, calls, diff, exit, fail, listing, log, manage, merge, summary};
+use crate::{artifacts, background, calls, diff, exit, fail, listing, log, manage, merge, summary};
 
 /// Serves the connection on standard input, where this process was started for that. Gives the exit status.
 pub fn serve_if_asked() -> Option<u8> {
@@ -141,6 +141,13 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
             // Its own log has the commands that the user has given it.
             let logged = project.sandbox(&authority.descendant(claim, name, "read the log of")?)?.into_log()?;
             log::show(&logged, &Log { name: None, follow, verify, format })
+        }
+        Order::Artifacts { name, cat } => {
+            let name = Some(authority.descendant(claim, name, "list the artifacts of")?);
+            artifacts::artifacts(project, &Artifacts { name, save: None, force: false, cat, format }, &Quiet)
+        }
+        Order::Collect { name, paths } => {
+            Ok(artifacts::collect(&project.sandbox(&authority.descendant(claim, name, "collect from")?)?, &paths))
         }
         Order::Undo { name, partial, settling } => {
             let name = Some(authority.parent(claim, name)?);

@@ -57,6 +57,8 @@ pub enum Order {
     Kill(Numbered),
     Log { name: Option<Name>, follow: bool, verify: bool },
     Undo { name: Name, partial: bool, settling: Settling },
+    Artifacts { name: Option<Name>, cat: Option<String> },
+    Collect { name: Option<Name>, paths: Vec<HostPath> },
 }
 
 #[derive(Serialize, Deserialize)]

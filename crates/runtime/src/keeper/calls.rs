@@ -79,7 +79,7 @@ impl Relay<'_> {
             Program::File(_) => !call.only_reads(),
             Program::Argv(_) | Program::Script(_) => is_plain_exec,
             Program::Unpack { .. } => true,
-            Program::Shell | Program::Pack(_) | Program::Probe(_) => false,
+            Program::Shell | Program::Pack(_) | Program::Collect(_) | Program::Probe(_) => false,
         };
         let taken = Taken {
             takes_turns,

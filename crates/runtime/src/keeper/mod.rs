@@ -9,6 +9,7 @@ mod delegate;
 mod egress;
 mod furnish;
 mod gate;
+mod harvest;
 mod limiter;
 mod logged;
 mod relay;
@@ -178,7 +179,7 @@ struct Parts {
     launched: Launched,
     /// After `launched`, so that it logs what the last processes did.
     egress: Egress,
-    /// Those that each call gets for the network.
+    /// Those that each call gets for the network and for artifacts.
     variables: Variables,
     supervisor: Channel,
     gate: gate::Gate,
@@ -219,7 +220,8 @@ fn open(
     sandbox.mount_shared(&mut plan)?;
     let socket = delegate::Socket::open(sandbox, &mut plan)?;
     let mut limiter = Limiter::new(sandbox)?;
-    let variables = egress.furnish(sandbox, &mut plan, client)?;
+    let mut variables = egress.furnish(sandbox, &mut plan, client)?;
+    harvest::furnish(sandbox, &mut plan, &mut variables);
     let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
     let before_mount = Stamp::now().doing(|| "read the clock")?;
     let (launched, mut supervisor) = native::launch(plan, &title, await_pin, admit)?;

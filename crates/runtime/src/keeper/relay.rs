@@ -348,6 +348,10 @@ impl<'a> Relay<'a> {
         let failure = self.parts.limiter.starved().unwrap_or(failure);
         let watch = self.parts.take_down();
         let mut logged = BTreeMap::from_iter(self.scribe.finish());
+        // A fork waits for this keeper, and is not the end of its parent's work.
+        if !self.has_given_way {
+            super::harvest::at_end(self.sandbox);
+        }
         for (id, events) in unended {
             let events = logged::with_warning(events, logged.remove(&id).unwrap_or(Ok(None)));
             self.clients.get_mut(&id).into_iter().for_each(|client| events.iter().for_each(|event| client.send(event)));

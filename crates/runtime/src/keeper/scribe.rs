@@ -13,6 +13,7 @@ use sandtree_log::{Ended, Started, What};
 use sandtree_protocol::{CallId, Channel};
 use sandtree_sys::process::{Namespaces, fork};
 
+use super::harvest;
 use crate::Sandbox;
 use crate::recording::{Entry, Recorder};
 
@@ -130,7 +131,10 @@ impl<'a> Scribe<'a> {
             }
             Step::End(ended, lingers) => {
                 self.alive.retain(|&call| lingers || call != ended.started.call);
-                (Some(What::Call(ended)), None)
+                let end = Some(What::Call(ended));
+                // A harvest reads files too.
+                self.is_blank = self.is_blank && harvest::due_after(self.sandbox, end.as_ref()).is_none();
+                (end, None)
             }
             Step::Reading(what) => (None, Some(what)),
             Step::Gone(call) => {
@@ -226,8 +230,11 @@ fn record(sandbox: &Sandbox, mut keeper: Channel, lock: OwnedFd) -> i32 {
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
     let mut recorder = Recorder::new(sandbox);
     while let Ok(Some(entry)) = keeper.wait::<String>() {
-        keeper.send(&match serde_json::from_str(&entry) {
-            Ok(Some(entry)) => recorder.write(entry, true),
+        keeper.send(&match serde_json::from_str::<Option<Entry>>(&entry) {
+            Ok(Some(entry)) => {
+                let due = harvest::due_after(sandbox, entry.carrier.as_ref());
+                recorder.write(entry, true).inspect(|_| due.into_iter().for_each(|reach| harvest::take(sandbox, reach)))
+            }
             Ok(None) => recorder.reconcile().map(|()| None),
             Err(_) => Err(recorder_lost()),
         });
