@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
 
+mod artifacts;
 mod background;
 mod commits;
 mod delegate;
