@@ -1,9 +1,13 @@
 //! Rewrites a Markdown report for the folder that it is saved in: each `artifact://` reference becomes a relative path.
+//! So does a link that names an artifact by the path that it had inside.
 //!
 //! Only pictures show inline. Any other image becomes a link, and so does one on another machine, whose address could
 //! carry out what the sandbox has read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+
+use percent_encoding::percent_decode_str;
 
 use crate::content::Format;
 use crate::index::{Item, SCHEME, as_url, name_in, picture_name};
@@ -14,9 +18,14 @@ const MAX_PART: usize = 2048;
 
 const MAX_UNRESOLVED: usize = 20;
 
+/// What stands before a link's target, in Markdown and in HTML.
+const OPENINGS: &[&str] = &["](", "](<", "]: ", "]: <", "src=\"", "src='", "href=\"", "href='"];
+
 pub struct Report<'a> {
     pub own: &'a Item,
     pub all: &'a [Item],
+    /// The artifact folder, as the sandbox has it.
+    pub inside: &'a Path,
     /// The names of the drawings whose pictures have been saved.
     pub drawn: &'a BTreeSet<String>,
 }
@@ -37,6 +46,31 @@ fn target(text: &str) -> &str {
     .unwrap_or_default()
 }
 
+/// The start of `rest` that the last mark of `before` encloses, less a link's title. Parentheses may come in pairs.
+fn enclosed<'t>(before: &str, rest: &'t str) -> Option<&'t str> {
+    let rest = &rest[..rest.floor_char_boundary(MAX_PART)];
+    let mut depth = 1;
+    let end = match before.chars().next_back()? {
+        '(' => rest.char_indices().find_map(|(at, it)| {
+            depth += i32::from(it == '(') - i32::from(it == ')');
+            (depth == 0 || rest[at..].starts_with(" \"")).then_some(at)
+        }),
+        '<' => rest.find('>'),
+        quote @ ('"' | '\'') => rest.find(quote),
+        _ => return None,
+    };
+    Some(&rest[..end.unwrap_or(rest.len())])
+}
+
+/// Whether the target that follows `before` is that of an image.
+fn opens_image(before: &str) -> bool {
+    let before = &before[before.floor_char_boundary(before.len().saturating_sub(MAX_PART))..];
+    match before.trim_end_matches('<').strip_suffix("](") {
+        Some(text) => text.rsplit_once('[').is_some_and(|(start, _)| start.ends_with('!')),
+        None => before.trim_end_matches(['"', '\'']).ends_with("src="),
+    }
+}
+
 /// Splits `text` at the bracket that closes one before it.
 fn bracketed(text: &str) -> Option<(&str, &str)> {
     let (mut depth, mut is_escaped) = (1, false);
@@ -53,6 +87,7 @@ impl Report<'_> {
     /// of only one path.
     fn find(&self, reference: &str) -> Option<&Item> {
         let name = name_in(reference);
+        let name = Path::new(&name).strip_prefix(self.inside).ok().and_then(Path::to_str).unwrap_or(&name);
         let name = name.trim_start_matches("./");
         let beside = self.own.artifact.path.rsplit_once('/').map(|(folder, _)| format!("{folder}/{name}"));
         let kin = || self.all.iter().filter(|item| item.maker == self.own.maker);
@@ -66,6 +101,40 @@ impl Report<'_> {
             .or_else(|| kin().find(|item| Some(&item.artifact.path) == beside.as_ref()))
             .or_else(|| self.all.iter().find(|item| item.artifact.name == name))
             .or_else(only_ending)
+    }
+
+    /// The artifact that a path led to inside, for one who read the report there.
+    fn at_path(&self, path: &Path) -> Option<&Item> {
+        let mut whole = PathBuf::new();
+        for part in self.inside.join(&self.own.artifact.path).with_file_name("").join(path).components() {
+            if part == Component::ParentDir { _ = whole.pop() } else { whole.push(part) }
+        }
+        let path = whole.strip_prefix(self.inside).ok()?.to_str()?;
+        self.all.iter().find(|item| item.maker == self.own.maker && item.artifact.path == path)
+    }
+
+    /// Puts references in the place of the paths that would not serve once saved: absolute ones, and those of images,
+    /// since a drawing shows as its picture.
+    fn with_references(&self, text: &str) -> String {
+        let mut done = String::with_capacity(text.len());
+        for piece in markdown::pieces(text) {
+            let mut from = 0;
+            for (at, _) in piece.text.match_indices(['(', '<', ' ', '"', '\'']).filter(|_| !piece.is_code) {
+                let (before, rest) = piece.text.split_at(at + 1);
+                if at < from || !OPENINGS.iter().any(|opening| before.ends_with(opening)) {
+                    continue;
+                }
+                let written = enclosed(before, rest).unwrap_or_else(|| target(rest));
+                let path = percent_decode_str(written.strip_prefix("file://").unwrap_or(written)).decode_utf8_lossy();
+                let is_due = rest.starts_with(written) && (path.starts_with('/') || opens_image(before));
+                if let Some(item) = is_due.then(|| self.at_path(Path::new(&*path))).flatten() {
+                    done.extend([&before[from..], SCHEME, &as_url(&item.artifact.path)]);
+                    from = before.len() + written.len();
+                }
+            }
+            done += &piece.text[from..];
+        }
+        done
     }
 
     fn path_to(&self, item: &Item) -> String {
@@ -101,18 +170,15 @@ impl Report<'_> {
     /// Gives how much of `rest` the reference at its start takes, and what it names. `before` precedes it.
     fn reference(&self, before: &str, rest: &str) -> (usize, Option<&Item>) {
         let rest = &rest[..rest.floor_char_boundary(MAX_PART)];
-        let up_to = |ends: &dyn Fn(char) -> bool| &rest[..rest.find(ends).unwrap_or(rest.len())];
-        let closing =
-            [('(', ')'), ('<', '>'), ('"', '"'), ('\'', '\'')].into_iter().find(|pair| before.ends_with(pair.0));
-        let enclosed = closing.map(|(_, closing)| up_to(&|it| it == closing));
-        let word = up_to(&|it| it.is_whitespace() || "()<>[]\"'|#?".contains(it));
+        let word = rest.split(|it: char| it.is_whitespace() || "()<>[]\"'|#?".contains(it)).next().unwrap_or(rest);
         let word = word.trim_end_matches(['.', ',', ';', '!', ':', '*', '_']);
-        let found = enclosed.into_iter().chain([word]).find_map(|text| Some((text.len(), self.find(text)?)));
+        let found =
+            enclosed(before, rest).into_iter().chain([word]).find_map(|text| Some((text.len(), self.find(text)?)));
         found.map_or((word.len().max(SCHEME.len()), None), |(length, item)| (length, Some(item)))
     }
 
     pub fn rewrite(&self, text: &str) -> Rewritten {
-        let mut labels = BTreeMap::new();
+        let (text, mut labels) = (&self.with_references(text), BTreeMap::new());
         for (label, rest) in text.lines().filter_map(|line| bracketed(line.trim_start().strip_prefix('[')?)) {
             if let Some(target) = rest.strip_prefix(':').map(target) {
                 *labels.entry(label.to_lowercase()).or_insert(true) &= !target.is_empty() && self.may_show(target);
@@ -153,10 +219,11 @@ mod tests {
 
     fn rewritten(text: &str) -> Rewritten {
         let mut index = Index::default();
-        for name in ["docs/report.md", "docs/near.png", "plots/a b.png", "d.svg", "undrawn.svg", "t.csv"] {
+        for name in ["docs/report.md", "docs/near.png", "plots/a b.png", "d.svg", "undrawn.svg", "t.csv", "c (1).png"] {
             index.put(None, artifact(name, ""));
         }
-        Report { own: &index.items[0], all: &index.items, drawn: &["d.svg".into()].into() }.rewrite(text)
+        Report { own: &index.items[0], all: &index.items, inside: Path::new("/out"), drawn: &["d.svg".into()].into() }
+            .rewrite(text)
     }
 
     #[test]
@@ -175,6 +242,34 @@ mod tests {
         ] {
             let done = rewritten(text);
             assert_eq!((&*done.text, done.unresolved.len()), (expected, 0));
+        }
+    }
+
+    #[test]
+    fn a_name_may_have_parentheses() {
+        for (text, expected) in [
+            ("![a](artifact://c (1).png) (b)", "![a](../c%20%281%29.png) (b)"),
+            ("![a](artifact://c%20(1).png \"t\")", "![a](../c%20%281%29.png \"t\")"),
+            ("(artifact://t.csv, (b))", "(../t.csv, (b))"),
+        ] {
+            assert_eq!(rewritten(text).text, expected);
+        }
+    }
+
+    #[test]
+    fn the_paths_that_served_inside_serve_once_saved() {
+        for (text, expected) in [
+            ("![a](/out/docs/near.png) [t](file:///out/t.csv)", "![a](./near.png) [t](../t.csv)"),
+            ("![a](artifact:///out/d.svg)", "![a](../d.svg.png)"),
+            ("![a](</out/plots/a b.png>)", "![a](<../plots/a%20b.png>)"),
+            ("![a]\n\n[a]: /out/d.svg\n", "![a]\n\n[a]: ../d.svg.png\n"),
+            ("![a](../d.svg \"t\") <img src='../d.svg'>", "![a](../d.svg.png \"t\") <img src='../d.svg.png'>"),
+            ("![a](../undrawn.svg)", "[a](../undrawn.svg)"),
+        ] {
+            assert_eq!(rewritten(text).text, expected);
+        }
+        for text in ["[é](../d.svg) ![a](d.svg) ![a](/outer/d.svg)", "in /out/t.csv, `![a](/out/d.svg)` []() ]("] {
+            assert_eq!(rewritten(text).text, text);
         }
     }
 

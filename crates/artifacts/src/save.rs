@@ -88,7 +88,8 @@ impl Saver<'_> {
         let (name, mut bytes) = (&item.artifact.name, self.store.bytes(&item.artifact)?);
         let format = Format::of_mime(&item.artifact.mime);
         if format == Some(Format::Markdown) {
-            let report = Report { own: item, all, drawn: &self.drawn }.rewrite(&String::from_utf8_lossy(&bytes));
+            let report = Report { own: item, all, inside: &self.store.inside, drawn: &self.drawn }
+                .rewrite(&String::from_utf8_lossy(&bytes));
             let unresolved = report.unresolved.iter();
             self.saved
                 .notes
