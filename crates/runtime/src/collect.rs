@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use sandtree_artifacts::{Artifact, Check, Fault, MAX_FILE};
 use sandtree_error::{Error, Result};
 use sandtree_log::What;
+use sandtree_policy::folders::SHARED;
 use sandtree_protocol::collect::{Offer, STORED, Wanted};
 use sandtree_protocol::{Call, Leftovers, Program, Status};
 use serde::Serialize;
@@ -49,8 +50,9 @@ impl Sandbox<'_> {
         };
         let wanted = Wanted { path: path.clone().into(), workspace: self.record.view.project.clone(), limit: MAX_FILE };
         let call = Call::new(Program::Collect(wanted), Leftovers::End);
-        let mut exchange =
-            Exchange::from(self.call(&Call { cwd: Some(Path::new("/").into()), carried: false, ..call })?);
+        // The log lays each change in /shared to a call, so there this is one. An expired sandbox takes no such call.
+        let carried = self.shares() && path.starts_with(SHARED) && !self.record.life.has_expired();
+        let mut exchange = Exchange::from(self.call(&Call { cwd: Some(Path::new("/").into()), carried, ..call })?);
         let stored = match Offer::read(&mut exchange) {
             Ok(Offer::File(size @ ..=MAX_FILE)) => {
                 let mut bytes = vec![0; size as usize];

@@ -17,7 +17,7 @@ pub fn started(number: u64, call: &Call) -> Started {
         Program::Script(script) => (None, vec![script.clone()]),
         Program::Shell => (Some(CallKind::Shell), vec!["shell".into()]),
         Program::Probe(_) => (None, vec!["policy".into(), "verify".into()]),
-        Program::Collect(wanted) => (Some(CallKind::Copy), copy("from", &ByteString::from(&*wanted.path))),
+        Program::Collect(wanted) => (Some(CallKind::Copy), vec!["collect".into(), ByteString::from(&*wanted.path)]),
         Program::Pack(source) => (Some(CallKind::Copy), copy("from", source)),
         Program::Unpack { destination, .. } => (Some(CallKind::Copy), copy("to", destination)),
         Program::File(task) => (Some(CallKind::File), task.words()),

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
-use sandtree_testkit::{Fixture, Outcome};
+use sandtree_testkit::{Fixture, Outcome, fixture};
 use serde_json::json;
 
 use super::logged;
@@ -59,6 +59,17 @@ fn it_has_a_commands_rights_and_what_is_refused_stays() {
     let kept = collect(&fixture, "/tmp/d/a", "mkdir /tmp/d; echo 1 >/tmp/d/a; chmod 500 /tmp/d").ok();
     kept.says("it is not deleted: Permission denied");
     assert_eq!(logged(&fixture, "main")[5..], ["/tmp/shut artifact_unreadable", "collected/shut 1", "collected/a 1"]);
+}
+
+#[test]
+fn its_deletion_from_the_shared_folder_is_in_the_collectors_log() {
+    let fixture = fixture!();
+    fixture.script("st create main --shared; st fork main other; st exec other -c 'echo 1 >/shared/a'");
+    collect(&fixture, "/shared/a", "true").ok();
+    fixture.exec("other", "test ! -e /shared/a").ok();
+    let [own, other] = ["main", "other"].map(|name| fixture.sandtree(&["log", name]).ok().stdout());
+    assert!(own.contains("in /shared, by call 2:") && own.contains("call 2: collect /shared/a"), "{own}");
+    assert!(own.contains("D /shared/a") && !other.contains("D /shared/a"), "{own}{other}");
 }
 
 #[test]
