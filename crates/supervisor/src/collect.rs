@@ -34,6 +34,10 @@ fn hand_over(Wanted { path, workspace, limit }: &Wanted, out: &mut impl Write) -
     match sent.kind {
         Kind::Symlink => return Ok(Some(Offer::Link)),
         Kind::Folder | Kind::Special => return Ok(Some(Offer::NotAFile)),
+        // These claim to be empty, whatever a read gives.
+        Kind::File if rustix::fs::fstatfs(&handle)?.f_type == rustix::fs::PROC_SUPER_MAGIC => {
+            return Ok(Some(Offer::NotAFile));
+        }
         Kind::File if sent.size > *limit => return Ok(Some(Offer::TooLarge)),
         Kind::File => {}
     }

@@ -73,6 +73,13 @@ fn its_deletion_from_the_shared_folder_is_in_the_collectors_log() {
 }
 
 #[test]
+fn an_empty_file_is_collected_but_none_of_proc_as_one() {
+    let fixture = with_main();
+    collect(&fixture, "/proc/self/status", "true").refuses("artifact_not_a_file");
+    collect(&fixture, "/tmp/empty", "touch /tmp/empty").ok();
+}
+
+#[test]
 fn a_file_that_cannot_be_stored_is_not_deleted() {
     let fixture = with_main();
     let store = fixture.sandbox_folder("main").join("artifacts");
