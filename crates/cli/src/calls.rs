@@ -45,10 +45,14 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     }
     let (name, wrote_through) = (running.sandbox.name().clone(), summary::written_through(&running.sandbox));
     let has_shared = running.sandbox.holds_shared_files();
+    let has_artifacts = run.rm && running.sandbox.holds_artifacts();
     match running.finish(progress) {
         Ok((aftermath, connection)) => {
             if has_shared {
                 summary::shared(&name, &aftermath);
+            }
+            if has_artifacts && matches!(aftermath, Aftermath::Removed) {
+                say("note: the artifacts were dropped with the sandbox");
             }
             if status.is_ok() || !matches!(aftermath, Aftermath::Unchanged) {
                 summary::after_run(&name, &aftermath, wrote_through);

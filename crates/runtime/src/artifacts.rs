@@ -33,6 +33,11 @@ impl Sandbox<'_> {
         }
     }
 
+    /// Whether its artifact folder or its store holds anything. No file is read.
+    pub fn holds_artifacts(&self) -> bool {
+        !self.store().is_unused()
+    }
+
     /// Harvests now, by manifest and scan. Gives what is new.
     pub fn harvest(&self) -> Result<Harvest> {
         self.store().harvest(Reach::Everything)

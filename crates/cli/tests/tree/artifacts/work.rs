@@ -24,6 +24,13 @@ fn nothing_drops_unsaved_artifacts_unforced() {
 }
 
 #[test]
+fn a_run_that_drops_its_artifacts_says_so() {
+    let fixture = fixture!();
+    fixture.script("st run --rm -- true 2>&1").prints("");
+    fixture.script("st run --rm -- sh -c 'echo 1 >$SANDTREE_ARTIFACTS/a.md'").says("the artifacts were dropped");
+}
+
+#[test]
 fn a_run_that_leaves_only_a_refused_file_is_kept_and_says_why() {
     let fixture = fixture!();
     let run = fixture.sandtree(&["run", "--", "sh", "-c", "echo 1 >$SANDTREE_ARTIFACTS/a.txt"]).ok();
