@@ -127,7 +127,7 @@ pub fn text(bytes: &[u8]) -> Result<&str, Fault> {
 /// Tables come in any encoding that extends ASCII, and with any of the usual separators.
 fn table(bytes: &[u8]) -> Result<(), Fault> {
     if bytes.contains(&0) {
-        return Err(not("a table of text", "it has a NUL byte"));
+        return Err(not("a table of text", "it has a NUL byte, as UTF-16 does; write it in UTF-8"));
     }
     let reaches_out = |cell: &[u8]| {
         let is_formula = matches!(cell.iter().find(|byte| !b"\" ".contains(byte)), Some(b'=' | b'+' | b'-' | b'@'));

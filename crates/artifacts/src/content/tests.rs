@@ -41,6 +41,7 @@ fn text_formats_refuse_what_is_not_theirs() {
         assert_eq!(failed(format, text), Some(Check::Type), "{text}");
     }
     assert_eq!(failed(Format::Json, "\u{feff}[1]"), None);
+    assert!(Format::Csv.check(b"\xff\xfea\0").unwrap_err().reason.contains("UTF-16"));
 }
 
 #[test]
