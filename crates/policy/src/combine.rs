@@ -158,9 +158,7 @@ impl Policy {
                     Err(stated.refusal("policy_exposes", why, "move the file out of the project"))
                 }
                 source => clash(
-                    find(
-                        &|other| matches!(other, Rule::Secret(other) if other.name == secret.name && other.source != *source),
-                    ),
+                    find(&|it| matches!(it, Rule::Secret(it) if it.name == secret.name && it.source != *source)),
                     "one name has one source",
                 ),
             },
@@ -191,12 +189,9 @@ impl Policy {
             Rule::HideMatching(_) | Rule::Profile(Profile::Exclusive) => clash(self.in_place(project), UNHIDDEN),
             Rule::ReadOnly(_) if stated.origin.source == Source::Ceiling => Ok(()),
             Rule::ReadOnly(path) if !path.starts_with(project) && self.writing_through(path, project).is_none() => {
+                let why = "is neither in the project nor below a `write_through` path";
                 let hint = "`read` shows a path outside the project, and it is then read-only";
-                Err(stated.refusal(
-                    "policy_conflict",
-                    "is neither in the project nor below a `write_through` path",
-                    hint,
-                ))
+                Err(stated.refusal("policy_conflict", why, hint))
             }
             Rule::Frozen(true) | Rule::Copying(Copying::Always) => {
                 clash(self.in_place(project), "one works on a copy of the project, and the other on the project")
