@@ -1,6 +1,7 @@
 //! The command line. Commands and flags are a public interface: none is ever renamed or removed.
 
 mod artifacts;
+mod mcp;
 mod network;
 mod record;
 
@@ -17,6 +18,7 @@ use sandtree_runtime::{Ignored, Name, Selection, Tags};
 use serde::{Deserialize, Serialize};
 
 pub use self::artifacts::Artifacts;
+pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
 pub use self::record::{Kill, Log, Numbered, Read, Undo, Wait};
 use crate::exit;
@@ -81,6 +83,10 @@ pub enum Command {
     Discard(Discard),
     /// Drop expired sandboxes that have no unmerged work, and free what no sandbox uses
     Gc(Format),
+    /// Give an agent a sandbox, and forks for its subagents, as an MCP server on standard input and output
+    Mcp(Mcp),
+    /// Print a new handle for a sandbox, for an agent that uses the MCP server
+    Handle(Handle),
     /// Show, change, draft or check what a sandbox may do
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -417,7 +423,7 @@ impl Command {
     pub fn wants_json(&self) -> bool {
         match self {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
-            Self::Read(_) | Self::Wait(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
+            Self::Read(_) | Self::Wait(_) | Self::Mcp(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)
@@ -434,6 +440,7 @@ impl Command {
             | Self::Undo(Undo { format, .. })
             | Self::Log(Log { format, .. })
             | Self::Kill(Kill { format, .. })
+            | Self::Handle(Handle { format, .. })
             | Self::Stop(Stop { format, .. })
             | Self::Policy(PolicyCommand::Import(Import { format, .. }))
             | Self::Discard(Discard { format, .. }) => format.json,

@@ -21,7 +21,7 @@ const LABEL_LENGTH: usize = 60;
 
 /// How many of the project's entries are searched for secret files while the sandbox starts. The rest are at its end,
 /// unless that comes sooner than the search would.
-const FIRST_LOOK: usize = 500;
+pub const FIRST_LOOK: usize = 500;
 const FULL_LOOK_AFTER: Duration = Duration::from_millis(100);
 
 pub fn from_here(project: &Project, call: Call) -> Call {
@@ -99,12 +99,16 @@ pub fn argv(words: Vec<OsString>) -> Program {
     Program::Argv(words.into_iter().map(Into::into).collect())
 }
 
-/// A call with this process's terminal and umask.
-pub fn call(program: Program, leftovers: Leftovers) -> Call {
+pub fn umask() -> u32 {
     let umask = rustix::process::umask(Mode::empty());
     rustix::process::umask(umask);
+    umask.as_raw_mode()
+}
+
+/// A call with this process's terminal and umask.
+pub fn call(program: Program, leftovers: Leftovers) -> Call {
     let variables = TERMINAL.iter().filter_map(|&name| Some((name.into(), std::env::var_os(name)?.into()))).collect();
-    Call { variables, terminal: terminal::wanted(), umask: umask.as_raw_mode(), ..Call::new(program, leftovers) }
+    Call { variables, terminal: terminal::wanted(), umask: umask(), ..Call::new(program, leftovers) }
 }
 
 pub fn with_options(mut call: Call, options: &CallOptions, variables: &[OsString]) -> Result<Call> {

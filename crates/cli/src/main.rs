@@ -11,6 +11,7 @@ mod import;
 mod listing;
 mod log;
 mod manage;
+mod mcp;
 mod merge;
 mod network;
 mod output;
@@ -46,7 +47,9 @@ mod exit {
 }
 
 fn main() -> ExitCode {
-    if let Some(status) = sandtree_runtime::keep_if_asked().or_else(delegate::serve_if_asked) {
+    if let Some(status) =
+        sandtree_runtime::keep_if_asked().or_else(delegate::serve_if_asked).or_else(mcp::serve_if_asked)
+    {
         return status.into();
     }
     let arguments = match Arguments::read() {
@@ -103,6 +106,8 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Stop(stop) => manage::stop(&project, &stop),
         Command::Policy(command) => policy::policy(&project, &command, &meter),
         Command::Publish(publish) => network::publish(&project, &publish),
+        Command::Mcp(mcp) => mcp::on_host(&project, mcp),
+        Command::Handle(handle) => manage::handle(&project, &handle),
         Command::Trust(trust) => policy::trust(&project, &trust),
         Command::Doctor(format) => doctor::doctor(&folder, &format),
         Command::Discard(discard) => manage::discard(&project, &discard, &meter),

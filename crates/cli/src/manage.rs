@@ -9,7 +9,7 @@ use sandtree_files::Progress;
 use sandtree_runtime::{Creation, Force, ForkOptions, Freed, Name, Project, counted};
 use serde_json::json;
 
-use crate::arguments::{Copy, Create, Discard, Fork, Format, Stop};
+use crate::arguments::{Copy, Create, Discard, Fork, Format, Handle, Stop};
 use crate::output::{self, say};
 use crate::summary;
 
@@ -59,6 +59,15 @@ pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u
     let words =
         format!("sandtree: forked \"{parent}\": {}\nnext: sandtree exec {} -- COMMAND", names.join(", "), names[0]);
     report(&fork.format, json!({ "parent": parent, "children": children }), words)
+}
+
+pub fn handle(project: &Project, asked: &Handle) -> Result<u8> {
+    let handle = project.sandbox(&asked.name)?.reissue_handle()?;
+    match asked.format.json {
+        true => output::json(&json!({ "sandbox": asked.name, "handle": handle }))?,
+        false => output::print(&format!("{handle}\n"))?,
+    }
+    Ok(0)
 }
 
 pub fn collect_garbage(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {

@@ -20,7 +20,7 @@ const NAMED: usize = 8;
 
 fn wishes(lists: &[(&'static str, &[OsString])]) -> Wishes {
     let flags = lists.iter().flat_map(|(key, values)| values.iter().map(|value| (*key, value.clone())));
-    Wishes { files: Vec::new(), flags: flags.collect() }
+    Wishes { flags: flags.collect(), ..Wishes::default() }
 }
 
 fn report(name: &Name, format: &Format, verb: &str, Amendment { added, seal, is_live }: Amendment) -> Result<u8> {

@@ -149,6 +149,7 @@ impl PolicyFlags {
         let switches = [("in_place", self.in_place), ("frozen", self.frozen), ("nested", self.nested)];
         let valued = valued.into_iter().flat_map(|(key, values)| values.iter().map(move |value| (key, value.clone())));
         let switches = switches.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| (key, "true".into()));
-        Wishes { files: self.policy.clone(), flags: valued.chain(switches).chain(self.admitted.clone()).collect() }
+        let flags = valued.chain(switches).chain(self.admitted.clone()).collect();
+        Wishes { files: self.policy.clone(), flags, ..Wishes::default() }
     }
 }

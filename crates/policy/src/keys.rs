@@ -133,7 +133,12 @@ pub(crate) fn find(name: &str) -> Result<&'static Key, String> {
     KEYS.iter().find(|key| key.name == plain).ok_or_else(|| nearest(&plain, KEYS.iter().map(|key| key.name)).into())
 }
 
-pub(crate) fn nearest<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
+/// The key as it is spelt in a flag's rule.
+pub fn key_named(name: &str) -> Option<&'static str> {
+    find(name).ok().map(|key| key.name)
+}
+
+pub fn nearest<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
     let likeness = |name: &str| strsim::jaro_winkler(text, name) + strsim::normalized_damerau_levenshtein(text, name);
     names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
 }

@@ -27,7 +27,7 @@ pub use amend::{Amended, Seal};
 pub use combine::{Places, Trust};
 pub use document::parse;
 pub use import::{Finding, Format, Imported, Machine, import};
-pub use keys::{Anchors, schema};
+pub use keys::{Anchors, key_named, nearest, schema};
 pub use narrow::Parent;
 pub use pattern::Pattern;
 pub use policy::{Limits, Policy};

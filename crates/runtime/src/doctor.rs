@@ -115,7 +115,7 @@ fn trials(project: &Project) -> Vec<Finding> {
         return vec![Finding::failed("start", error), Finding::skipped("network", "needs a start")];
     }
     let rules =
-        project.rules_of_flags(&Wishes { files: Vec::new(), flags: vec![("allow_host", "host.invalid".into())] });
+        project.rules_of_flags(&Wishes { flags: vec![("allow_host", "host.invalid".into())], ..Wishes::default() });
     let policy = rules.and_then(|rules| project.with_places(|places| Policy::combine(rules, Trust::Given, places)));
     let network = match policy.and_then(|policy| start(project, policy)) {
         Ok(()) => Finding::ok("network", "connections can be steered to allowed hosts"),

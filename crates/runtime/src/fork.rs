@@ -81,24 +81,36 @@ impl<'a> Sandbox<'a> {
         self.record.family.as_ref()?.ancestors.first()
     }
 
-    /// Makes all of `children`, or none.
-    pub fn fork(&self, children: &[Name], options: &ForkOptions, progress: &dyn Progress) -> Result<Vec<Sandbox<'a>>> {
-        let project = self.project;
+    /// Whether children of these names could be made now.
+    pub(crate) fn require_free(&self, children: &[Name]) -> Result<()> {
         self.require_room(children.len())?;
         for (at, name) in children.iter().enumerate() {
             if children[..at].contains(name) {
                 return Err(Error::new("usage", format!("\"{name}\" is named twice"), "give each child its own name"));
             }
-            if project.sandboxes_folder().join(name.as_str()).exists() {
+            if self.project.sandboxes_folder().join(name.as_str()).exists() {
                 return Err(name_is_taken(name));
             }
         }
-        let Some(first) = children.first() else { return Ok(Vec::new()) };
+        Ok(())
+    }
+
+    /// Refuses all that a fork would for its options, and changes nothing. Gives the child's policy and scope.
+    pub(crate) fn rehearse_fork(&self, child: &Name, options: &ForkOptions) -> Result<(Policy, Vec<Pattern>)> {
         self.require_forkable()?;
         self.require_sound(options.accept_suspect, "fork")?;
-        let policy = project.policy_of_child(self, first, &options.wishes)?;
-        project.require_limits(&policy)?;
-        let scope = options.scope.iter().map(|typed| project.scope(typed)).collect::<Result<_>>()?;
+        let policy = self.project.policy_of_child(self, child, &options.wishes)?;
+        self.require_same_kind(&policy)?;
+        self.project.require_limits(&policy)?;
+        Ok((policy, options.scope.iter().map(|typed| self.project.scope(typed)).collect::<Result<_>>()?))
+    }
+
+    /// Makes all of `children`, or none.
+    pub fn fork(&self, children: &[Name], options: &ForkOptions, progress: &dyn Progress) -> Result<Vec<Sandbox<'a>>> {
+        let project = self.project;
+        self.require_free(children)?;
+        let Some(first) = children.first() else { return Ok(Vec::new()) };
+        let (policy, scope) = self.rehearse_fork(first, options)?;
         let _family = self.lock_family()?;
         self.recover_merge()?;
         let mut record = self.record_of_child(policy, scope)?.announce_delegation();
@@ -152,8 +164,7 @@ impl<'a> Sandbox<'a> {
         }
     }
 
-    /// All but its name, id and layers.
-    fn record_of_child(&self, policy: Policy, scope: Vec<Pattern>) -> Result<Record> {
+    fn require_same_kind(&self, policy: &Policy) -> Result<()> {
         let own = &self.record;
         let changes_kind = |rule: &Rule| match rule {
             Rule::Profile(profile) => own.view.is_cooperative && *profile != Profile::Cooperative,
@@ -162,13 +173,18 @@ impl<'a> Sandbox<'a> {
             }
             _ => false,
         };
-        if let Some(stated) = policy.rules().iter().find(|stated| changes_kind(&stated.rule)) {
-            return Err(stated.refusal(
+        policy.rules().iter().find(|stated| changes_kind(&stated.rule)).map_or(Ok(()), |stated| {
+            Err(stated.refusal(
                 "policy_fixed",
                 "is chosen for a whole tree, by its root",
                 "create a root sandbox with it",
-            ));
-        }
+            ))
+        })
+    }
+
+    /// All but its name, id and layers.
+    fn record_of_child(&self, policy: Policy, scope: Vec<Pattern>) -> Result<Record> {
+        let own = &self.record;
         let mut view = self.view_with_hidden()?;
         for path in std::mem::take(&mut view.write_through) {
             if path.starts_with(&view.project) { view.read_only.push(path) } else { view.read.push(path) }

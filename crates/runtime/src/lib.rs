@@ -47,6 +47,7 @@ mod sealed;
 mod shared;
 mod starts;
 mod through;
+pub mod tools;
 mod tree;
 mod undo;
 mod user;

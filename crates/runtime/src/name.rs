@@ -13,8 +13,8 @@ const MAX_LENGTH: usize = 64;
 pub struct Name(String);
 
 impl Name {
-    pub(crate) fn generate() -> Self {
-        Self(format!("run-{}", sandtree_files::random_hex(6)))
+    pub(crate) fn generate(kind: &str) -> Self {
+        Self(format!("{kind}-{}", sandtree_files::random_hex(6)))
     }
 
     pub fn as_str(&self) -> &str {
@@ -63,6 +63,6 @@ mod tests {
         for bad in ["", ".", "..", "a/b", "-x", ".hidden", "a:b", "a b", "a..b", "x.lock", "é", &"a".repeat(65)] {
             assert!(bad.parse::<Name>().is_err(), "{bad}");
         }
-        assert!("fix-1.2_b".parse::<Name>().is_ok() && Name::generate().as_str().parse::<Name>().is_ok());
+        assert!("fix-1.2_b".parse::<Name>().is_ok() && Name::generate("run").as_str().parse::<Name>().is_ok());
     }
 }

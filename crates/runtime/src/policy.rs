@@ -8,9 +8,9 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Digest, HostPath, RelPath, durable, optional};
+use sandtree_files::{ByteString, Digest, HostPath, RelPath, durable, optional};
 use sandtree_policy::network::{Secret, SecretSource};
-use sandtree_policy::{Anchors, Parent, Places, Policy, Rule, Source, Stated, Trust};
+use sandtree_policy::{Anchors, Origin, Parent, Places, Policy, Rule, Source, Stated, Trust};
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, Project, Sandbox};
@@ -30,6 +30,19 @@ pub struct Wishes {
     pub files: Vec<PathBuf>,
     /// Each flag as the key that it mirrors, and its value.
     pub flags: Vec<(&'static str, OsString)>,
+    /// The keys under which a child gets an empty list, which no flag can say.
+    pub emptied: Vec<&'static str>,
+}
+
+impl Wishes {
+    /// For flags that have come from another process of the user's.
+    pub fn of_flags(files: Vec<PathBuf>, flags: &[(String, ByteString)]) -> Result<Self> {
+        let flag = |(key, value): &(String, ByteString)| {
+            let unknown = || Error::new("usage", format!("no policy has the key {key}"), "--help lists the options");
+            Ok((sandtree_policy::key_named(key).ok_or_else(unknown)?, value.as_os_str().into()))
+        };
+        Ok(Self { files, flags: flags.iter().map(flag).collect::<Result<_>>()?, emptied: Vec::new() })
+    }
 }
 
 /// A project file that the user has accepted.
@@ -179,6 +192,9 @@ impl Project {
             rules.extend(self.rules_in(&file, &read(&file, Source::File)?.unwrap_or_default(), Source::File)?);
         }
         rules.extend(self.rules_of_flags(wishes)?);
+        let origin = || Origin { source: Source::Flag, file: None };
+        let emptied = wishes.emptied.iter().map(|&key| Rule::Listed(key.into()));
+        rules.extend(emptied.map(|rule| Stated { rule, origin: origin(), named: None }));
         let exported = crate::keeper::carried::left_in(&parent.folder).map(|state| state.variables);
         let has_variable = |name: &_| exported.as_ref().unwrap_or(&parent.record.variables).contains_key(name);
         let parent = Parent { name: parent.name.as_str(), policy: &parent.record.policy, has_variable: &has_variable };
@@ -197,7 +213,7 @@ impl Project {
     pub(crate) fn require_met(&self, wishes: &Wishes, sandbox: &Sandbox) -> Result<()> {
         // Variables go to the one call.
         let flags = wishes.flags.iter().filter(|(key, _)| *key != "env").cloned().collect();
-        let wishes = Wishes { flags, files: wishes.files.clone() };
+        let wishes = Wishes { flags, ..wishes.clone() };
         if wishes.flags.is_empty() && wishes.files.is_empty() {
             return Ok(());
         }
@@ -215,13 +231,8 @@ impl Project {
                 || *rule == Rule::Profile(had.profile())
                 || *rule == Rule::Copying(had.copying())
         };
-        wished.rules().iter().find(|stated| stated.origin.source >= Source::File && !is_met(&stated.rule)).map_or(
-            Ok(()),
-            |new| {
-                let why = format!("is not in the policy that \"{}\" was created with", sandbox.name);
-                Err(new.refusal("policy_fixed", why, "use a new name, or leave the rule out"))
-            },
-        )
+        let unmet = wished.rules().iter().find(|stated| stated.origin.source >= Source::File && !is_met(&stated.rule));
+        unmet.map_or(Ok(()), |new| Err(sandbox.lacks(new)))
     }
 
     pub(crate) fn with_real_paths(&self, rules: Vec<Stated>) -> Result<Vec<Stated>> {
@@ -345,6 +356,11 @@ impl Project {
 }
 
 impl Sandbox<'_> {
+    pub(crate) fn lacks(&self, wish: &Stated) -> Error {
+        let why = format!("is not in the policy that \"{}\" was created with", self.name);
+        wish.refusal("policy_fixed", why, "use a new name, or leave the rule out")
+    }
+
     /// For the `NAME[=VALUE]`s that are given to one call.
     pub fn admit_variables<'a>(&self, mut given: impl Iterator<Item = &'a OsString>) -> Result<()> {
         let name =

@@ -72,7 +72,7 @@ impl Project {
                 return Ok(Run { connection: sandbox.call(call)?, sandbox, lifetime, is_new: false });
             }
             let creation = Creation { policy: self.policy(wishes)?, command: Some(label.clone()), tags: tags.clone() };
-            let name = name.cloned().unwrap_or_else(Name::generate);
+            let name = name.cloned().unwrap_or_else(|| Name::generate("run"));
             if let Some(run) = self.run_new(&name, &creation, lifetime, call, progress)? {
                 return Ok(run);
             }
@@ -82,7 +82,7 @@ impl Project {
     /// In an unnamed sandbox that is dropped afterwards.
     pub(crate) fn run_throwaway(&self, creation: &Creation, call: &Call, progress: &dyn Progress) -> Result<Run<'_>> {
         loop {
-            if let Some(run) = self.run_new(&Name::generate(), creation, Lifetime::Dropped, call, progress)? {
+            if let Some(run) = self.run_new(&Name::generate("run"), creation, Lifetime::Dropped, call, progress)? {
                 return Ok(run);
             }
         }
@@ -132,7 +132,7 @@ impl Run<'_> {
         Ok((Self::review(&sandbox, lifetime, progress)?, None))
     }
 
-    fn review(sandbox: &Sandbox, lifetime: Lifetime, progress: &dyn Progress) -> Result<Aftermath> {
+    pub(crate) fn review(sandbox: &Sandbox, lifetime: Lifetime, progress: &dyn Progress) -> Result<Aftermath> {
         if lifetime == Lifetime::Dropped {
             return match sandbox.project.discard(&sandbox.name, Force::Yes, progress) {
                 Err(error) if error.code != "sandbox_not_found" => Err(error),

@@ -4,20 +4,23 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, Quiet};
-use sandtree_protocol::{Call, Leftovers, Program};
+use sandtree_protocol::{Call, Event, Leftovers, Program};
 use sandtree_runtime::delegation::{self, refused};
 use sandtree_runtime::{Connection, Name};
 
 use super::request::{self, Order, Request, VERSION, Wish};
 use crate::arguments::{Arguments, Chosen, Command, Fork, Merge, PolicyCommand, Undo};
 use crate::diff::Viewer;
+use crate::policy_flags::PolicyFlags;
 use crate::relay::{Wiring, attend};
-use crate::{artifacts, calls, policy};
+use crate::{artifacts, calls, mcp, policy};
 
 const ON_THE_HOST: &str = "it is for the user, on the host; inside, the commands that act on descendants work";
 
@@ -27,8 +30,10 @@ pub fn socket() -> Option<OsString> {
 }
 
 pub fn ask(socket: &OsStr, Arguments { folder, command }: Arguments) -> Result<u8> {
-    let send = |wish| send(socket, folder.as_deref(), wish);
+    let asker = Asker { socket: socket.into(), named: folder };
+    let send = |wish| asker.send(wish);
     match command {
+        Command::Mcp(mcp) => mcp::inside(asker, mcp),
         Command::Policy(PolicyCommand::Schema) => policy::schema(),
         Command::Exec(exec) if !exec.background => {
             let call = calls::of_exec(&exec)?;
@@ -55,13 +60,31 @@ fn see_done(mut connection: Connection) -> Result<u8> {
     attend(&mut connection, Wiring::Through(None)).map(calls::exit_status)
 }
 
-fn send(socket: &OsStr, named: Option<&Path>, wish: Wish) -> Result<Connection> {
-    let folder = named.unwrap_or(Path::new("."));
-    let folder = folder.canonicalize().doing(|| format!("enter {}", folder.display()))?;
-    let mut connection = delegation::connect(socket)?;
-    connection.channel.send(&VERSION);
-    connection.channel.send(&Request { folder: folder.into(), is_folder_named: named.is_some(), wish });
-    Ok(connection)
+pub struct Asker {
+    socket: OsString,
+    /// The folder of `-C`.
+    named: Option<PathBuf>,
+}
+
+impl Asker {
+    fn send(&self, wish: Wish) -> Result<Connection> {
+        let folder = self.named.as_deref().unwrap_or(Path::new("."));
+        let folder = folder.canonicalize().doing(|| format!("enter {}", folder.display()))?;
+        let mut connection = delegation::connect(&self.socket)?;
+        connection.channel.send(&VERSION);
+        connection.channel.send(&Request { folder: folder.into(), is_folder_named: self.named.is_some(), wish });
+        Ok(connection)
+    }
+
+    /// A connection to a new worker for `mcp`.
+    pub fn tools(&self) -> Result<UnixStream> {
+        let (mut channel, action) = (self.send(Wish::Tools)?.channel, || "reach sandtree outside");
+        match channel.wait().doing(action)? {
+            Some(Event::Accepted) => channel.as_fd().try_clone_to_owned().map(Into::into).doing(action),
+            Some(Event::Failed(error)) => Err(error),
+            _ => Err(Connection::lost()),
+        }
+    }
 }
 
 fn values(name: Option<Name>, call: &Call) -> request::Call {
@@ -101,6 +124,7 @@ fn order(command: Command) -> Result<Order> {
             ));
         }
         Command::Artifacts(asked) => Order::Artifacts { name: asked.name, cat: asked.cat },
+        Command::Handle(handle) => Order::Handle { name: handle.name },
         Command::Run(_) => return Err(refused("run", "use `sandtree fork $SANDTREE_NAME CHILD`, and then exec")),
         Command::Create(_) => return Err(refused("create", "use `sandtree fork $SANDTREE_NAME CHILD`")),
         Command::Cp(_) => return Err(refused("cp", "pipe the bytes, as in: sandtree exec CHILD -- cat FILE >FILE")),
@@ -110,7 +134,7 @@ fn order(command: Command) -> Result<Order> {
         Command::Doctor(_) => return Err(refused("doctor", ON_THE_HOST)),
         Command::Policy(_) => return Err(refused("policy", ON_THE_HOST)),
         Command::Publish(_) => return Err(refused("publish", ON_THE_HOST)),
-        Command::Shell(_) => return Err(refused("this call", ON_THE_HOST)),
+        Command::Shell(_) | Command::Mcp(_) => return Err(refused("this call", ON_THE_HOST)),
     })
 }
 
@@ -120,19 +144,24 @@ fn chosen(Chosen { name, ignored, allow_protected, paths }: Chosen) -> request::
 
 fn fork(given: Fork) -> Result<request::Fork> {
     let Fork { parent, children, scope, at, partial, accept_suspect, format: _, tagging, policy } = given;
+    let flags = flags_of(&policy)?;
+    if tagging.owner.is_some() {
+        return Err(refused("--owner", "a pid here means nothing outside; use --ttl or --idle"));
+    }
+    let scope = scope.into_iter().map(Into::into).collect();
+    Ok(request::Fork { parent, children, scope, at, partial, accept_suspect, labels: tagging.label, flags })
+}
+
+/// Each as its key and value, for the authority to admit.
+pub fn flags_of(policy: &PolicyFlags) -> Result<Vec<(String, ByteString)>> {
     let wishes = policy.wishes();
     if !wishes.files.is_empty() {
         return Err(refused("--policy", "give its rules as flags"));
     }
-    if tagging.owner.is_some() {
-        return Err(refused("--owner", "a pid here means nothing outside; use --ttl or --idle"));
-    }
     let flag = |(key, value): (&str, OsString)| {
         Ok((key.to_owned(), if key == "env" { with_value(&value)? } else { value.into() }))
     };
-    let flags = wishes.flags.into_iter().map(flag).collect::<Result<_>>()?;
-    let scope = scope.into_iter().map(Into::into).collect();
-    Ok(request::Fork { parent, children, scope, at, partial, accept_suspect, labels: tagging.label, flags })
+    wishes.flags.into_iter().map(flag).collect()
 }
 
 /// `NAME[=VALUE]` as `NAME=VALUE`, from this process's own variables.

@@ -19,10 +19,11 @@ use serde::de::DeserializeOwned;
 use super::request::{self, Order, Request, VERSION, Wish};
 use super::{proxy, worker};
 use crate::arguments::{
-    Artifacts, Chosen, Diff, Discard, Fork, Format, Kill, List, Log, Merge, Numbered, Read, Stop, Tagging, Undo, Wait,
+    Artifacts, Chosen, Diff, Discard, Fork, Format, Handle, Kill, List, Log, Merge, Numbered, Read, Stop, Tagging,
+    Undo, Wait,
 };
 use crate::policy_flags::PolicyFlags;
-use crate::{artifacts, background, calls, diff, exit, fail, listing, log, manage, merge, summary};
+use crate::{artifacts, background, calls, diff, exit, fail, listing, log, manage, mcp, merge, summary};
 
 /// Serves the connection on standard input, where this process was started for that. Gives the exit status.
 pub fn serve_if_asked() -> Option<u8> {
@@ -32,8 +33,7 @@ pub fn serve_if_asked() -> Option<u8> {
     let [name, id, acceptor] = &arguments[..] else { return None };
     let acceptor = Pid::from_raw(acceptor.parse().ok().filter(|&pid| pid > 0)?)?;
     let Ok(mut client) = delegation::die_with(acceptor).and_then(|()| set_up()) else { return Some(exit::FAILED) };
-    let last = serve(&mut client, name, id).unwrap_or_else(Event::Failed);
-    client.send(&last);
+    serve(&mut client, name, id).unwrap_or_else(|error| Some(Event::Failed(error))).inspect(|last| client.send(last));
     proxy::see_off(client);
     Some(0)
 }
@@ -52,8 +52,8 @@ fn receive<T: DeserializeOwned>(client: &mut Channel) -> Result<T> {
     client.wait().map_err(proxy::invalid)?.ok_or_else(|| proxy::invalid("it is cut short"))
 }
 
-/// Gives the last event.
-fn serve(client: &mut Channel, name: &str, id: &str) -> Result<Event> {
+/// Gives the last event, where the connection has events.
+fn serve(client: &mut Channel, name: &str, id: &str) -> Result<Option<Event>> {
     if receive::<(u32, u32)>(client)? != VERSION {
         let hint = "use the sandtree that the sandbox came with; after an upgrade, stop the sandbox and start it again";
         return Err(Error::new("keeper_version", "another version of sandtree is running this sandbox", hint));
@@ -62,12 +62,20 @@ fn serve(client: &mut Channel, name: &str, id: &str) -> Result<Event> {
     let mut authority = Authority::new(Path::new("."), name.parse()?, id)?;
     let entered = authority.enter(&folder, is_folder_named);
     match wish {
-        Wish::Call(call) => proxy::relay(client, entered.and_then(|()| start(&authority, call))?),
+        Wish::Call(call) => proxy::relay(client, entered.and_then(|()| start(&authority, call))?).map(Some),
         Wish::Order { order, json } => {
             let work = || entered.and_then(|()| obey(&authority, order, Format { json }));
             let keep = authority.project().descriptor();
             worker::run(client, keep, || work().unwrap_or_else(|error| fail(&error, json)))
                 .doing(|| "run the command outside the sandbox")
+                .map(Some)
+        }
+        Wish::Tools => {
+            let socket = entered.and_then(|()| client.as_fd().try_clone_to_owned().doing(|| "serve the tools"))?;
+            client.send(&Event::Accepted);
+            client.flush();
+            mcp::serve_inside(authority, &socket.into());
+            Ok(None)
         }
     }
 }
@@ -149,6 +157,10 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
         Order::Collect { name, paths } => {
             Ok(artifacts::collect(&project.sandbox(&authority.descendant(claim, name, "collect from")?)?, &paths))
         }
+        Order::Handle { name } => manage::handle(
+            project,
+            &Handle { name: authority.descendant(claim, Some(name), "make a handle for")?, format },
+        ),
         Order::Undo { name, partial, settling } => {
             let name = Some(authority.parent(claim, name)?);
             merge::undo(project, &Undo { name, project: false, partial, settling, format }, &Quiet)

@@ -13,5 +13,6 @@ mod proxy;
 mod request;
 mod worker;
 
-pub use client::{ask, socket};
+pub use client::{Asker, ask, flags_of, socket};
 pub use handler::serve_if_asked;
+pub use proxy::invalid;

@@ -30,6 +30,8 @@ pub enum Wish {
     Call(Call),
     /// A command that only prints and exits.
     Order { order: Order, json: bool },
+    /// Once this is accepted, the connection is that of a worker for `mcp`.
+    Tools,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +61,7 @@ pub enum Order {
     Undo { name: Name, partial: bool, settling: Settling },
     Artifacts { name: Option<Name>, cat: Option<String> },
     Collect { name: Option<Name>, paths: Vec<HostPath> },
+    Handle { name: Name },
 }
 
 #[derive(Serialize, Deserialize)]

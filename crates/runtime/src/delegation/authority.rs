@@ -80,6 +80,24 @@ impl Authority {
         Ok(Self { project, name })
     }
 
+    /// For one who has proved by other means that `name` is theirs.
+    pub(crate) fn over(project: Project, name: Name) -> Self {
+        Self { project, name }
+    }
+
+    /// The same, from now on. `asker` is what the log says.
+    pub(crate) fn act_for(&mut self, name: Name, asker: String) {
+        (self.name, self.project.asker) = (name, asker);
+    }
+
+    pub(crate) fn name(&self) -> &Name {
+        &self.name
+    }
+
+    pub(crate) fn project_mut(&mut self) -> &mut Project {
+        &mut self.project
+    }
+
     /// Relative paths start at the client's `folder`. One that it has named with `-C` must be in the project.
     pub fn enter(&mut self, folder: &Path, is_named: bool) -> Result<()> {
         self.project.here = tidy(folder);
@@ -108,7 +126,7 @@ impl Authority {
         Ok(last)
     }
 
-    fn in_subtree(&self, name: &Name) -> Result<Sandbox<'_>> {
+    pub(crate) fn in_subtree(&self, name: &Name) -> Result<Sandbox<'_>> {
         let found = Sandbox::load(&self.project, name).ok().flatten();
         let found = found.filter(|sandbox| *name == self.name || sandbox.is_below(&self.name));
         found.filter(Sandbox::has_its_ancestors).ok_or_else(|| {
@@ -184,7 +202,7 @@ impl Authority {
             return Err(Error::new("usage", message, "use patterns, such as --hide '*.pem'"));
         }
         let flags = flags.iter().map(|(key, value)| self.wish(key, value));
-        Ok(Wishes { files: Vec::new(), flags: flags.collect::<Result<_>>()? })
+        Ok(Wishes { flags: flags.collect::<Result<_>>()?, ..Wishes::default() })
     }
 
     fn wish(&self, key: &str, value: &ByteString) -> Result<(&'static str, OsString)> {

@@ -53,7 +53,7 @@ fn absent(path: &HostPath, file: &[u8], old: &[u8]) -> Error {
     let first = old.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).find(|line| !line.is_empty());
     let hint = match first.and_then(|line| memmem::find(file, line)) {
         Some(at) => format!("its first line is at line {}; read that part, and mind the spaces", line_at(file, at)),
-        None => "read the file again, and copy the text without the line numbers".into(),
+        None => "read the file again, and copy the text exactly, without line numbers".into(),
     };
     Error::new("text_not_found", format!("{path} does not have old_string"), hint)
 }

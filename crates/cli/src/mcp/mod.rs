@@ -1,0 +1,59 @@
+//! `mcp`: the runtime's tools over standard input and output.
+//!
+//! ```text
+//! client ──MCP──> server ──wire──> worker ──> a sandbox's keeper
+//! ```
+//!
+//! The runtime blocks and forks, so each call gets a worker: a process with one thread, kept in a [`pool`]. In a sandbox
+//! that delegates, the server runs inside and its workers outside.
+
+mod pool;
+mod server;
+mod wire;
+mod worker;
+
+use std::io::{IsTerminal, stdin};
+
+use sandtree_error::Result;
+use sandtree_runtime::tools::{Terms, WritePolicy};
+use sandtree_runtime::{Project, Wishes};
+pub use worker::{serve_if_asked, serve_inside};
+
+use self::pool::{Pool, Source};
+use self::wire::Opening;
+use crate::arguments::{Mcp, Writers};
+use crate::output::say;
+use crate::{calls, delegate};
+
+pub fn on_host(project: &Project, mcp: Mcp) -> Result<u8> {
+    let wishes = mcp.policy.wishes();
+    // A mistake is told now, where a person is looking, though the sandbox starts on first use.
+    if mcp.name.as_ref().map(|name| project.resumed(name, &wishes)).transpose()?.flatten().is_none() {
+        project.policy(&wishes)?;
+    }
+    let Wishes { files, flags, .. } = wishes;
+    let flags = flags.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    let opening = Opening { files: files.into_iter().map(Into::into).collect(), flags, ..opening(mcp) };
+    serve(Source::Host(project.here().into()), opening)
+}
+
+pub fn inside(asker: delegate::Asker, mcp: Mcp) -> Result<u8> {
+    let flags = delegate::flags_of(&mcp.policy)?;
+    serve(Source::Inside(asker), Opening { flags, ..opening(mcp) })
+}
+
+fn opening(Mcp { name, allow_merge, write_policy, .. }: Mcp) -> Opening {
+    let write_policy = match write_policy {
+        Writers::Open => WritePolicy::Open,
+        Writers::OrchestratorOnly => WritePolicy::OrchestratorOnly,
+    };
+    let terms = Terms { allows_merge: allow_merge, write_policy, umask: calls::umask() };
+    Opening { name, terms, files: Vec::new(), flags: Vec::new() }
+}
+
+fn serve(source: Source, opening: Opening) -> Result<u8> {
+    if stdin().is_terminal() {
+        say("note: this speaks MCP on its input and output, and is meant to be started by an agent; Ctrl-D ends it");
+    }
+    server::run(Pool::new(source, opening)).map(|()| 0)
+}

@@ -1,0 +1,134 @@
+//! Sees calls through: feeds their input, keeps their output, and kills them when the client cancels.
+
+use std::borrow::{BorrowMut, Cow};
+use std::os::fd::AsFd;
+
+use rustix::event::PollFlags;
+use sandtree_error::{Context, Error, Result};
+use sandtree_protocol::{CHUNK, Denial, Event, Request, Status, WINDOW, Waiting};
+
+use super::Client;
+use super::capture::Capture;
+use crate::Connection;
+
+/// More than a keeper sends.
+const MAX_DENIED: usize = 16;
+
+pub(super) struct Running<'a, C = Connection> {
+    connection: C,
+    input: Cow<'a, [u8]>,
+    sent: usize,
+    unconsumed: usize,
+    is_cancelled: bool,
+    /// The call whose end it waits for.
+    behind: Option<u64>,
+    pub output: Capture,
+    /// In the sandbox's log.
+    pub number: Option<u64>,
+    /// The limits and rules that it ran into.
+    pub denied: Vec<Error>,
+    pub ending: Option<Result<Status>>,
+}
+
+pub(super) fn cancelled() -> Error {
+    Error::new("cancelled", "the call was cancelled", "its processes have been ended, and what it changed is kept")
+}
+
+pub(super) fn is_cancelled(client: &dyn Client, patience: std::time::Duration) -> bool {
+    let mut waiting = Waiting::default();
+    waiting.add(client.cancellation(), PollFlags::IN, ());
+    waiting.until(Some(std::time::Instant::now() + patience)).is_ok_and(|ready| !ready.is_empty())
+}
+
+impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
+    /// The command gets `input`, and then the end of it. `room` is how much of its output is kept.
+    pub fn new(mut connection: C, input: Cow<'a, [u8]>, room: usize) -> Self {
+        if input.is_empty() {
+            connection.borrow_mut().channel.send(&Request::InputEnded);
+        }
+        let (sent, unconsumed, is_cancelled, behind, number, denied, ending) = Default::default();
+        let output = Capture::new(room);
+        Self { connection, input, sent, unconsumed, is_cancelled, behind, output, number, denied, ending }
+    }
+
+    fn hear(&mut self, event: Event) {
+        match event {
+            Event::Output(stream, bytes) => {
+                self.output.add(stream, &bytes);
+                self.connection.borrow_mut().channel.send(&Request::OutputConsumed(bytes.len()));
+            }
+            Event::InputConsumed(count) => self.unconsumed = self.unconsumed.saturating_sub(count),
+            Event::Queued(call) => self.behind = Some(call),
+            Event::Numbered(number) => (self.number, self.behind) = (Some(number), None),
+            Event::Limited(hit) if self.denied.len() < MAX_DENIED => self.denied.push(hit),
+            Event::Denied(Denial::UserNamespace) if self.denied.is_empty() => {
+                let message = "a program tried to make a sandbox of its own";
+                self.denied.push(Error::new("nested_denied", message, "the operator can allow that with --nested"));
+            }
+            Event::Ended(_) | Event::Failed(_) if self.is_cancelled => self.ending = Some(Err(cancelled())),
+            Event::Ended(status) => self.ending = Some(Ok(status)),
+            Event::Failed(error) => self.ending = Some(Err(error)),
+            _ => {}
+        }
+    }
+
+    /// Does all that needs no waiting.
+    fn step(&mut self) {
+        while self.ending.is_none() {
+            match self.connection.borrow_mut().channel.take() {
+                Ok(Some(event)) => self.hear(event),
+                Ok(None) => break,
+                Err(_) => self.ending = Some(Err(Connection::lost())),
+            }
+        }
+        let channel = &mut self.connection.borrow_mut().channel;
+        while self.ending.is_none() && self.sent < self.input.len() && self.unconsumed < WINDOW {
+            let chunk = &self.input[self.sent..self.input.len().min(self.sent + CHUNK)];
+            channel.send(&Request::Input(chunk.into()));
+            (self.sent, self.unconsumed) = (self.sent + chunk.len(), self.unconsumed + chunk.len());
+            (self.sent == self.input.len()).then(|| channel.send(&Request::InputEnded));
+        }
+        self.ending.is_none().then(|| channel.flush());
+    }
+
+    /// Returns when one of `all` has ended. After a cancellation each is killed, and still has to be waited for.
+    pub fn wait_for_any(all: &mut [&mut Self], client: &dyn Client, progress: impl Fn(&[&mut Self])) -> Result<()> {
+        loop {
+            all.iter_mut().for_each(|running| running.step());
+            if all.iter().any(|running| running.ending.is_some()) || all.is_empty() {
+                return Ok(());
+            }
+            progress(all);
+            let mut waiting = Waiting::default();
+            for (at, running) in all.iter().enumerate() {
+                let channel = &running.connection.borrow().channel;
+                waiting.add(channel.as_fd(), channel.interest(), Some(at));
+            }
+            if all.iter().any(|running| !running.is_cancelled) {
+                waiting.add(client.cancellation(), PollFlags::IN, None);
+            }
+            for ready in waiting.until(None).doing(|| "wait for the sandbox")? {
+                match ready {
+                    Some(at) if all[at].connection.borrow_mut().channel.fill() => {}
+                    Some(at) => {
+                        all[at].step();
+                        all[at].ending.get_or_insert_with(|| Err(Connection::lost()));
+                    }
+                    None => all.iter_mut().for_each(|running| {
+                        running.connection.borrow_mut().channel.send(&Request::Kill);
+                        running.is_cancelled = true;
+                    }),
+                }
+            }
+        }
+    }
+
+    pub fn finish(&mut self, client: &dyn Client) -> Result<Status> {
+        let words = |running: &Self| match running.behind {
+            Some(call) => format!("waiting for call {call}"),
+            None => running.output.last_line(),
+        };
+        Self::wait_for_any(&mut [self], client, |all| client.progress(&|| words(all[0])))?;
+        self.ending.clone().unwrap_or_else(|| Err(Connection::lost()))
+    }
+}

@@ -1,0 +1,215 @@
+//! `delegate_task`: commands side by side, each in a fork of its own unless it is to share its parent's sandbox.
+//!
+//! All are checked, and then all forks are made, before the first command starts. No task's process outlives it.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use sandtree_error::Result;
+use sandtree_protocol::{Call, Leftovers, Program, Status, Variables};
+
+use super::arguments::{Arguments, in_item, usage};
+use super::caller::Caller;
+use super::execute::{self, COMMAND, CWD, MAX_OUTPUT, MOST_OUTPUT, USUAL_OUTPUT, admit_variables};
+use super::narrowing::{self, ENV, LIMITS, POLICY, SCOPE};
+use super::running::{Running, cancelled, is_cancelled};
+use super::schema::{HANDLE, Kind, Parameter, optional};
+use super::tree::{NAME, fork_one, name_of, tell_handle};
+use super::{Block, Effect, Reply, Tool};
+use crate::{Force, ForkOptions, Name, Sandbox};
+
+const MOST_TASKS: usize = 64;
+const USUAL_PARALLEL: usize = 8;
+const USUAL_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// The tasks share a call's usual room for output, but each has this much.
+const LEAST_OUTPUT: usize = 2000;
+
+const ISOLATED: Parameter =
+    optional("sandbox", Kind::Flag, "Default true: in a fork of its own. With false it works in your sandbox");
+const TIMEOUT: Parameter =
+    optional("timeout", Kind::Time, "Seconds until a task is killed. Default 3600").or(&["timeout_seconds"]);
+
+pub(super) const DELEGATE_TASK: Tool = Tool {
+    name: "delegate_task",
+    title: "Run commands in forks",
+    about: "Run one command, or several side by side, each in a new fork of your sandbox. Gives each one's output, \
+            changed files and handle, in order. Nothing is merged: review with diff, then merge or discard. What a \
+            task says beats what is said here for all.",
+    effect: Effect::Runs,
+    parameters: &[
+        Parameter { about: "Shell source, for one task", is_required: false, ..COMMAND },
+        optional(
+            "tasks",
+            Kind::Each(&[COMMAND, ISOLATED, NAME, SCOPE, POLICY, LIMITS, ENV, CWD, TIMEOUT]),
+            "Up to 64, in place of command",
+        )
+        .or(&["task", "commands"]),
+        ISOLATED,
+        NAME,
+        SCOPE,
+        POLICY,
+        LIMITS,
+        ENV,
+        CWD,
+        TIMEOUT,
+        optional("parallel", Kind::Count, "How many run at once. Default 8").or(&["concurrency", "max_parallel"]),
+        Parameter { about: "Bytes of output to give of each task", ..MAX_OUTPUT },
+        HANDLE,
+    ],
+    run: delegate_task,
+};
+
+struct Planned<'a> {
+    command: &'a str,
+    cwd: Option<&'a str>,
+    timeout: Duration,
+    /// A fork has them in its policy.
+    variables: Variables,
+    fork: Option<(Name, ForkOptions)>,
+}
+
+struct Task<'a> {
+    sandbox: Sandbox<'a>,
+    /// `None` where the sandbox is the parent's.
+    handle: Option<String>,
+    call: Call,
+    log_from: u64,
+    running: Option<Running<'a>>,
+    /// Once it is over.
+    reply: Option<Reply>,
+    has_passed: bool,
+}
+
+fn plan<'a>(caller: &Caller, all: &'a Arguments, own: &'a Arguments) -> Result<Planned<'a>> {
+    let levels = if std::ptr::eq(all, own) { vec![all] } else { vec![all, own] };
+    let (mut variables, mut fork) = (Variables::new(), None);
+    if own.flag("sandbox").or(all.flag("sandbox")) != Some(false) {
+        let (name, options) = (name_of(own, "task")?, narrowing::options(caller, &levels)?);
+        caller.own.rehearse_fork(&name, &options)?;
+        fork = Some((name, options));
+    } else if narrowing::narrows(&levels) {
+        let message = "a task with sandbox false cannot have a policy, limits or a scope";
+        return Err(usage(message, "give it a sandbox, or give those only to the tasks that have one"));
+    } else {
+        variables = narrowing::variables(&levels)?;
+        admit_variables(&caller.own, &variables)?;
+    }
+    let (cwd, timeout) = (own.text("cwd").or(all.text("cwd")), own.time("timeout").or(all.time("timeout")));
+    Ok(Planned { command: own.needed("command"), cwd, timeout: timeout.unwrap_or(USUAL_TIMEOUT), variables, fork })
+}
+
+fn plan_all<'a>(caller: &Caller, arguments: &'a Arguments) -> Result<Vec<Planned<'a>>> {
+    let tasks = match (arguments.has("command"), arguments.each("tasks")) {
+        (true, []) => std::slice::from_ref(arguments),
+        (false, []) | (true, _) => {
+            return Err(usage("give either command or tasks", "tasks is a list, each with a command"));
+        }
+        _ if arguments.has("name") => return Err(usage("name is for one task", "give each of the tasks its own")),
+        (_, tasks) if tasks.len() > MOST_TASKS => {
+            return Err(usage("there are more than 64 tasks", "give them in parts"));
+        }
+        (_, tasks) => tasks,
+    };
+    let planned =
+        tasks.iter().enumerate().map(|(at, task)| plan(caller, arguments, task).map_err(|it| in_item(at, it)));
+    let planned = planned.collect::<Result<Vec<_>>>()?;
+    let names = Vec::from_iter(planned.iter().filter_map(|task| Some(task.fork.as_ref()?.0.clone())));
+    if !names.is_empty() {
+        caller.own.require_free(&names)?;
+    }
+    Ok(planned)
+}
+
+impl<'a> Task<'a> {
+    fn make(caller: &Caller<'a>, planned: Planned) -> Result<Self> {
+        let forked = planned.fork.map(|(name, options)| fork_one(caller, &caller.own, &name, &options)).transpose()?;
+        let (sandbox, handle) =
+            forked.map_or_else(|| (caller.own.clone(), None), |(child, handle)| (child, Some(handle)));
+        let call = Call {
+            cwd: Some(planned.cwd.map_or_else(|| sandbox.project.root.clone(), |cwd| sandbox.path_of(cwd)).into()),
+            timeout: Some(planned.timeout),
+            variables: planned.variables,
+            ..caller.call(&sandbox, Program::Script(planned.command.into()), Leftovers::End)
+        };
+        Ok(Self { sandbox, handle, call, log_from: 0, running: None, reply: None, has_passed: false })
+    }
+
+    fn start(&mut self, room: usize) {
+        self.log_from = self.sandbox.end_of_log();
+        match self.sandbox.call(&self.call) {
+            Ok(connection) => self.running = Some(Running::new(connection, Cow::Borrowed(&[]), room)),
+            Err(error) => self.reply.insert(self.heading()).fail(error),
+        }
+    }
+
+    fn heading(&self) -> Reply {
+        let mut reply = Reply::default();
+        self.handle.iter().for_each(|handle| tell_handle(&self.sandbox, handle, &mut reply));
+        reply.flag("shared", self.handle.is_none());
+        self.sandbox.notes.iter().filter(|_| self.handle.is_some()).for_each(|note| reply.note(note));
+        reply
+    }
+
+    fn conclude_if_ended(&mut self) {
+        let Some(running) = self.running.take_if(|running| running.ending.is_some()) else { return };
+        let (mut reply, number) = (self.heading(), running.number);
+        execute::tell(&running, &mut reply);
+        self.has_passed = running.ending == Some(Ok(Status::Exited(0)));
+        drop(running);
+        // It may have started descendants of its own. Its artifacts are harvested as it stops.
+        if let Some(Err(error)) = self.handle.as_ref().map(|_| self.sandbox.project.stop(&self.sandbox.name)) {
+            reply.note(format_args!("it could not be stopped: {}", error.message));
+        }
+        number.inspect(|&number| self.sandbox.effects(self.log_from, number).tell(&mut reply));
+        self.reply = Some(reply);
+    }
+
+    /// For one that has not started.
+    fn take_back(&self, caller: &Caller) {
+        let _ = self.handle.as_ref().map(|_| self.sandbox.project.discard(&self.sandbox.name, Force::No, caller));
+    }
+}
+
+fn run_all(caller: &Caller, tasks: &mut [Task], parallel: usize, room: usize) -> Result<()> {
+    let (count, mut started) = (tasks.len(), 0);
+    loop {
+        tasks.iter_mut().for_each(Task::conclude_if_ended);
+        let done = tasks.iter().filter(|task| task.reply.is_some()).count();
+        if started < count && started - done < parallel && !is_cancelled(caller.client, Duration::ZERO) {
+            tasks[started].start(room);
+            started += 1;
+        } else if done < started {
+            let mut running = Vec::from_iter(tasks.iter_mut().filter_map(|task| task.running.as_mut()));
+            let words = || format!("{done} of {count} tasks are done");
+            Running::wait_for_any(&mut running, caller.client, |_| caller.client.progress(&words))?;
+        } else {
+            tasks[started..].iter().for_each(|task| task.take_back(caller));
+            return if started < count { Err(cancelled()) } else { Ok(()) };
+        }
+    }
+}
+
+fn delegate_task(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
+    let _claim = caller.claimed(&Arguments::default())?;
+    let mut tasks: Vec<Task> = Vec::new();
+    for (at, planned) in plan_all(caller, arguments)?.into_iter().enumerate() {
+        let made = Task::make(caller, planned).inspect_err(|_| tasks.iter().for_each(|task| task.take_back(caller)));
+        tasks.push(made.map_err(|error| in_item(at, error))?);
+    }
+    let room = arguments.limit("max_output", (USUAL_OUTPUT / tasks.len()).max(LEAST_OUTPUT), MOST_OUTPUT / tasks.len());
+    run_all(caller, &mut tasks, arguments.limit("parallel", USUAL_PARALLEL, MOST_TASKS), room)?;
+    let (mut reply, passed) = (Reply::default(), tasks.iter().filter(|task| task.has_passed).count());
+    reply.say(format_args!("{passed} of {} exited with 0", crate::counted(tasks.len(), "task")));
+    reply.set("passed", passed);
+    for (at, Reply { blocks, data, .. }) in tasks.into_iter().filter_map(|task| task.reply).enumerate() {
+        reply.say(format_args!("\n== task {}", at + 1));
+        blocks.iter().for_each(|block| {
+            if let Block::Text(text) = block {
+                reply.say(text)
+            }
+        });
+        reply.push("results", data);
+    }
+    Ok(reply)
+}
