@@ -42,11 +42,16 @@ impl Command {
         self.account.act(|| (0..count).map(|_| Ok(self.spawn()?.time)).collect())
     }
 
+    pub fn prepared(&self) -> process::Command {
+        let mut command = process::Command::new(&self.program);
+        command.args(&self.arguments).current_dir(&self.folder).env_clear().envs(self.variables.iter().cloned());
+        command
+    }
+
     fn spawn(&self) -> Result<Outcome> {
         // Files rather than pipes, so that no reader competes with the command for a processor.
         let (stdout, stderr) = (capture()?, capture()?);
-        let mut command = process::Command::new(&self.program);
-        command.args(&self.arguments).current_dir(&self.folder).env_clear().envs(self.variables.iter().cloned());
+        let mut command = self.prepared();
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
         let start = Instant::now();
         let status = command.status();

@@ -3,6 +3,7 @@
 mod build;
 mod egress;
 mod fork;
+mod mcp;
 mod memory;
 mod policy;
 mod review;
@@ -40,6 +41,8 @@ pub enum Row {
     Fork,
     /// The network proxy against a direct connection and srt's proxy, and what it adds to a start
     Egress,
+    /// The MCP server's tools against a bare spawn, and against ripgrep
+    Mcp,
 }
 
 impl Row {
@@ -54,6 +57,7 @@ impl Row {
             Self::Policy => policy::measure(bench, report),
             Self::Fork => fork::measure(bench, report),
             Self::Egress => egress::measure(bench, report),
+            Self::Mcp => mcp::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }

@@ -38,9 +38,9 @@ impl Client for Server<'_> {
         self.socket.as_fd()
     }
 
-    fn progress(&self, words: &dyn Fn() -> String) {
-        if self.progress_due.get().is_none_or(|due| Instant::now() < due) {
-            return;
+    fn progress(&self, words: &dyn Fn() -> String) -> Option<Instant> {
+        if Instant::now() < self.progress_due.get()? {
+            return self.progress_due.get();
         }
         self.progress_due.set(Some(Instant::now() + PROGRESS_EVERY));
         let mut unsent = self.unsent.borrow_mut();
@@ -49,6 +49,7 @@ impl Client for Server<'_> {
         }
         let sent = rustix::net::send(self.socket, &unsent, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         unsent.drain(..sent.unwrap_or(0));
+        None
     }
 }
 

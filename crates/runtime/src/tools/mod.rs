@@ -23,6 +23,7 @@ mod tasks;
 mod tree;
 
 use std::os::fd::BorrowedFd;
+use std::time::Instant;
 
 pub use reply::{Block, Reply};
 use sandtree_error::{Error, Result};
@@ -53,8 +54,8 @@ pub trait Client {
     /// Becomes readable when the call is cancelled.
     fn cancellation(&self) -> BorrowedFd<'_>;
 
-    /// Says how far the call has come. It never blocks, and may not ask for the words.
-    fn progress(&self, words: &dyn Fn() -> String);
+    /// Says how far the call has come. It never blocks. Where it is too soon for that, it gives when to say it again.
+    fn progress(&self, words: &dyn Fn() -> String) -> Option<Instant>;
 }
 
 impl Terms {

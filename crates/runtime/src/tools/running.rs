@@ -92,13 +92,17 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
     }
 
     /// Returns when one of `all` has ended. After a cancellation each is killed, and still has to be waited for.
-    pub fn wait_for_any(all: &mut [&mut Self], client: &dyn Client, progress: impl Fn(&[&mut Self])) -> Result<()> {
+    pub fn wait_for_any(
+        all: &mut [&mut Self],
+        client: &dyn Client,
+        words: impl Fn(&[&mut Self]) -> String,
+    ) -> Result<()> {
         loop {
             all.iter_mut().for_each(|running| running.step());
             if all.iter().any(|running| running.ending.is_some()) || all.is_empty() {
                 return Ok(());
             }
-            progress(all);
+            let again = client.progress(&|| words(all));
             let mut waiting = Waiting::default();
             for (at, running) in all.iter().enumerate() {
                 let channel = &running.connection.borrow().channel;
@@ -107,7 +111,7 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
             if all.iter().any(|running| !running.is_cancelled) {
                 waiting.add(client.cancellation(), PollFlags::IN, None);
             }
-            for ready in waiting.until(None).doing(|| "wait for the sandbox")? {
+            for ready in waiting.until(again).doing(|| "wait for the sandbox")? {
                 match ready {
                     Some(at) if all[at].connection.borrow_mut().channel.fill() => {}
                     Some(at) => {
@@ -128,7 +132,7 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
             Some(call) => format!("waiting for call {call}"),
             None => running.output.last_line(),
         };
-        Self::wait_for_any(&mut [self], client, |all| client.progress(&|| words(all[0])))?;
+        Self::wait_for_any(&mut [self], client, |all| words(all[0]))?;
         self.ending.clone().unwrap_or_else(|| Err(Connection::lost()))
     }
 }

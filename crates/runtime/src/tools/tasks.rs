@@ -181,8 +181,7 @@ fn run_all(caller: &Caller, tasks: &mut [Task], parallel: usize, room: usize) ->
             started += 1;
         } else if done < started {
             let mut running = Vec::from_iter(tasks.iter_mut().filter_map(|task| task.running.as_mut()));
-            let words = || format!("{done} of {count} tasks are done");
-            Running::wait_for_any(&mut running, caller.client, |_| caller.client.progress(&words))?;
+            Running::wait_for_any(&mut running, caller.client, |_| format!("{done} of {count} tasks are done"))?;
         } else {
             tasks[started..].iter().for_each(|task| task.take_back(caller));
             return if started < count { Err(cancelled()) } else { Ok(()) };

@@ -23,7 +23,9 @@ def pixel(x, y):
 rows = b"".join(b"\0" + b"".join(pixel(x, y) for x in range(WIDTH)) for y in range(HEIGHT))
 header = chunk(b"IHDR", struct.pack(">IIBBBBB", WIDTH, HEIGHT, 8, 2, 0, 0, 0))
 Path("plots").mkdir(exist_ok=True)
-Path("plots/sales.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
+Path("plots/sales.png").write_bytes(
+    b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+)
 
 bars = "".join(
     f'<rect x="{at * 130 + 20}" y="{170 - value * 2}" width="100" height="{value * 2}" fill="#1f77b4"/>'
