@@ -240,7 +240,7 @@ pub enum Event {
         own: Seal,
         proxy: Option<Seal>,
     },
-    /// From the keeper, to a tool: the call's number in the log.
+    /// From the keeper, to a tool that may change files: the call's number in the log.
     Numbered(u64),
 }
 

@@ -22,18 +22,29 @@ fn file_name(id: CallId) -> String {
 /// The arguments that make `shell` run `script`.
 pub fn arguments(shell: &Path, script: &ByteString, id: CallId) -> Vec<ByteString> {
     let file = format!("{FOLDER}/{}", file_name(id));
+    let name = ByteString::from(shell.file_name().unwrap_or_default().as_bytes());
+    // To start `env` takes a quarter of a short call, so bash first looks for itself whether any export has changed.
+    let (first, is_same) = match &*name {
+        b"bash" => (
+            format!(
+                "{PREFIX}_list() {{ {{ builtin export -p; builtin export -pf; }} >|{file} && \
+                 {{ IFS= builtin read -r -d '' \"$1\" <{file} || :; }}; }}; {PREFIX}_list {PREFIX}_first 2>/dev/null;"
+            ),
+            format!("{{ {PREFIX}_list {PREFIX}_last && [ \"${PREFIX}_first\" = \"${PREFIX}_last\" ]; }} ||"),
+        ),
+        _ => Default::default(),
+    };
     // One line, so that the shell counts the script's lines from 1. The braces keep `set -x` from showing our part.
     let wrapper = format!(
         "{PREFIX}_save() {{ set +eux; export PWD=\"${{PWD:-$(pwd)}}\"; \
-         [ -n \"${PREFIX}_saved\" ] || command -p env -0 >|{file}; {PREFIX}_saved=1; }}; \
+         [ -n \"${PREFIX}_saved\" ] || {is_same} command -p env -0 >|{file}; {PREFIX}_saved=1; }}; {first} \
          trap '{{ {PREFIX}_save; }} 2>/dev/null' EXIT; {PREFIX}_script=$1; shift; eval \"${PREFIX}_script\"; \
          {{ {PREFIX}_status=$?; {PREFIX}_save; }} 2>/dev/null; exit ${PREFIX}_status"
     );
-    let name = ByteString::from(shell.file_name().unwrap_or_default().as_bytes());
     vec![name.clone(), "-c".into(), wrapper.as_str().into(), name, script.clone()]
 }
 
-/// What the script of call `id` left, if it got that far.
+/// What the script of call `id` left, if it got that far and has changed any.
 pub fn take_state(id: CallId) -> Option<ShellState> {
     let bytes = Tree::open(Path::new(FOLDER)).ok()?.read(&RelPath::new(file_name(id))?, MAX_STATE);
     let _ = std::fs::remove_file(Path::new(FOLDER).join(file_name(id)));

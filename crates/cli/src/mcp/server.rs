@@ -9,6 +9,7 @@ use rmcp::model::{
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use sandtree_error::{Context, Error, Result};
 use sandtree_runtime::tools::{Block, Effect, Reply, Tool};
@@ -16,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, interval_at};
 
 use super::pool::Pool;
-use super::wire::Request;
+use super::wire::{MAX_BYTES, Request};
 
 /// Some clients wait for a call only as long as they hear of it.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -95,7 +96,10 @@ pub fn run(pool: Pool) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(|| "start the server")?;
     let pool = Arc::new(pool);
     let outcome = runtime.block_on(async {
-        let service = match rmcp::serve_server(Server(pool.clone()), rmcp::transport::io::stdio_pipes()).await {
+        let (input, output) = rmcp::transport::io::stdio_pipes();
+        // A call that is somewhat too large gets an answer that says what to do.
+        let transport = AsyncRwTransport::new_server(input, output).with_max_line_length(2 * MAX_BYTES);
+        let service = match rmcp::serve_server(Server(pool.clone()), transport).await {
             Ok(service) => service,
             Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
             Err(cause) => {

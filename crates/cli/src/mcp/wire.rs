@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// A worker is outside its sandbox's limits, so a request is bounded in bytes, and in values, which take more room.
-const MAX_BYTES: usize = 32 << 20;
+pub const MAX_BYTES: usize = 32 << 20;
 const MAX_VALUES: usize = 50_000;
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -18,6 +18,20 @@ fn folder_and_exported_variables_last_also_past_a_stop() {
 }
 
 #[test]
+fn a_change_to_an_exported_function_alone_is_carried() {
+    if !sandtree_testkit::has_programs(&["bash"]) {
+        return;
+    }
+    let fixture = with_sandbox(fixture!());
+    for word in ["one", "two"] {
+        fixture.exec("a", &format!("f() {{ echo {word}; }}; export -f f")).ok();
+        fixture.exec("a", "read() { exit 9; }; f").ok().prints(&format!("{word}\n"));
+    }
+    fixture.exec("a", "unset -f f").ok();
+    fixture.exec("a", "f").exits(127);
+}
+
+#[test]
 fn cwd_and_env_hold_for_one_call_only() {
     let fixture = with_sandbox(fixture!().with_files(&[("d/file", "")]));
     fixture.sandtree(&["exec", "a", "--cwd", "d", "--env", "A=1", "-c", SHOW]).prints("d,1,\n");

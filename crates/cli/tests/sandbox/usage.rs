@@ -8,7 +8,7 @@ use crate::host::{listed, with_sandbox};
 #[test]
 fn help_is_as_recorded() {
     let script =
-        "for c in '' run create exec shell fork gc cp artifacts diff merge undo ls stop discard policy 'policy show' trust doctor; do
+        "for c in '' run create exec shell fork gc cp artifacts mcp handle diff merge undo ls stop discard policy 'policy show' trust doctor; do
         echo \"\\$ sandtree $c${c:+ }--help\"; $SANDTREE $c --help || exit; done";
     let help = fixture!().host(script).ok();
     if std::env::var_os("SANDTREE_TEST_UPDATE").is_some() {

@@ -120,10 +120,9 @@ impl Relay<'_> {
         let number = is_logged.then(|| self.scribe.next_number()).transpose();
         taken.logged = number.clone().ok().flatten().map(|number| logged::started(number, call));
         taken.phase = Phase::Starting(call.clone());
-        let numbered = taken.number().map(Event::Numbered);
-        let client =
-            self.clients.get_mut(&id).filter(|_| taken.logged.as_ref().is_some_and(|call| call.tool.is_some()));
-        client.zip(numbered).into_iter().for_each(|(client, numbered)| client.send(&numbered));
+        if let Some(started) = taken.logged.as_ref().filter(|started| started.tool.is_some() && !taken.only_reads) {
+            self.clients.get_mut(&id).into_iter().for_each(|client| client.send(&Event::Numbered(started.call)));
+        }
         match taken.logged.clone() {
             Some(started) if taken.only_reads => self.scribe.take(id, Step::Reading(What::Start(started))),
             Some(started) => self.scribe.take(id, Step::Start(started)),

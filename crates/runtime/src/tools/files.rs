@@ -100,8 +100,9 @@ pub(super) fn perform(
     // The shell's folder may be gone.
     let (cwd, timeout) = (Some(Path::new("/").into()), Some(USUAL_TIMEOUT));
     let call = Call { cwd, timeout, ..caller.call(sandbox, program, Leftovers::Keep) };
-    let mut running = Running::new(sandbox.call(&call)?, input, MAX_ANSWER);
+    let mut running = Running::of_file_tool(sandbox.call(&call)?, input, MAX_ANSWER);
     let status = running.finish(caller.client);
+    // A call that only reads is not told its number.
     let number = running.number.unwrap_or_default();
     caller.standing.note_call(sandbox, number);
     let answer = match status? {

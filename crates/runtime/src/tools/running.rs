@@ -46,6 +46,11 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
         if input.is_empty() {
             connection.borrow_mut().channel.send(&Request::InputEnded);
         }
+        Self::of_file_tool(connection, input, room)
+    }
+
+    /// A file tool knows how much it gets, so to tell it of no input would only wake it.
+    pub fn of_file_tool(connection: C, input: Cow<'a, [u8]>, room: usize) -> Self {
         let (sent, unconsumed, is_cancelled, behind, number, denied, ending) = Default::default();
         let output = Capture::new(room);
         Self { connection, input, sent, unconsumed, is_cancelled, behind, output, number, denied, ending }
