@@ -28,12 +28,13 @@ use crate::{calls, delegate};
 pub fn on_host(project: &Project, mcp: Mcp) -> Result<u8> {
     let wishes = mcp.policy.wishes();
     // A mistake is told now, where a person is looking, though the sandbox starts on first use.
-    if mcp.name.as_ref().map(|name| project.resumed(name, &wishes)).transpose()?.flatten().is_none() {
-        project.policy(&wishes)?;
-    }
+    let resumed = mcp.name.as_ref().map(|name| project.resumed(name, &wishes)).transpose()?.flatten();
+    let policy = resumed.map_or_else(|| project.policy(&wishes), |root| Ok(root.record().policy.clone()))?;
+    let opening = opening(mcp);
+    opening.terms.require_enforceable(&policy)?;
     let Wishes { files, flags, .. } = wishes;
     let flags = flags.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-    let opening = Opening { files: files.into_iter().map(Into::into).collect(), flags, ..opening(mcp) };
+    let opening = Opening { files: files.into_iter().map(Into::into).collect(), flags, ..opening };
     serve(Source::Host(project.here().into()), opening)
 }
 

@@ -71,6 +71,9 @@ fn the_operator_can_stop_or_drop_it_meanwhile() {
 fn a_bad_policy_is_told_before_anything_is_served() {
     let fixture = project();
     fixture.sandtree(&["mcp", "--policy", "absent.toml"]).refuses("policy_missing").prints("");
+    fixture
+        .sandtree(&["mcp", "--profile=cooperative", "--write-policy=orchestrator-only"])
+        .refuses("policy_unenforceable");
     fixture.sandtree(&["create", "main", "--env", "A=1"]).ok();
     fixture.sandtree(&["mcp", "--name", "main", "--hide", "a"]).refuses("policy_fixed");
     fixture.sandtree(&["mcp", "--name", "main", "--env", "A=2"]).refuses("policy_fixed");

@@ -82,9 +82,14 @@ fn one_bad_task_keeps_all_from_starting() {
 #[test]
 fn a_workspace_that_cannot_isolate_is_an_error() {
     let fixture = project();
-    for flags in [&["--in-place"][..], &["--copying", "always"]] {
-        let mut client = Client::start(&fixture, flags);
-        client.refused("delegate_task", json!({ "command": "touch ran" }), "fork_unavailable");
+    let cases = [
+        ("--in-place", "fork_unavailable"),
+        ("--copying=always", "fork_unavailable"),
+        ("--profile=cooperative", "policy_unenforceable"),
+    ];
+    for (flag, code) in cases {
+        let mut client = Client::start(&fixture, &[flag]);
+        client.refused("delegate_task", json!({ "command": "touch ran" }), code);
         let shared = client.ok("delegate_task", json!({ "command": "ls", "sandbox": false }));
         assert_eq!(shared["results"][0]["stdout"], "a\nd\n");
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FlockOperation, flock};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Quiet, optional, random_hex};
+use sandtree_policy::{Policy, Profile};
 use serde::{Deserialize, Serialize};
 
 use crate::delegation::{Authority, refused};
@@ -70,6 +71,28 @@ pub(super) struct Standing {
     /// What the session has started, where its root is that sandbox: `call NUMBER` and `child NAME ID` on lines.
     file: File,
     path: PathBuf,
+}
+
+/// `what` is a promise that takes confinement.
+pub(super) fn require_confined(policy: &Policy, what: &str) -> Result<()> {
+    if policy.profile() != Profile::Cooperative {
+        return Ok(());
+    }
+    let message = format!("the cooperative profile confines nothing, so it cannot give {what}");
+    Err(Error::new(
+        "policy_unenforceable",
+        message,
+        "do without that, or have the sandbox created with another profile",
+    ))
+}
+
+impl Terms {
+    pub fn require_enforceable(self, policy: &Policy) -> Result<()> {
+        match self.write_policy {
+            WritePolicy::Open => Ok(()),
+            WritePolicy::OrchestratorOnly => require_confined(policy, "orchestrator-only writes"),
+        }
+    }
 }
 
 impl Post {
@@ -148,7 +171,7 @@ impl Post {
         };
         let file = lock().doing(|| "note the session")?;
         let standing = Standing { ticket, inside, file, path };
-        standing.root(authority.project())?;
+        standing.terms().require_enforceable(&standing.root(authority.project())?.record.policy)?;
         Ok(Session { authority, standing })
     }
 }

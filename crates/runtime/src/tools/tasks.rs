@@ -14,6 +14,7 @@ use super::execute::{self, COMMAND, CWD, MAX_OUTPUT, MOST_OUTPUT, USUAL_OUTPUT, 
 use super::narrowing::{self, ENV, LIMITS, POLICY, SCOPE};
 use super::running::{Running, cancelled, is_cancelled};
 use super::schema::{HANDLE, Kind, Parameter, optional};
+use super::session::require_confined;
 use super::tree::{NAME, fork_one, name_of, tell_handle};
 use super::{Block, Effect, Reply, Tool};
 use crate::{Force, ForkOptions, Name, Sandbox};
@@ -86,6 +87,7 @@ fn plan<'a>(caller: &Caller, all: &'a Arguments, own: &'a Arguments) -> Result<P
     let (mut variables, mut fork) = (Variables::new(), None);
     if own.flag("sandbox").or(all.flag("sandbox")) != Some(false) {
         let (name, options) = (name_of(own, "task")?, narrowing::options(caller, &levels)?);
+        require_confined(&caller.own.record.policy, "a task a sandbox of its own")?;
         caller.own.rehearse_fork(&name, &options)?;
         fork = Some((name, options));
     } else if narrowing::narrows(&levels) {
