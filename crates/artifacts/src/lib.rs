@@ -16,7 +16,7 @@ mod rules;
 mod save;
 mod store;
 
-pub use content::picture;
+pub use content::{identify, picture};
 pub use harvest::{Reach, Unsaved};
 pub use manifest::MANIFEST;
 pub use rules::{Check, Fault, MAX_FILE, MAX_TOTAL, too_large};

@@ -3,6 +3,11 @@
 pub trait Progress {
     /// One more item of `activity` is done. Called often, so it must be cheap.
     fn advance(&self, activity: &'static str);
+
+    /// Fails where whoever asked has called it off. It is asked after a wait, before anything is changed.
+    fn require_wanted(&self) -> sandtree_error::Result<()> {
+        Ok(())
+    }
 }
 
 /// For work that nobody watches.

@@ -3,7 +3,7 @@
 //! The supervisor reads and deletes, so both happen with exactly a command's rights.
 
 use std::io::{Read, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use sandtree_artifacts::{Artifact, Check, Fault, MAX_FILE};
 use sandtree_error::{Error, Result};
@@ -34,10 +34,7 @@ fn in_workspace() -> Fault {
 impl Sandbox<'_> {
     /// Where `path` is inside, going by its names. Asked before a call, it refuses early what [`Self::collect`] would.
     pub fn collectable(&self, path: &Path) -> Result<PathBuf> {
-        let mut tidy = PathBuf::new();
-        for part in self.inside(path).components() {
-            if part == Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
-        }
+        let tidy = crate::delegation::tidy(&self.inside(path));
         if tidy.starts_with(&self.record.view.project) { Err(refusal(&tidy, &in_workspace())) } else { Ok(tidy) }
     }
 

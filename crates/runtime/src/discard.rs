@@ -13,6 +13,9 @@ use crate::{Name, Project, Sandbox, Selection};
 
 const GONE: &str = ".gone-";
 
+/// In a sandbox's folder, and locked while a forced discard is at work on it.
+const DOOMED: &str = "doomed";
+
 /// A draft is unlocked for a moment after it is made, so only an old one is litter.
 const DRAFT_AGE: Duration = Duration::from_secs(60);
 
@@ -62,6 +65,16 @@ fn require_no_descendants(name: &Name, descendants: &[Name]) -> Result<()> {
     Err(Error::new("unmerged_work", format!("\"{name}\" has descendants: {list}"), hint))
 }
 
+impl Sandbox<'_> {
+    /// Whether it has been dropped, or a forced discard waits to drop it or an ancestor.
+    pub(crate) fn is_doomed(&self) -> bool {
+        let is_marked = |name: &Name| {
+            matches!(Lock::attempt(&self.project.sandboxes_folder().join(name.as_str()).join(DOOMED)), Ok(None))
+        };
+        !self.folder.exists() || self.ancestors().iter().chain([&self.name]).any(is_marked)
+    }
+}
+
 impl Project {
     pub fn discard(&self, name: &Name, force: Force, progress: &dyn Progress) -> Result<()> {
         let sandbox = self.sandbox(name).ok();
@@ -75,8 +88,12 @@ impl Project {
             // Until then, its subtree can grow from inside.
             self.stop(name)?;
         }
+        // A tool's check of a merge has the next lock, and gives way to this one.
+        let mark = sandbox.as_ref().filter(|_| force == Force::Yes).map(|sandbox| sandbox.folder.join(DOOMED));
+        let _doomed = mark.and_then(|mark| fs::write(&mark, "").and_then(|()| Lock::wait(&mark)).ok());
         // Held so that no fork begins on layers that are about to go.
         let family = sandbox.as_ref().map(Sandbox::lock_family).transpose()?;
+        progress.require_wanted()?;
         if force == Force::No {
             require_no_descendants(name, &self.descendants(name)?)?;
         }

@@ -112,6 +112,7 @@ impl<'a> Sandbox<'a> {
         let Some(first) = children.first() else { return Ok(Vec::new()) };
         let (policy, scope) = self.rehearse_fork(first, options)?;
         let _family = self.lock_family()?;
+        progress.require_wanted()?;
         self.recover_merge()?;
         let mut record = self.record_of_child(policy, scope)?.announce_delegation();
         record.life = self.record.life.within(&record.policy, &options.tags)?;

@@ -84,6 +84,7 @@ impl Sandbox<'_> {
             }
         }
         let (_lock, recovery) = self.lock_parent()?;
+        progress.require_wanted()?;
         let parent = self.parent()?;
         let writing = parent.write()?;
         let is_project_as_checked =

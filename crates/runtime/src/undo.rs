@@ -56,6 +56,7 @@ impl Sandbox<'_> {
         }
         // Its ledger may change, which merges of it do under its parent's lock.
         let _locks = (self.lock_parent()?, self.lock_family()?);
+        progress.require_wanted()?;
         self.recover_merge()?;
         let own = self.as_parent()?;
         let writing = own.write()?;

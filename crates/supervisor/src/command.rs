@@ -82,6 +82,9 @@ pub fn cannot_execute(name: &ByteString, cause: &io::Error) -> Error {
                 "a sandbox sees system folders, the project, known toolchains and the folders on PATH; check its #! line too"
             },
         ),
+        Some(Errno::TOOBIG) => {
+            Error::new("cannot_execute", format!("cannot run {name}: {cause}"), "put so long a text in a file")
+        }
         _ => Error::new("cannot_execute", format!("cannot run {name}: {cause}"), "check that it is an executable file"),
     }
 }

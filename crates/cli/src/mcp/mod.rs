@@ -7,6 +7,8 @@
 //! The runtime blocks and forks, so each call gets a worker: a process with one thread, kept in a [`pool`]. In a sandbox
 //! that delegates, the server runs inside and its workers outside.
 
+mod input;
+mod lanes;
 mod pool;
 mod server;
 mod wire;
@@ -40,6 +42,9 @@ pub fn on_host(project: &Project, mcp: Mcp) -> Result<u8> {
 
 pub fn inside(asker: delegate::Asker, mcp: Mcp) -> Result<u8> {
     let flags = delegate::flags_of(&mcp.policy)?;
+    if mcp.allow_merge && mcp.name.is_none() && flags.is_empty() {
+        return Err(Terms::own_merge_refused());
+    }
     serve(Source::Inside(asker), Opening { flags, ..opening(mcp) })
 }
 

@@ -19,7 +19,7 @@ use crate::output::say;
 use crate::summary;
 
 /// How many calls are served at once. More wait.
-const MOST_BUSY: usize = 32;
+const MOST_BUSY: usize = 128;
 const MOST_IDLE: usize = 4;
 
 /// More than there can be, with those that are ending.

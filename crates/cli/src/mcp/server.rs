@@ -16,13 +16,15 @@ use sandtree_runtime::tools::{Block, Effect, Reply, Tool};
 use tokio::sync::watch;
 use tokio::time::{Instant, interval_at};
 
+use super::input::mended;
+use super::lanes::Lanes;
 use super::pool::Pool;
 use super::wire::{MAX_BYTES, Request};
 
 /// Some clients wait for a call only as long as they hear of it.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-struct Server(Arc<Pool>);
+struct Server(Arc<Pool>, Lanes);
 
 fn describe(tool: &Tool) -> rmcp::model::Tool {
     let annotations = ToolAnnotations::with_title(tool.title)
@@ -68,6 +70,7 @@ impl ServerHandler for Server {
         let unknown = |error: Error| ErrorData::invalid_params(format!("{}; {}", error.message, error.hint), None);
         let (tool, token) = (self.0.terms().tool(&asked.name).map_err(unknown)?, context.meta.get_progress_token());
         let arguments = asked.arguments.unwrap_or_default();
+        let turn = tool.turn(&arguments);
         let request = Request::Call { tool: tool.name.into(), arguments, wants_progress: token.is_some() };
         let (told, words) = watch::channel(String::new());
         let report = async {
@@ -80,7 +83,11 @@ impl ServerHandler for Server {
                 let _ = context.peer.notify_progress(progress.with_message(message.unwrap_or(tool.title.into()))).await;
             }
         };
-        let call = pin!(self.0.call(&request, |words| drop(told.send_replace(words))));
+        let call = pin!(async {
+            let _turn = self.1.wait(turn, || drop(told.send_replace("waiting for an earlier call".into()))).await;
+            told.send_replace(String::new());
+            self.0.call(&request, |words| drop(told.send_replace(words))).await
+        });
         tokio::select! {
             biased;
             () = context.ct.cancelled() => {}
@@ -98,8 +105,9 @@ pub fn run(pool: Pool) -> Result<()> {
     let outcome = runtime.block_on(async {
         let (input, output) = rmcp::transport::io::stdio_pipes();
         // A call that is somewhat too large gets an answer that says what to do.
-        let transport = AsyncRwTransport::new_server(input, output).with_max_line_length(2 * MAX_BYTES);
-        let service = match rmcp::serve_server(Server(pool.clone()), transport).await {
+        let transport =
+            AsyncRwTransport::new_server(mended(input, 2 * MAX_BYTES), output).with_max_line_length(2 * MAX_BYTES);
+        let service = match rmcp::serve_server(Server(pool.clone(), Lanes::default()), transport).await {
             Ok(service) => service,
             Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
             Err(cause) => {

@@ -63,7 +63,9 @@ fn nothing_runs_where_a_step_of_confinement_silently_did_nothing() {
 fn nothing_runs_in_a_view_that_is_looser_than_its_policy() {
     let fixture = fixture!();
     fixture.run("box", "true").ok();
-    forge(&fixture, "box", |record| record["view"]["is_cooperative"] = true.into());
+    forge(&fixture, "box", |record| {
+        (record["view"]["is_cooperative"], record["objects"]) = (true.into(), "/.sandtree".into())
+    });
     fixture.exec("box", "echo ran").refuses("policy_not_in_force").says("no network namespace of its own").prints("");
     verify(&fixture, "box").refuses("policy_not_in_force");
 }

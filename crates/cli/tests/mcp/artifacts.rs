@@ -28,8 +28,8 @@ fn a_calls_artifacts_are_told_listed_shown_and_handed_up() {
             json!({ "path": format!("$SANDTREE_ARTIFACTS/{name}"), "content": content, "handle": child }),
         )
     });
-    assert_eq!(written[3]["artifacts"], json!(["artifact://chart.svg"]));
-    assert_eq!(written[3]["refused_artifacts"][0]["path"], "fake.png");
+    assert_eq!(written[0]["artifacts"], json!(["artifact://chart.svg"]));
+    assert_eq!(written[1]["refused_artifacts"][0]["path"], "fake.png");
     let listed = client.ok("artifacts", json!({ "sandbox": "child" })).says("Sales");
     assert_eq!(fields(&listed["artifacts"], &["reference"]), ["artifact://chart.svg", "artifact://report.md"]);
     assert_eq!(fields(&listed["refused"], &["path", "code"]), ["fake.png artifact_type"]);
@@ -39,7 +39,16 @@ fn a_calls_artifacts_are_told_listed_shown_and_handed_up() {
     let pixel = resvg::tiny_skia::Pixmap::decode_png(&png).unwrap().pixel(9, 9).unwrap();
     assert_eq!([pixel.red(), pixel.green()], [255, 0]);
     client.ok("artifacts", json!({})).says("[no artifacts]");
-    client.ok("merge", json!({ "sandbox": "child", "discard": true })).says("got 2 artifacts");
+    let merged = client.ok("merge", json!({ "sandbox": "child", "discard": true })).says("got 2 artifacts");
+    assert!(merged["removed"] == false && merged["refused_artifacts"][0]["path"] == "fake.png", "{merged:?}");
+    client.refused("discard", json!({ "sandbox": "child" }), "artifacts_refused");
+    let script =
+        "cd $SANDTREE_ARTIFACTS; rm fake.png; echo a,b >t.csv; echo '{\"artifacts\": [\"t.csv\"]}' >manifest.json";
+    assert_eq!(
+        client.ok("execute", json!({ "command": script, "handle": child }))["artifacts"],
+        json!(["artifact://t.csv"])
+    );
+    assert_eq!(client.ok("merge", json!({ "sandbox": "child", "discard": true }))["removed"], true);
     client.ok("artifacts", json!({ "name": "child/report.md" })).says("![](artifact://chart.svg)");
     assert!(client.close().contains("sandtree artifacts main --save DIR"));
 }

@@ -106,11 +106,29 @@ fn a_cancelled_command_is_killed_while_other_calls_go_on() {
     let arguments = json!({ "command": "touch next" });
     let queued = client
         .send("tools/call", json!({ "name": "execute", "arguments": arguments, "_meta": { "progressToken": 1 } }));
-    client.hear_of("waiting for call 1");
+    client.hear_of("waiting for an earlier call");
     assert_eq!(client.ok("read_file", json!({ "path": "k" })).text(), "kept\n");
     client.cancel(first);
     assert_eq!(client.finish(queued)["exit_code"], 0);
     assert_eq!((sleeper.count(), &*client.run("", "ls")), (0, "a\nd\nk\nnext\n"));
+}
+
+#[test]
+fn calls_that_are_sent_together_keep_their_order_and_hold_up_no_other_agent() {
+    let (fixture, sleeper) = (project(), Sleeper::new());
+    let mut client = Client::start(&fixture, &[]);
+    let (one, two) = (client.fork("", "one"), client.fork("", "two"));
+    let first = client.begin("execute", json!({ "command": sleeper.0, "handle": one }));
+    let lines = Vec::from_iter((0..140).map(|line| format!("{line}\n")));
+    for line in &lines {
+        client.begin("write_file", json!({ "path": "log", "content": line, "append": true, "handle": one }));
+    }
+    let forked = client.begin("fork", json!({ "handle": one }));
+    sleeper.wait_for(1);
+    client.run(&two, "true");
+    client.cancel(first);
+    let below = client.finish(forked).string("handle");
+    assert_eq!(client.run(&below, "cat log"), lines.concat());
 }
 
 #[test]
@@ -121,9 +139,10 @@ fn progress_rises_and_has_the_last_line_of_output() {
     let id = client
         .send("tools/call", json!({ "name": "execute", "arguments": arguments, "_meta": { "progressToken": "p" } }));
     client.hear_of("two");
-    client.ok("execute", json!({ "command": "touch half", "background": true }));
+    let mut other = Client::start(&fixture, &["--name", "main"]);
+    other.ok("execute", json!({ "command": "touch half", "background": true }));
     client.hear_of("three");
-    client.ok("execute", json!({ "command": "touch go", "background": true }));
+    other.ok("execute", json!({ "command": "touch go", "background": true }));
     assert_eq!(client.finish(id)["exit_code"], 0);
     let told = Vec::from_iter(client.notifications.iter().map(|note| &note["params"]));
     assert!(told.iter().all(|told| told["progressToken"] == "p"));
@@ -145,6 +164,9 @@ fn a_background_command_is_read_waited_for_and_killed() {
     let waited = client.ok("background_call", json!({ "call": slow, "action": "wait", "timeout": 0.3 }));
     assert_eq!(waited["running"], true);
     client.ok("background_call", json!({ "call": slow, "action": "kill" })).says("up\n[killed by signal 9]");
+    assert_eq!(sleeper.count(), 0);
+    let left = client.ok("execute", json!({ "command": format!("{sleeper} &") }))["call"].clone();
+    assert!(!client.ok("background_call", json!({ "call": left, "action": "kill" })).has("still running"));
     assert_eq!(sleeper.count(), 0);
     let operators = fixture.sandtree(&["exec", "main", "--background", "-c", "echo private"]).ok().stdout();
     client.refused("background_call", json!({ "call": operators }), "call_not_found");

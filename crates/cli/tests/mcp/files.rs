@@ -36,6 +36,12 @@ fn an_edit_that_is_in_doubt_changes_nothing() {
     let mut client = Client::start(&fixture, &[]);
     let edit = |old, all| json!({ "path": "run", "old_string": old, "new_string": "", "replace_all": all });
     client.refused("edit_file", edit("x\n", "false"), "text_ambiguous").says("lines 1, 3");
+    client.ok("write_file", json!({ "path": "/tmp/ends", "content": "}\n}\n}\n" })).says("outside the project");
+    client.refused(
+        "edit_file",
+        json!({ "path": "/tmp/ends", "old_string": "}\n}\n", "new_string": "" }),
+        "text_ambiguous",
+    );
     client.refused("edit_file", edit("z", "false"), "text_not_found");
     client.refused("edit_file", edit("", "true"), "usage");
     assert_eq!(client.ok("diff", json!({}))["changes"], json!([]));
@@ -106,6 +112,9 @@ fn pages_bytes_and_images() {
         json!([{ "type": "image", "mimeType": "image/png", "data": BASE64_STANDARD.encode(png) }])
     );
     assert!(image["structuredContent"].is_null());
+    client.run("", "head -c 40 picture >cut");
+    client.ok("read_file", json!({ "path": "cut" })).says("damaged");
+    assert_eq!(client.ok("read_file", json!({ "path": "a", "start_line": 2, "end_line": 3 }))["content"], "2\n3\n");
     let exact = BASE64_STANDARD.encode(bytes);
     client.ok("write_file", json!({ "path": "~/bytes", "content": exact, "encoding": "base64" }));
     assert_eq!(client.ok("read_file", json!({ "path": "~/bytes" })).says("not text")["binary"], true);

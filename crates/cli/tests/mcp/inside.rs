@@ -43,8 +43,7 @@ fn its_flags_give_it_nothing_more() {
     let fixture = with_agent();
     let home = fixture.home.to_str().unwrap();
     let refusals = [
-        (&["--allow-merge"][..], "not_delegated"),
-        (&["--read", home], "not_delegated"),
+        (&["--read", home][..], "not_delegated"),
         (&["--allow-host", "a.test"], "policy_wider"),
         (&["--name", "top"], "sandbox_exists"),
         (&["--name", "agent", "--allow-merge"], "not_delegated"),
@@ -52,6 +51,7 @@ fn its_flags_give_it_nothing_more() {
     for (flags, code) in refusals {
         serve(&fixture, flags).refused("ls", json!({}), code);
     }
+    fixture.exec("agent", "sandtree mcp --allow-merge").refuses("not_delegated");
     fixture.exec("agent", "sandtree handle sibling").refuses("sandbox_not_found");
     fixture.exec("agent", "sandtree handle agent").refuses("not_delegated");
     let mut client = serve(&fixture, &["--name", "served", "--hide", "d", "--allow-merge"]);

@@ -52,16 +52,22 @@ fn a_fork_gets_nothing_that_its_parent_lacks() {
     let refusals = [
         (json!({ "allow_host": "b.test" }), "policy_wider"),
         (json!({ "nested": true }), "policy_wider"),
-        (json!({ "read": [fixture.home] }), "not_delegated"),
-        (json!({ "write_through": "d" }), "not_delegated"),
+        (json!({ "read": [fixture.home] }), "usage"),
+        (json!({ "write_through": "d" }), "usage"),
         (json!({ "env": "HOME" }), "not_delegated"),
-        (json!({ "hidde": "a" }), "not_delegated"),
+        (json!({ "hidde": "a" }), "usage"),
+        (json!({ "read_only": true }), "usage"),
+        (json!({ "hide": "a, d" }), "usage"),
+        (json!({ "hide": "../x" }), "not_delegated"),
         (json!({ "memory": "lots" }), "usage"),
     ];
     for (policy, code) in refusals {
         client.refused("fork", json!({ "policy": policy }), code);
     }
     assert_eq!(sandboxes(&fixture).len(), 1);
+    let loose = client.ok("fork", json!({ "policy": { "hide": "[\"a\", \"tpyo\"]", "readOnly": "." } }));
+    assert_eq!(loose["notes"].as_array().unwrap().last().unwrap(), "the policy names tpyo, which does not exist");
+    assert_eq!(client.run(&loose.string("handle"), "touch n 2>/dev/null; ls"), "d\n");
     client.fork("", "same");
     client.ok("fork", json!({ "name": "offline", "policy": { "allow_host": [] } }));
     let has_host = |name| fixture.sandtree(&["policy", "show", name]).ok().stdout().contains("a.test");
@@ -87,6 +93,66 @@ fn a_conflict_or_a_failed_check_writes_nothing() {
     assert_eq!(client.run("", "ls; sed -n 3p a"), "a\nd\nours\n");
     client.ok("merge", checked("test -e n"));
     assert_eq!(client.run("", "ls; sed -n 3p a"), "a\nd\nn\ntheirs\n");
+}
+
+#[test]
+fn a_fork_that_is_at_work_is_not_dropped_unforced() {
+    let (fixture, sleeper) = (project(), Sleeper::new());
+    let mut client = Client::start(&fixture, &[]);
+    let child = client.fork("", "child");
+    client.begin("execute", json!({ "command": sleeper.0, "handle": child }));
+    sleeper.wait_for(1);
+    client.ok("diff", json!({ "sandbox": "child" })).says("still running call 1");
+    client.ok("merge", json!({ "sandbox": "child", "discard": true })).says("the sandbox is kept");
+    client.refused("discard", json!({ "sandbox": "child" }), "sandbox_busy");
+    assert_eq!(sleeper.count(), 1);
+    client.ok("discard", json!({ "sandbox": "child", "force": true }));
+    assert_eq!(sleeper.count(), 0);
+}
+
+#[test]
+fn checked_merges_that_are_sent_together_all_land() {
+    let fixture = project();
+    let mut client = Client::start(&fixture, &[]);
+    let tasks = ["x", "y", "z"].map(|name| json!({ "name": name, "command": format!("touch {name}") }));
+    client.ok("delegate_task", json!({ "tasks": tasks }));
+    let merges = ["x", "y", "z"].map(|name| client.begin("merge", json!({ "sandbox": name, "check": "sleep 0.2" })));
+    assert_eq!(merges.map(|id| client.finish(id).string("result")), ["merged"; 3]);
+}
+
+#[test]
+fn what_is_cancelled_while_it_waits_for_a_check_does_not_happen_and_no_check_keeps_a_fork_alive() {
+    let (fixture, sleeper) = (project(), Sleeper::new());
+    let mut client = Client::start(&fixture, &["--name", "main"]);
+    let (mid, watched) = (
+        client.fork("", "mid"),
+        |tool, arguments| json!({ "name": tool, "arguments": arguments, "_meta": { "progressToken": tool } }),
+    );
+    client.run(&mid, "touch kept");
+    let tasks = ["x", "y"].map(|name| json!({ "name": name, "command": format!("touch {name}") }));
+    client.ok("delegate_task", json!({ "tasks": tasks, "handle": mid }));
+    let check = json!({ "sandbox": "x", "check": sleeper.0, "handle": mid });
+    let checking = client.begin("merge", check.clone());
+    sleeper.wait_for(1);
+    let waiting = [
+        ("merge", json!({ "sandbox": "y" }), "waiting for another merge"),
+        ("fork", json!({ "name": "ghost", "handle": mid }), "Fork the sandbox"),
+        ("undo", json!({ "handle": mid }), "Undo the last change"),
+    ];
+    for (tool, arguments, words) in waiting {
+        let id = client.send("tools/call", watched(tool, arguments));
+        client.hear_of(words);
+        client.cancel(id);
+    }
+    client.ok("ls", json!({}));
+    client.cancel(checking);
+    client.close();
+    assert_eq!((sandboxes(&fixture).len(), &*fixture.run("mid", "ls").stdout()), (4, "a\nd\nkept\n"));
+    let mut client = Client::start(&fixture, &["--name", "main"]);
+    client.begin("merge", check);
+    sleeper.wait_for(1);
+    client.ok("discard", json!({ "sandbox": "mid", "force": true }));
+    sleeper.wait_for(0);
 }
 
 #[test]

@@ -39,6 +39,15 @@ fn glob_and_grep_see_the_sandboxs_files_and_leave_out_what_git_ignores() {
     );
     assert_eq!(grep(json!({ "pattern": "2\\n3", "multiline": true, "glob": "a" })), "a:2:2\na:3:3");
     assert_eq!(grep(json!({ "pattern": "^[1-3]$", "output": "files" })), "a:3\nd/b:3");
+    assert_eq!(grep(json!({ "pattern": "^[235]", "path": "a", "context": 1 })), "a-1-1\na:2:2\na:3:3\na-4-4\na:5:5");
+    assert_eq!(grep(json!({ "pattern": "needle", "path": "binary" })), "binary:1:needle");
+    let absolute = fixture.project.join("d/*");
+    for (path, glob) in [("", "!d"), ("", "!d/"), ("", "a, *.x")] {
+        assert_eq!(grep(json!({ "pattern": "^5", "path": path, "glob": glob })), "a:5:5", "{glob}");
+    }
+    for (path, glob) in [("d", "d/b"), ("d", "b"), ("", "d/"), ("", absolute.to_str().unwrap())] {
+        assert_eq!(grep(json!({ "pattern": "^5", "path": path, "glob": glob })), "d/b:5:5", "{glob}");
+    }
     assert_eq!(grep(json!({ "pattern": "absent" })), "[no matches]");
     client.call("grep", json!({ "pattern": "(" })).says("literal");
 }

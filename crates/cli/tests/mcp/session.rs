@@ -102,6 +102,9 @@ fn the_tools_are_listed_with_annotations_and_bad_requests_end_nothing() {
         assert_eq!(client.ask("tools/call", json!({ "name": tool }))["error"]["code"], -32602);
     }
     client.write("not json");
+    let half = r#"{"name": "execute", "arguments": {"command": "echo \ud83d"}}"#;
+    client.write(format!(r#"{{"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": {half}}}"#));
+    assert_eq!(client.finish(99)["stdout"], "\u{fffd}\n");
     client.refused("read_file", json!({ "pth": "a" }), "usage").says("try path");
     assert_eq!(client.ask("tools/call", json!({ "name": "ls" }))["result"]["isError"], false);
 }

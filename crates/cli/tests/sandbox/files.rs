@@ -102,7 +102,15 @@ fn only_the_workspace_and_private_folders_are_mounted_writable() {
     for folder in ["/", "/usr", "/etc"] {
         assert!(read_only.iter().any(|fields| fields[4] == folder), "{folder} in {table}");
     }
-    let own = ["/tmp", "/var/tmp", "/dev/shm", "/dev/pts", "/proc", fixture.project.to_str().unwrap()];
+    let own = [
+        "/tmp",
+        "/var/tmp",
+        "/dev/shm",
+        "/dev/pts",
+        "/proc",
+        "/run/sandtree/artifacts",
+        fixture.project.to_str().unwrap(),
+    ];
     assert!(writable.iter().all(|fields| own.contains(&fields[4]) && fields[5].contains("nosuid")), "{table}");
     fixture.inside("for d in . /tmp / /usr /etc /dev; do test -w $d && echo $d; done").prints(".\n/tmp\n");
 }
@@ -160,6 +168,9 @@ fn writing_through_gits_pinned_files_leaves_the_hosts_alone() {
     let script = "set -e; cd .git; for f in index HEAD config packed-refs refs/heads/*; do
         echo junk >>$f; chmod 777 $f; tail -c 5 $f | grep -q junk; done";
     fixture.run("a", script).ok();
-    fixture.inside("find /run/sandtree -writable; find /run/sandtree -type f | grep -q .").ok().prints("");
+    fixture
+        .inside("find /run/sandtree -writable; find /run/sandtree -type f | grep -q .")
+        .ok()
+        .prints("/run/sandtree/artifacts\n");
     assert_eq!(snapshot(&fixture.project, &[]), before);
 }

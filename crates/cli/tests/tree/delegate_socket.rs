@@ -51,11 +51,38 @@ fn answer(mut channel: Channel) -> String {
     loop {
         match channel.wait().unwrap().unwrap() {
             Event::Output(_, bytes) => printed.extend(bytes.0),
+            Event::Accepted => return "tools".into(),
             Event::Failed(error) => return error.code,
             Event::Ended(Status::Exited(code)) => return format!("{code} {}", String::from_utf8_lossy(&printed)),
             _ => {}
         }
     }
+}
+
+/// The first answer of a worker for the tools.
+fn worker_says(fixture: &Fixture, line: &str) -> String {
+    let channel = ask(fixture, 2u32);
+    let mut socket = UnixStream::from(channel.as_fd().try_clone_to_owned().unwrap());
+    assert_eq!(answer(channel), "tools");
+    socket.write_all(format!("{line}\n").as_bytes()).unwrap();
+    std::io::BufRead::lines(std::io::BufReader::new(socket)).next().unwrap().unwrap()
+}
+
+#[test]
+fn a_ticket_for_the_tools_proves_nothing() {
+    let fixture = with_child("");
+    fixture.sandtree(&["create", "stranger"]).ok();
+    let join = |name: &str, allows_merge: bool| {
+        let record: serde_json::Value =
+            serde_json::from_str(&fixture.read(fixture.sandbox_folder(name).join("record.json"))).unwrap();
+        let terms = serde_json::json!({ "allows_merge": allows_merge, "write_policy": "Open", "umask": 0 });
+        let ticket =
+            serde_json::json!({ "root": name, "id": record["id"], "number": 1, "is_unnamed": false, "terms": terms });
+        worker_says(&fixture, &serde_json::json!({ "Join": ticket }).to_string())
+    };
+    assert!(join("main", false).contains("Joined"));
+    assert!(join("main", true).contains("not_delegated") && join("stranger", false).contains("sandbox_gone"));
+    assert!(worker_says(&fixture, "nonsense").contains("Failed"));
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::{Connection, Name, Project, Sandbox, Summary, Wishes};
 
 /// The keys that a fork may be given from inside. A new key is refused until it is listed here.
 #[rustfmt::skip]
-const KEYS: &[&str] = &[
+pub(crate) const KEYS: &[&str] = &[
     "profile", "hide", "read_only", "protect", "env", "nested", "delegate", "max_depth", "max_descendants",
     "memory", "cpus", "pids", "disk", "ttl", "idle", "shared", "skills",
     "allow_host", "deny_host", "endpoint", "secret", "ssh_agent", "host_port",
@@ -40,7 +40,7 @@ pub fn refused(what: &str, hint: &str) -> Error {
 }
 
 /// By its names alone: it may exist only in the sandbox, and the host is not to be asked about it.
-fn tidy(path: &Path) -> PathBuf {
+pub(crate) fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::from("/");
     for part in path.components() {
         if part == Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
@@ -49,7 +49,7 @@ fn tidy(path: &Path) -> PathBuf {
 }
 
 impl Sandbox<'_> {
-    pub(super) fn ancestors(&self) -> &[Name] {
+    pub(crate) fn ancestors(&self) -> &[Name] {
         self.record.family.as_ref().map_or(&[], |family| &family.ancestors)
     }
 

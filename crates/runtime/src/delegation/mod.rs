@@ -14,6 +14,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 pub use authority::{Authority, refused};
+pub(crate) use authority::{KEYS, tidy};
 pub use claims::Claim;
 use rustix::process::{Pid, Signal};
 use sandtree_error::{Error, Result};

@@ -55,7 +55,7 @@ pub(super) fn scalar(value: &Value) -> Option<String> {
 }
 
 /// A list or an object that came as JSON in a string.
-fn unwrapped(value: Value) -> Value {
+pub(super) fn unwrapped(value: Value) -> Value {
     let text = value.as_str().map(str::trim).filter(|text| text.starts_with(['[', '{']) && text.len() < 1 << 20);
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }
@@ -86,17 +86,42 @@ fn map(value: Value) -> Option<Map<String, Value>> {
     }
 }
 
+fn is_broken_json(text: &str) -> bool {
+    let start = String::from_iter(text.chars().filter(|character| !character.is_whitespace()).take(3));
+    start == "[{\"" || ["[\"", "{\""].iter().any(|json| text.trim_start().starts_with(json))
+}
+
+pub(super) const LIST: &str = "a list of strings, and not one string with commas";
+
+/// `None` also for one string that may be meant as several. Taken as one path, it would restrict nothing.
+pub(super) fn list(value: Value) -> Option<Vec<String>> {
+    let value = unwrapped(value);
+    let is_in_doubt = |text: &str| is_broken_json(text) || (text.contains(',') && !text.contains('{'));
+    items(Some(value).filter(|value| !value.as_str().is_some_and(is_in_doubt))?).iter().map(scalar).collect()
+}
+
+/// A list is a program and its arguments, unless it has only one word.
+fn as_script(value: Value) -> Value {
+    // `[ "a" ]` is both a test and JSON.
+    let listed = Some(unwrapped(value.clone())).filter(|words| words.as_array().is_some_and(|words| words.len() > 1));
+    let quote = |word: String| if word.is_empty() { "''".into() } else { quoted(&word) };
+    match listed.as_ref().unwrap_or(&value).as_array().map(Vec::as_slice) {
+        Some([one]) => one.clone(),
+        Some(words @ [_, ..]) => {
+            let words: Option<Vec<_>> = words.iter().map(|word| scalar(word).map(quote)).collect();
+            words.map_or(value, |words| words.join(" ").into())
+        }
+        _ => value,
+    }
+}
+
 /// The error says what it should be.
 fn read(value: Value, parameter: &Parameter, unit: &str) -> Result<Given> {
+    let value = if matches!(parameter.kind, Kind::Script) { as_script(value) } else { value };
     let word = || scalar(&value).map(|text| text.trim().to_lowercase());
     let (given, wanted) = match parameter.kind {
         Kind::Text | Kind::Exact | Kind::Script if value.is_string() => {
             (if let Value::String(text) = value { Some(Given::Text(text)) } else { None }, "a string".into())
-        }
-        Kind::Script if value.as_array().is_some_and(|words| !words.is_empty()) => {
-            let quote = |word: String| if word.is_empty() { "''".into() } else { quoted(&word) };
-            let words: Option<Vec<_>> = items(value).iter().map(|word| scalar(word).map(quote)).collect();
-            (words.map(|words| Given::Text(words.join(" "))), "a string".into())
         }
         Kind::Text | Kind::Exact | Kind::Script => (scalar(&value).map(Given::Text), "a string".into()),
         Kind::Flag => {
@@ -112,9 +137,7 @@ fn read(value: Value, parameter: &Parameter, unit: &str) -> Result<Given> {
             let time = word().and_then(|word| (word + unit).parse::<Time>().ok());
             (time.map(|time| Given::Time(time.into())), "a number of seconds, or a time such as 5m".into())
         }
-        Kind::List => {
-            (items(value).iter().map(scalar).collect::<Option<_>>().map(Given::List), "a list of strings".into())
-        }
+        Kind::List => (list(value).map(Given::List), LIST.into()),
         Kind::Choice(all) => {
             let names = word().and_then(|word| all.iter().find(|names| names.contains(&&*plain_name(&word))));
             let wanted = Vec::from_iter(all.iter().map(|names| names[0])).join(", ");
@@ -125,6 +148,9 @@ fn read(value: Value, parameter: &Parameter, unit: &str) -> Result<Given> {
             let one = |(at, item): (usize, Value)| {
                 let given = match unwrapped(item) {
                     Value::Object(given) => given,
+                    Value::String(text) if is_broken_json(&text) => {
+                        return Err(in_item(at, usage("it looks like JSON, but is not", parameter.about)));
+                    }
                     first => Map::from_iter([(fields[0].name.into(), first)]),
                 };
                 Arguments::read(fields, given).map_err(|error| in_item(at, error))
@@ -262,6 +288,13 @@ mod tests {
                 json!({"pattern": "null", "ignore_case": true, "context": 2, "output": "files"}),
             ),
             ("merge", json!({"paths": "[\"a\", \"b\"]", "on_conflict": "None"}), json!({"paths": ["a", "b"]})),
+            ("execute", json!({"command": ["a && b"]}), json!({"command": "a && b"})),
+            ("execute", json!({"command": "[\"ls\", \"-a\"]"}), json!({"command": "ls -a"})),
+            (
+                "delegate_task",
+                json!({"tasks": ["[ -e a ]", "{ a; }"]}),
+                json!({"tasks": [{"command": "[ -e a ]"}, {"command": "{ a; }"}]}),
+            ),
             ("fork", json!({"scope": "[ab].rs"}), json!({"scope": ["[ab].rs"]})),
             (
                 "delegate_task",
@@ -288,6 +321,8 @@ mod tests {
             ("execute", json!({"command": ""}), "command is missing"),
             ("read_file", json!({"path": "a", "offset": 1.5}), "offset must be a whole number from 0"),
             ("write_file", json!({"path": "a", "content": {"a": 1}}), "content must be a string"),
+            ("fork", json!({"scope": "src, docs"}), "scope must be a list of strings, and not one string with commas"),
+            ("delegate_task", json!({"tasks": "[{\"command\": \"a\"},]"}), "task 1: it looks like JSON, but is not"),
             ("fork", json!({"scop": ["a"]}), "there is no argument scop"),
             ("delegate_task", json!({"tasks": ["a", {"sandbox": false}]}), "task 2: command is missing"),
         ];

@@ -10,7 +10,7 @@ use super::reply::PAGE;
 use super::schema::{HANDLE, Kind, SANDBOX, optional};
 use super::{Effect, Reply, Tool};
 use crate::Sandbox;
-use crate::artifacts::{Artifact, Harvest};
+use crate::artifacts::{Artifact, Harvest, Refusal};
 
 pub(super) const ARTIFACTS: Tool = Tool {
     name: "artifacts",
@@ -25,7 +25,7 @@ pub(super) const ARTIFACTS: Tool = Tool {
             "path",
             "artifact",
         ]),
-        optional("offset", Kind::Count, "How many to skip in the list"),
+        optional("offset", Kind::Count, "How many to skip in the list, or how many bytes of a text"),
         HANDLE,
         SANDBOX,
     ],
@@ -46,25 +46,29 @@ fn artifacts(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     let (_claim, sandbox) = caller.claimed(arguments)?;
     sandbox.harvest()?;
     let (all, mut reply) = (sandbox.artifacts()?, Reply::default());
+    let skip = arguments.count("offset").unwrap_or_default() as usize;
     if let Some(name) = arguments.text("name") {
         let message = format!("\"{}\" has no artifact {name:.200}", sandbox.name);
         let missing =
             || Error::new("artifact_not_found", message, "leave name out to list them, and the refused files");
-        return show(&sandbox, all.find(name).ok_or_else(missing)?);
+        return show(&sandbox, all.find(name).ok_or_else(missing)?, skip);
     }
-    let (Harvest { stored, refused }, skip) = (all, arguments.count("offset").unwrap_or_default() as usize);
+    let Harvest { stored, refused } = all;
     (stored.len() <= skip).then(|| reply.say("[no artifacts]"));
     reply.set("artifacts", [(); 0]);
     reply.list("artifacts", "artifacts", stored.iter().skip(skip).map(describe));
-    let refused = refused.iter().map(|it| {
-        let data = json!({ "path": it.path.to_string(), "code": it.code, "reason": it.reason });
-        (format!("{}: {}", it.path, it.reason), data)
-    });
-    reply.list("refused", "refused", refused);
+    tell_refused(&refused, "refused", &mut reply);
     Ok(reply)
 }
 
-fn show(sandbox: &Sandbox, artifact: &Artifact) -> Result<Reply> {
+pub(super) fn tell_refused(refused: &[Refusal], key: &str, reply: &mut Reply) {
+    let describe = |Refusal { path, code, reason }: &Refusal| {
+        (format!("{path}: {reason}"), json!({ "path": path.to_string(), "code": code, "reason": reason }))
+    };
+    reply.list(key, "refused as artifacts", refused.iter().map(describe));
+}
+
+fn show(sandbox: &Sandbox, artifact: &Artifact, skip: usize) -> Result<Reply> {
     let (mut reply, (line, data)) = (Reply::default(), describe(artifact));
     reply.say(line);
     reply.set("artifact", data);
@@ -73,11 +77,16 @@ fn show(sandbox: &Sandbox, artifact: &Artifact) -> Result<Reply> {
         Some(_) => reply.note("it is too large to show"),
         None if artifact.mime.starts_with("text/") || artifact.mime.ends_with("json") => {
             let bytes = sandbox.artifact_bytes(artifact)?;
-            let text = String::from_utf8_lossy(&bytes[..bytes.len().min(PAGE)]);
+            let (start, limit) = (skip.min(bytes.len()), skip.saturating_add(PAGE));
+            let end = (limit..bytes.len()).find(|&at| bytes[at] & 0xc0 != 0x80).unwrap_or(bytes.len());
+            let text = String::from_utf8_lossy(&bytes[start..end]);
             reply.say(&text);
             reply.set("content", text);
-            reply.flag("truncated", bytes.len() > PAGE);
-            (bytes.len() > PAGE).then(|| reply.note(format_args!("only its first {PAGE} bytes are shown")));
+            if end < bytes.len() {
+                reply.say(format_args!("[go on with offset {end}]"));
+                reply.flag("truncated", true);
+                reply.set("next_offset", end);
+            }
         }
         None => reply.note("it is stored for the operator, and is not shown inline"),
     }

@@ -2,14 +2,18 @@
 //!
 //! No answer says whether a sandbox outside that subtree exists. Every refusal is in the root's log.
 
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
 use sandtree_error::{Error, Result};
 use sandtree_files::Progress;
 use sandtree_log::What;
 use sandtree_merge::land;
-use sandtree_protocol::{Call, Leftovers, Program, ToolUse};
+use sandtree_protocol::{Call, Leftovers, Program, ToolUse, Waiting};
 use serde_json::{Map, Value};
 
 use super::arguments::Arguments;
+use super::running::cancelled;
 use super::session::Standing;
 use super::{Client, Effect, Reply, Session, Tool, WritePolicy, handles, tree};
 use crate::delegation::{Authority, Claim};
@@ -125,6 +129,17 @@ impl<'a> Caller<'a> {
         Ok((claim, self.own.project.sandbox(&name)?))
     }
 
+    /// Fails as soon as the call is cancelled.
+    pub fn pause(&self, time: Duration) -> Result<()> {
+        let mut waiting = Waiting::default();
+        waiting.add(self.client.cancellation(), PollFlags::IN, ());
+        if waiting.until(Some(Instant::now() + time)).is_ok_and(|ready| !ready.is_empty()) {
+            Err(cancelled())
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn is_own(&self, sandbox: &Sandbox) -> bool {
         sandbox.name == self.own.name
     }
@@ -149,5 +164,9 @@ impl<'a> Caller<'a> {
 impl Progress for Caller<'_> {
     fn advance(&self, activity: &'static str) {
         self.client.progress(&|| activity.into());
+    }
+
+    fn require_wanted(&self) -> Result<()> {
+        self.pause(Duration::ZERO)
     }
 }

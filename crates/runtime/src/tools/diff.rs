@@ -12,9 +12,11 @@ use sandtree_merge::patch::{self, Audience};
 use serde_json::{Value, json};
 
 use super::arguments::Arguments;
+use super::artifacts::tell_refused;
 use super::caller::Caller;
 use super::reply::PAGE;
 use super::schema::{FORKED, HANDLE, Kind, Parameter, optional};
+use super::tree::busy;
 use super::{Effect, Reply, Tool, paths};
 use crate::reported::{ChangeStatus, PathKind, Reasoned};
 use crate::{Report, Review, Sandbox, Selection, counted};
@@ -38,7 +40,7 @@ pub(super) const DIFF: Tool = Tool {
         PATHS,
         IGNORED,
         optional("stat", Kind::Flag, "Only list the files").or(&["name_status", "name_only"]),
-        optional("offset", Kind::Count, "How many lines of the patch to skip"),
+        optional("offset", Kind::Count, "How many lines of the patch to skip, or with stat how many files"),
         HANDLE,
     ],
     run: diff,
@@ -71,13 +73,14 @@ fn reasoned(all: &[Reasoned]) -> impl Iterator<Item = (&RelPath, &str)> {
     all.iter().map(|one| (&one.path, &*one.reason))
 }
 
-pub(super) fn tell_report(report: &Report, reply: &mut Reply) {
+/// `skip` is how many of its changes are left out.
+pub(super) fn tell_report(report: &Report, skip: usize, reply: &mut Reply) {
     let slash = |kind| if kind == PathKind::Folder { "/" } else { "" };
     reply.set("changes", [(); 0]);
     reply.list(
         "changes",
         "changes",
-        report.listed_changes().map(|it| change(shown(&it.path) + slash(it.kind), it.status)),
+        report.listed_changes().skip(skip).map(|it| change(shown(&it.path) + slash(it.kind), it.status)),
     );
     reasons(reply, "conflicts", "conflicts", report.conflicts.iter().map(|it| (&it.path, &*it.reason)));
     reasons(reply, "notable", "worth a look", report.listed_changes().filter_map(|it| Some((&it.path, it.notable?))));
@@ -102,6 +105,7 @@ pub(super) fn tell_report(report: &Report, reply: &mut Reply) {
     for branch in &report.branches {
         branch.reason.iter().for_each(|why| reply.note(format_args!("{} stays where it is: {why}", branch.branch)));
     }
+    tell_refused(&report.refused_artifacts, "refused_artifacts", reply);
     let counts = [
         (report.ignored, "ignored file", "left out"),
         (report.not_selected, "change", "outside the named paths left out"),
@@ -148,7 +152,7 @@ impl Sandbox<'_> {
     }
 }
 
-/// Nothing here depends on what the parent has now.
+/// Of what the parent has now, only its ignore rules count.
 fn own_changes<'a>(sandbox: &Sandbox, review: &'a Review, absent: &'a Version, paths: &[PathBuf]) -> Vec<Sides<'a>> {
     let is_named = |path: &RelPath| paths.iter().any(|top| path.under(&sandbox.project.root).starts_with(top));
     let all = review.changes.changes.iter().map(|it| (&it.path, it.base.as_ref().unwrap_or(absent), &it.new));
@@ -166,11 +170,14 @@ fn diff(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     let (review, absent) = (sandbox.review(&selection, None, caller)?, Version::from(Entry::Absent));
     let mut reply = Reply::default();
     reply.set("sandbox", &sandbox.name);
+    let offset = arguments.count("offset").unwrap_or_default();
+    let skip = if arguments.is_on("stat") { offset as usize } else { 0 };
     let sides = if may_merge {
         reply.say(format_args!("\"{}\" has {}", sandbox.name, review.report.headline()));
         review.report.hash.inspect(|hash| reply.say(format_args!("hash: {hash}")));
         reply.set("hash", review.report.hash);
-        tell_report(&review.report, &mut reply);
+        tell_report(&review.report, skip, &mut reply);
+        busy(&sandbox).filter(|_| !caller.is_own(&sandbox)).inspect(|words| reply.note(words));
         review.plan.shown().collect()
     } else {
         let sides = own_changes(&sandbox, &review, &absent, &paths);
@@ -181,7 +188,7 @@ fn diff(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
             _ => change(shown(path), ChangeStatus::Modified),
         };
         reply.set("changes", [(); 0]);
-        reply.list("changes", "changes", sides.iter().map(status));
+        reply.list("changes", "changes", sides.iter().skip(skip).map(status));
         let outside = sides.iter().filter(|(path, ..)| !sandbox.is_in_scope(path));
         reasons(
             &mut reply,
@@ -196,7 +203,7 @@ fn diff(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
         reply.list("descendants", "descendants", names.iter().map(|name| (name.to_string(), json!(name))));
     }
     if !arguments.is_on("stat") {
-        tell_patch(&sandbox, sides.into_iter(), arguments.count("offset").unwrap_or_default(), &mut reply)?;
+        tell_patch(&sandbox, sides.into_iter(), offset, &mut reply)?;
     }
     Ok(reply)
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use sandtree_error::Error;
 use sandtree_files::RelPath;
-use sandtree_log::{Change, Ended, FileChange, State, What};
+use sandtree_log::{Change, Ended, FileChange, Refusal, State, What};
 use serde_json::{Value, json};
 
+use super::artifacts::tell_refused;
 use super::{Reply, paths};
 use crate::{Sandbox, counted};
 
@@ -14,8 +15,9 @@ use crate::{Sandbox, counted};
 pub(super) struct Effects {
     files: BTreeMap<RelPath, FileChange>,
     shared: Vec<(RelPath, Change)>,
-    /// References, and refusals as paths with their reasons.
-    artifacts: (Vec<String>, Vec<(String, String)>),
+    /// References.
+    artifacts: Vec<String>,
+    refused: Vec<Refusal>,
     pub ended: Option<Ended>,
 }
 
@@ -56,11 +58,11 @@ impl Sandbox<'_> {
                     false
                 }
                 What::Artifact(artifact) if is_just_over => {
-                    effects.artifacts.0.push(artifact.reference);
+                    effects.artifacts.push(artifact.reference);
                     false
                 }
                 What::ArtifactRefused(refusal) if is_just_over => {
-                    effects.artifacts.1.push((refusal.path.to_string(), refusal.reason));
+                    effects.refused.push(refusal);
                     false
                 }
                 _ => false,
@@ -100,15 +102,19 @@ impl Effects {
             reply.say(format_args!("[{} changed]", counted(ignored, "ignored file")));
             reply.set("changed_ignored", ignored);
         }
-        let (stored, refused) = &self.artifacts;
-        reply.list("artifacts", "artifacts", stored.iter().map(|reference| (reference.clone(), json!(reference))));
-        let refusal =
-            |(path, reason): &(_, _)| (format!("{path}: {reason}"), json!({ "path": path, "reason": reason }));
-        reply.list("refused_artifacts", "refused as artifacts", refused.iter().map(refusal));
-        let left = self.ended.iter().flat_map(|ended| &ended.left_running).map(|process| {
-            let command = format!("{:.100}", String::from_utf8_lossy(&process.command));
-            (format!("{} {command}", process.pid), json!({ "pid": process.pid, "command": command }))
-        });
+        reply.list(
+            "artifacts",
+            "artifacts",
+            self.artifacts.iter().map(|reference| (reference.clone(), json!(reference))),
+        );
+        tell_refused(&self.refused, "refused_artifacts", reply);
+        let left =
+            self.ended.iter().flat_map(|ended| &ended.left_running).filter(|process| !process.command.is_empty()).map(
+                |process| {
+                    let command = format!("{:.100}", String::from_utf8_lossy(&process.command));
+                    (format!("{} {command}", process.pid), json!({ "pid": process.pid, "command": command }))
+                },
+            );
         reply.list("left_running", "still running", left);
     }
 }

@@ -11,7 +11,7 @@ use super::arguments::{Arguments, usage};
 use super::caller::Caller;
 use super::capture::Capture;
 use super::effects::tell_denied;
-use super::running::{Running, cancelled, is_cancelled};
+use super::running::Running;
 use super::schema::{HANDLE, Kind, Parameter, SANDBOX, optional, required};
 use super::{Effect, Reply, Tool, narrowing};
 use crate::{Connection, Sandbox};
@@ -158,7 +158,7 @@ fn background_call(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
         Some("kill") => drop(watched.kill()?),
         Some("wait") => {
             while watched.ended()?.is_none() && began.elapsed() < patience {
-                is_cancelled(caller.client, POLL).then(cancelled).map_or(Ok(()), Err)?;
+                caller.pause(POLL)?;
             }
         }
         _ => {}
@@ -168,7 +168,10 @@ fn background_call(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     let has_skipped = watched.read(false, &mut |stream, bytes| {
         output.add(stream, bytes);
         Ok(true)
-    })?;
+    });
+    // What a call in the foreground has left can be killed too.
+    let has_skipped =
+        has_skipped.or_else(|error| if error.code == "output_not_stored" { Ok(false) } else { Err(error) })?;
     drop(claim);
     let mut reply = Reply::default();
     output.tell(&mut reply);
@@ -182,7 +185,10 @@ fn background_call(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
         Some(Ending::TimedOut) => tell_ending(Ok(Status::TimedOut), &mut reply),
         Some(Ending::Failed { code, message }) => reply.fail(Error { code, message, hint: "start it again".into() }),
     }
-    let effects = sandbox.effects(0, number);
+    let mut effects = sandbox.effects(0, number);
+    if sandbox.log().head().is_none_or(|head| !head.open.contains(&number)) {
+        effects.ended.iter_mut().for_each(|ended| ended.left_running.clear());
+    }
     effects.tell(&mut reply);
     effects.ended.iter().flat_map(|ended| &ended.limits).for_each(|code| reply.note(format_args!("it hit {code}")));
     Ok(reply)

@@ -6,7 +6,8 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sandtree_error::{Error, Result};
-use sandtree_protocol::files::{Action, Answer, Page, Place, Task, Wanted, image_type, no_answer, read_answer};
+use sandtree_files::RelPath;
+use sandtree_protocol::files::{Action, Answer, Page, Place, Task, Wanted, no_answer, read_answer};
 use sandtree_protocol::{Call, Leftovers, Program, Status};
 
 use super::arguments::{Arguments, usage};
@@ -17,6 +18,7 @@ use super::reply::PAGE;
 use super::running::Running;
 use super::schema::{HANDLE, Kind, Parameter, SANDBOX, optional, required};
 use super::{Block, Effect, Reply, Tool};
+use crate::delegation::tidy;
 use crate::{Sandbox, counted};
 
 const USUAL_LINES: usize = 2000;
@@ -45,6 +47,7 @@ pub(super) const READ_FILE: Tool = Tool {
         PATH,
         optional("offset", Kind::Count, "The line to start at, from 1").or(&["start_line", "line"]),
         optional("limit", Kind::Count, "How many lines at most. Default 2000").or(&["lines", "max_lines"]),
+        optional("end_line", Kind::Count, "The last line to give"),
         optional("line_numbers", Kind::Flag, "Put its number before each line"),
         optional("byte_offset", Kind::Count, "The byte to start at, from 0, in place of a line"),
         optional("max_bytes", Kind::Count, "How many bytes at most. Default 40000"),
@@ -123,9 +126,11 @@ fn read_file(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
         (0 | 1, byte) => Place::Byte(byte),
         _ => return Err(usage("offset and byte_offset are both given", "give one")),
     };
+    let before = arguments.count("offset").unwrap_or(1).saturating_sub(1);
+    let to_end = arguments.count("end_line").filter(|&line| line > 0).map(|line| line.saturating_sub(before).max(1));
     let wanted = Wanted {
         from,
-        lines: arguments.limit("limit", USUAL_LINES, usize::MAX) as u64,
+        lines: (arguments.limit("limit", USUAL_LINES, usize::MAX) as u64).min(to_end.unwrap_or(u64::MAX)),
         bytes: arguments.limit("max_bytes", PAGE, MOST_BYTES).max(4) as u64,
         is_raw: arguments.text("encoding") == Some("base64"),
     };
@@ -133,7 +138,11 @@ fn read_file(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     reply.set("path", sandbox.show(&path));
     match perform(caller, &sandbox, (&path, Action::Read(wanted)), Cow::Borrowed(&[]), &mut reply)?.0 {
         Answer::Page(page) => tell_page(&page, wanted.is_raw, arguments.is_on("line_numbers"), &mut reply),
-        Answer::Image(image) => reply.show(image_type(&image).ok_or_else(no_answer)?, &image),
+        // A model's API refuses the whole conversation for one broken image.
+        Answer::Image(image) => match sandtree_artifacts::identify("", &image) {
+            (media_type, true) => reply.show(media_type, &image),
+            _ => reply.note("it starts as an image does, but is damaged or too large; encoding base64 gives its bytes"),
+        },
         _ => return Err(no_answer()),
     }
     Ok(reply)
@@ -220,11 +229,15 @@ fn change(caller: &Caller, arguments: &Arguments, action: Action, input: Cow<[u8
     }
     reply.set("path", shown);
     reply.set("call", number);
+    let is_artifact = path.starts_with(sandbox.record.artifact_folder());
+    // So that a refusal is heard of now. What this misses is harvested later.
+    let _ = is_artifact.then(|| sandbox.harvest());
     sandbox.effects(from, number).tell(&mut reply);
-    if let Some(place) = sandtree_files::RelPath::below(&sandbox.project.root, &path)
-        && !sandbox.is_in_scope(&place)
-    {
-        reply.note("this path is outside the sandbox's scope, so no merge will take it");
+    match RelPath::below(&sandbox.project.root, &tidy(&path)) {
+        Some(place) if sandbox.is_in_scope(&place) => {}
+        Some(_) => reply.note("this path is outside the sandbox's scope, so no merge will take it"),
+        None if is_artifact => {}
+        None => reply.note("this path is outside the project, so no merge or undo covers it"),
     }
     Ok(reply)
 }

@@ -1,8 +1,11 @@
 //! `merge` and `undo`. No tool merges a protected path.
 
 use std::borrow::Cow;
+use std::fs::File;
+use std::time::Duration;
 
-use sandtree_error::{Error, Result};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::{Lock, Progress, Quiet};
 use sandtree_merge::Resolution;
 use sandtree_protocol::{Call, Leftovers, Program};
 
@@ -10,10 +13,14 @@ use super::arguments::{Arguments, usage};
 use super::caller::Caller;
 use super::diff::{IGNORED, PATHS, selection, tell_report};
 use super::execute::{self, USUAL_OUTPUT, USUAL_TIMEOUT};
-use super::running::{Running, cancelled, is_cancelled};
+use super::running::Running;
 use super::schema::{FORKED, HANDLE, Kind, Parameter, optional};
+use super::tree::{busy, require_droppable};
 use super::{Effect, Reply, Tool, paths};
 use crate::{Check, Connection, MergeOptions, Merged, Sandbox, UndoOptions, Verdict};
+
+/// In the parent's folder.
+const TURN: &str = "merge-turn";
 
 const ON_CONFLICT: Parameter = optional(
     "on_conflict",
@@ -95,10 +102,23 @@ fn tell(merged: &Merged, done: &str, reply: &mut Reply) {
             return reply.fail(nothing("changed_during_check", "a side changed while the check ran", "merge again"));
         }
     }
-    tell_report(&merged.report, reply);
+    tell_report(&merged.report, 0, reply);
     merged.notes.iter().for_each(|note| reply.note(note));
     if merged.result == Verdict::Marked {
         reply.note("settle the conflicts by hand; where a file cannot have markers, it stays as it is");
+    }
+}
+
+/// A merge that landed while another's check ran would make that check void.
+fn wait_for_turn(caller: &Caller, sandbox: &Sandbox) -> Result<Option<Lock>> {
+    let Some(parent) = sandbox.parent_name() else { return Ok(None) };
+    let file = sandbox.project.sandbox(parent)?.folder.join(TURN);
+    loop {
+        match File::create(&file).and_then(|_| Lock::attempt(&file)).doing(|| "wait for another merge")? {
+            Some(lock) => return Ok(Some(lock)),
+            None => caller.advance("waiting for another merge"),
+        }
+        caller.pause(Duration::from_millis(5))?;
     }
 }
 
@@ -117,9 +137,9 @@ fn merge(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     let mut checked = Reply::default();
     let mut attend = |connection: &mut Connection| {
         let mut running = Running::new(connection, Cow::Borrowed(&[][..]), USUAL_OUTPUT);
-        let status = running.finish(caller.client);
+        let status = running.finish_unless(caller.client, Some(&|| sandbox.is_doomed()));
         execute::tell(&running, &mut checked);
-        if is_cancelled(caller.client, Default::default()) { Err(cancelled()) } else { status }
+        status
     };
     let check = arguments.text("check").map(|script| {
         let (cwd, timeout) =
@@ -129,10 +149,15 @@ fn merge(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
             attend: &mut attend,
         }
     });
+    let _turn = wait_for_turn(caller, &sandbox)?;
     let mut merged =
         sandbox.merge(&MergeOptions { selection, resolution, accept_suspect: false, expected }, check, caller)?;
-    let is_dropped =
-        drops && caller.authority.claim_subtree(&claim).is_ok() && sandbox.drop_merged(&mut merged, caller);
+    let mut is_dropped = false;
+    match drops.then(|| require_droppable(&sandbox).and_then(|()| caller.authority.claim_subtree(&claim))) {
+        Some(Ok(())) => is_dropped = sandbox.drop_merged(&mut merged, &Quiet),
+        Some(Err(error)) => merged.notes.push(format!("the sandbox is kept: {}", error.message)),
+        None => merged.notes.extend(busy(&sandbox).filter(|_| !caller.is_own(&sandbox))),
+    }
     let into = sandbox.parent_name().map_or("the project".into(), |parent| format!("\"{parent}\""));
     let done = match merged.report.landed() {
         Some(landed) => format!("merged \"{}\" into {into}: {landed}", sandbox.name),

@@ -21,6 +21,7 @@ mod search;
 mod session;
 mod tasks;
 mod tree;
+mod turn;
 
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
@@ -29,6 +30,7 @@ pub use reply::{Block, Reply};
 use sandtree_error::{Error, Result};
 pub use schema::{Effect, Tool};
 pub use session::{Post, Session, Terms, Ticket, WritePolicy};
+pub use turn::Turn;
 
 pub const TOOLS: &[Tool] = &[
     execute::EXECUTE,
@@ -88,7 +90,7 @@ impl Terms {
             "These tools work in a sandbox: a private copy of the project. Paths start at the project's root. {writes} \
              For each subagent, call fork and give it the new handle, which it passes with every call; then review its \
              work with diff, and take it with merge. delegate_task runs commands in forks side by side. Write charts \
-             and reports to $SANDTREE_ARTIFACTS. {merges}"
+             and reports to $SANDTREE_ARTIFACTS, as png, svg, csv, json, md or pdf. {merges}"
         )
     }
 }

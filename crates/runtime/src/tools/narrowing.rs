@@ -5,14 +5,16 @@
 use std::collections::BTreeMap;
 
 use sandtree_error::Result;
-use sandtree_files::ByteString;
+use sandtree_files::{ByteString, RelPath};
+use sandtree_policy::{Rule, Stated};
 use sandtree_protocol::Variables;
 use serde_json::Value;
 
-use super::arguments::{Arguments, plain_name, scalar, usage};
+use super::arguments::{Arguments, LIST, list, plain_name, scalar, unwrapped, usage};
 use super::caller::Caller;
 use super::schema::{Kind, Parameter, optional};
-use crate::ForkOptions;
+use crate::delegation::KEYS;
+use crate::{ForkOptions, Sandbox};
 
 const DENIALS: &[&str] = &["hide", "read_only", "protect", "deny_host"];
 
@@ -42,14 +44,37 @@ pub(super) fn variables(levels: &[&Arguments]) -> Result<Variables> {
 }
 
 fn values(key: &str, value: &Value) -> Result<Vec<String>> {
-    let values = match value {
-        Value::Array(items) => items.iter().map(scalar).collect(),
+    if !KEYS.contains(&key) {
+        return Err(usage(format!("a fork cannot be given {key}"), format!("the keys are: {}", KEYS.join(", "))));
+    }
+    let is_list = DENIALS.contains(&key) || GRANTS.contains(&key);
+    let is_switch = scalar(value).is_some_and(|word| ["true", "false"].contains(&&*word.trim().to_lowercase()));
+    if is_list && is_switch {
+        let hint = "for all files write [\".\"], and for none []";
+        return Err(usage(format!("{key} takes a list, and not true or false"), hint));
+    }
+    let values = match unwrapped(value.clone()) {
         Value::Object(pairs) if key == "env" => {
             pairs.iter().map(|(name, value)| Some(format!("{name}={}", scalar(value)?))).collect()
         }
-        one => scalar(one).map(|one| vec![one]),
+        all if is_list || all.is_array() => list(all),
+        one => scalar(&one).map(|one| vec![one]),
     };
-    values.ok_or_else(|| usage(format!("{key} must be a value or a list of values"), POLICY.about))
+    values.ok_or_else(|| usage(format!("{key} must be {}", if is_list { LIST } else { "a value" }), POLICY.about))
+}
+
+/// A note for each path that is to be hidden or read-only, and that `parent` does not have. It may be misspelt.
+pub(super) fn idle_rules(parent: &Sandbox, options: &ForkOptions) -> Result<Vec<String>> {
+    let place = |stated: Stated| match stated.rule {
+        Rule::Hide(path) | Rule::ReadOnly(path) => RelPath::below(&parent.project.root, &path),
+        _ => None,
+    };
+    let mut paths = Vec::from_iter(parent.project.rules_of_flags(&options.wishes)?.into_iter().filter_map(place));
+    if !paths.is_empty() {
+        let opened = parent.open()?;
+        paths.retain(|path| opened.tree.status(path).is_ok_and(|found| found.is_none()));
+    }
+    Ok(paths.iter().map(|path| format!("the policy names {path}, which does not exist")).collect())
 }
 
 /// Whether any level asks for what only a sandbox of its own can give.

@@ -8,6 +8,7 @@ use sandtree_files::escape;
 
 use crate::Sandbox;
 
+const HOME: [&str; 3] = ["~", "$HOME", "${HOME}"];
 const ARTIFACTS: [&str; 2] = ["$SANDTREE_ARTIFACTS", "${SANDTREE_ARTIFACTS}"];
 
 /// The reverse of [`escape::name`], where `text` is one of its quoted forms.
@@ -29,7 +30,7 @@ fn unquote(text: &str) -> Option<Vec<u8>> {
 }
 
 pub(super) fn shown(path: &Path) -> String {
-    let is_special = ARTIFACTS.iter().chain(&["~"]).any(|name| path.starts_with(name));
+    let is_special = ARTIFACTS.iter().chain(&HOME).any(|name| path.starts_with(name));
     let start = if path.as_os_str().is_empty() {
         "."
     } else if is_special {
@@ -45,7 +46,7 @@ impl Sandbox<'_> {
     pub(super) fn path_of(&self, text: &str) -> PathBuf {
         let path = unquote(text).map_or_else(|| text.into(), |bytes| PathBuf::from(OsString::from_vec(bytes)));
         let special = ARTIFACTS.iter().map(|name| (name, self.record.artifact_folder()));
-        let mut special = special.chain([(&"~", self.record.view.home.to_path_buf())]);
+        let mut special = special.chain(HOME.iter().map(|name| (name, self.record.view.home.to_path_buf())));
         special
             .find_map(|(name, folder)| Some(folder.join(path.strip_prefix(name).ok()?)))
             .unwrap_or_else(|| self.project.root.join(path))

@@ -23,7 +23,6 @@ const HINTS: &[(&str, &str)] = &[
     ("nothing_to_undo", "undo takes back only calls and merges that changed the workspace"),
     ("not_restorable", "set partial to go on without these"),
     ("call_not_found", "give the number that execute gave, with the same handle and sandbox"),
-    ("output_not_stored", "only a call in the background has its output stored"),
 ];
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -101,6 +100,10 @@ impl Reply {
 
     pub(super) fn fail(&mut self, mut error: Error) {
         HINTS.iter().filter(|(code, _)| *code == error.code).for_each(|(_, hint)| error.hint = hint.to_string());
+        for (flag, argument) in [("--cwd", "cwd"), ("--help lists the options", "the tool's description has examples")]
+        {
+            error.hint = error.hint.replace(flag, argument);
+        }
         self.say(&error);
         self.set("error", error);
         self.is_error = true;

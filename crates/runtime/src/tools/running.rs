@@ -2,6 +2,7 @@
 
 use std::borrow::{BorrowMut, Cow};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use sandtree_error::{Context, Error, Result};
@@ -13,6 +14,8 @@ use crate::Connection;
 
 /// More than a keeper sends.
 const MAX_DENIED: usize = 16;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub(super) struct Running<'a, C = Connection> {
     connection: C,
@@ -32,12 +35,6 @@ pub(super) struct Running<'a, C = Connection> {
 
 pub(super) fn cancelled() -> Error {
     Error::new("cancelled", "the call was cancelled", "its processes have been ended, and what it changed is kept")
-}
-
-pub(super) fn is_cancelled(client: &dyn Client, patience: std::time::Duration) -> bool {
-    let mut waiting = Waiting::default();
-    waiting.add(client.cancellation(), PollFlags::IN, ());
-    waiting.until(Some(std::time::Instant::now() + patience)).is_ok_and(|ready| !ready.is_empty())
 }
 
 impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
@@ -96,15 +93,21 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
         self.ending.is_none().then(|| channel.flush());
     }
 
-    /// Returns when one of `all` has ended. After a cancellation each is killed, and still has to be waited for.
+    fn cancel(&mut self) {
+        self.connection.borrow_mut().channel.send(&Request::Kill);
+        self.is_cancelled = true;
+    }
+
+    /// Returns when one of `all` has ended, or at `deadline`. After a cancellation each is killed, and still has to be waited for.
     pub fn wait_for_any(
         all: &mut [&mut Self],
         client: &dyn Client,
+        deadline: Option<Instant>,
         words: impl Fn(&[&mut Self]) -> String,
     ) -> Result<()> {
         loop {
             all.iter_mut().for_each(|running| running.step());
-            if all.iter().any(|running| running.ending.is_some()) || all.is_empty() {
+            if all.iter().any(|running| running.ending.is_some()) || deadline.is_some_and(|at| at <= Instant::now()) {
                 return Ok(());
             }
             let again = client.progress(&|| words(all));
@@ -116,28 +119,33 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
             if all.iter().any(|running| !running.is_cancelled) {
                 waiting.add(client.cancellation(), PollFlags::IN, None);
             }
-            for ready in waiting.until(again).doing(|| "wait for the sandbox")? {
+            for ready in waiting.until(again.into_iter().chain(deadline).min()).doing(|| "wait for the sandbox")? {
                 match ready {
                     Some(at) if all[at].connection.borrow_mut().channel.fill() => {}
                     Some(at) => {
                         all[at].step();
                         all[at].ending.get_or_insert_with(|| Err(Connection::lost()));
                     }
-                    None => all.iter_mut().for_each(|running| {
-                        running.connection.borrow_mut().channel.send(&Request::Kill);
-                        running.is_cancelled = true;
-                    }),
+                    None => all.iter_mut().for_each(|running| running.cancel()),
                 }
             }
         }
     }
 
     pub fn finish(&mut self, client: &dyn Client) -> Result<Status> {
+        self.finish_unless(client, None)
+    }
+
+    /// It is also cancelled once `is_off` says so.
+    pub fn finish_unless(&mut self, client: &dyn Client, is_off: Option<&dyn Fn() -> bool>) -> Result<Status> {
         let words = |running: &Self| match running.behind {
             Some(call) => format!("waiting for call {call}"),
             None => running.output.last_line(),
         };
-        Self::wait_for_any(&mut [self], client, |all| words(all[0]))?;
+        while self.ending.is_none() {
+            Self::wait_for_any(&mut [self], client, is_off.map(|_| Instant::now() + LOOK_EVERY), |all| words(all[0]))?;
+            is_off.is_some_and(|is_off| is_off()).then(|| self.cancel());
+        }
         self.ending.clone().unwrap_or_else(|| Err(Connection::lost()))
     }
 }

@@ -155,19 +155,45 @@ fn ls(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     }))
 }
 
-fn glob(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
-    let (sandbox, window) = (caller.target(arguments)?, window(arguments, 200));
-    let (mut path, mut pattern) = (folder(&sandbox, arguments), arguments.needed("pattern").to_owned());
-    // A pattern may bring its own folder.
-    if pattern.starts_with(['/', '~', '$']) || pattern.starts_with("../") {
-        let plain = pattern.find(['*', '?', '[']).or(pattern.rfind('{').filter(|&at| at > 1)).unwrap_or(pattern.len());
-        if let Some(end) = pattern[..plain].rfind('/') {
-            let start = &pattern[..=end];
-            path = if start.starts_with("../") { path.join(start) } else { sandbox.path_of(start) };
-            pattern = format!("./{}", &pattern[end + 1..]);
+/// Where to look, and at which files. The glob, which is the argument `key`, may bring its own folder, or repeat it.
+fn walk(sandbox: &Sandbox, arguments: &Arguments, key: &str) -> (PathBuf, Walk) {
+    let mut path = folder(sandbox, arguments);
+    let glob = arguments.text(key).map(|glob| {
+        let plain = glob.find(['*', '?', '[']).or(glob.rfind('{').filter(|&at| at > 1)).unwrap_or(glob.len());
+        let (start, rest) = glob.split_at(glob[..plain].rfind('/').map_or(0, |end| end + 1));
+        let own = if start.starts_with("../") { path.join(start) } else { sandbox.path_of(start) };
+        let is_repeated = !start.is_empty() && path != sandbox.project.root && own.starts_with(&path);
+        if is_repeated || start.starts_with(['/', '~', '$']) || start.starts_with("../") {
+            path = own;
+            format!("./{rest}")
+        } else if glob.contains(',') && !glob.contains(['{', '\\', '!']) {
+            format!("{{{}}}", Vec::from_iter(glob.split(',').map(str::trim)).join(","))
+        } else {
+            glob.into()
+        }
+    });
+    let file_type = arguments.text("type").map(Into::into);
+    (path, Walk { glob, file_type, includes_ignored: arguments.is_on("ignored") })
+}
+
+/// Has each line of context once.
+fn thin(mut found: Found<Match>) -> Found<Match> {
+    for at in 1..found.items.len() {
+        if let [.., last, next] = &mut found.items[..=at]
+            && last.path == next.path
+        {
+            let lines = last.text.split(|&byte| byte == b'\n').count() as u64;
+            let between = next.line.saturating_sub(last.line.saturating_add(lines)) as usize;
+            last.after.truncate(between);
+            next.before.drain(..next.before.len().saturating_sub(between - last.after.len()));
         }
     }
-    let walk = Walk { glob: Some(pattern), file_type: None, includes_ignored: arguments.is_on("ignored") };
+    found
+}
+
+fn glob(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
+    let (sandbox, window) = (caller.target(arguments)?, window(arguments, 200));
+    let (path, walk) = walk(&sandbox, arguments, "pattern");
     let Answer::Paths(found) = ask(caller, &sandbox, &path, Action::Glob(walk, window))? else {
         return Err(no_answer());
     };
@@ -184,11 +210,12 @@ fn grep(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
         is_multiline: arguments.is_on("multiline"),
         context: (arguments.text("output") != Some("files")).then(|| (lines("before"), lines("after"))),
     };
-    let [glob, file_type] = ["glob", "type"].map(|name| arguments.text(name).map(Into::into));
-    let walk = Walk { glob, file_type, includes_ignored: arguments.is_on("ignored") };
+    let (path, walk) = walk(&sandbox, arguments, "glob");
     let is_numbered = arguments.flag("line_numbers") != Some(false);
-    match ask(caller, &sandbox, &folder(&sandbox, arguments), Action::Grep(search, walk, window))? {
-        Answer::Matches(found) => Ok(page("matches", &found, window, |found| describe(&sandbox, found, is_numbered))),
+    match ask(caller, &sandbox, &path, Action::Grep(search, walk, window))? {
+        Answer::Matches(found) => {
+            Ok(page("matches", &thin(found), window, |found| describe(&sandbox, found, is_numbered)))
+        }
         Answer::Counts(found) => Ok(page("files", &found, window, |(path, count)| {
             let path = sandbox.show(path);
             (format!("{path}:{count}"), json!({ "path": path, "count": count }))

@@ -87,6 +87,10 @@ pub(super) fn require_confined(policy: &Policy, what: &str) -> Result<()> {
 }
 
 impl Terms {
+    pub fn own_merge_refused() -> Error {
+        refused("--allow-merge for the sandbox itself", "add --name, to serve a fork that merges into it")
+    }
+
     pub fn require_enforceable(self, policy: &Policy) -> Result<()> {
         match self.write_policy {
             WritePolicy::Open => Ok(()),
@@ -156,10 +160,7 @@ impl Post {
         project.here = project.root.clone();
         let is_own = inside.as_ref() == Some(&ticket.root);
         if is_own && ticket.terms.allows_merge {
-            return Err(refused(
-                "--allow-merge for the sandbox itself",
-                "add --name, to serve a fork that merges into it",
-            ));
+            return Err(Terms::own_merge_refused());
         }
         let folder = authority.in_subtree(&ticket.root).map_err(|_| gone(&ticket.root))?.folder.join(SESSIONS);
         let path = folder.join(if is_own { ticket.number.to_string() } else { WHOLE.into() });

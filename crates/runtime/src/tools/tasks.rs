@@ -6,13 +6,14 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use sandtree_error::Result;
+use sandtree_files::{Progress, Quiet};
 use sandtree_protocol::{Call, Leftovers, Program, Status, Variables};
 
 use super::arguments::{Arguments, in_item, usage};
 use super::caller::Caller;
 use super::execute::{self, COMMAND, CWD, MAX_OUTPUT, MOST_OUTPUT, USUAL_OUTPUT, admit_variables};
 use super::narrowing::{self, ENV, LIMITS, POLICY, SCOPE};
-use super::running::{Running, cancelled, is_cancelled};
+use super::running::{Running, cancelled};
 use super::schema::{HANDLE, Kind, Parameter, optional};
 use super::session::require_confined;
 use super::tree::{NAME, fork_one, name_of, tell_handle};
@@ -168,8 +169,8 @@ impl<'a> Task<'a> {
     }
 
     /// For one that has not started.
-    fn take_back(&self, caller: &Caller) {
-        let _ = self.handle.as_ref().map(|_| self.sandbox.project.discard(&self.sandbox.name, Force::No, caller));
+    fn take_back(&self) {
+        let _ = self.handle.as_ref().map(|_| self.sandbox.project.discard(&self.sandbox.name, Force::No, &Quiet));
     }
 }
 
@@ -178,14 +179,14 @@ fn run_all(caller: &Caller, tasks: &mut [Task], parallel: usize, room: usize) ->
     loop {
         tasks.iter_mut().for_each(Task::conclude_if_ended);
         let done = tasks.iter().filter(|task| task.reply.is_some()).count();
-        if started < count && started - done < parallel && !is_cancelled(caller.client, Duration::ZERO) {
+        if started < count && started - done < parallel && caller.require_wanted().is_ok() {
             tasks[started].start(room);
             started += 1;
         } else if done < started {
             let mut running = Vec::from_iter(tasks.iter_mut().filter_map(|task| task.running.as_mut()));
-            Running::wait_for_any(&mut running, caller.client, |_| format!("{done} of {count} tasks are done"))?;
+            Running::wait_for_any(&mut running, caller.client, None, |_| format!("{done} of {count} tasks are done"))?;
         } else {
-            tasks[started..].iter().for_each(|task| task.take_back(caller));
+            tasks[started..].iter().for_each(Task::take_back);
             return if started < count { Err(cancelled()) } else { Ok(()) };
         }
     }
@@ -195,7 +196,7 @@ fn delegate_task(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     let _claim = caller.claimed(&Arguments::default())?;
     let mut tasks: Vec<Task> = Vec::new();
     for (at, planned) in plan_all(caller, arguments)?.into_iter().enumerate() {
-        let made = Task::make(caller, planned).inspect_err(|_| tasks.iter().for_each(|task| task.take_back(caller)));
+        let made = Task::make(caller, planned).inspect_err(|_| tasks.iter().for_each(Task::take_back));
         tasks.push(made.map_err(|error| in_item(at, error))?);
     }
     let room = arguments.limit("max_output", (USUAL_OUTPUT / tasks.len()).max(LEAST_OUTPUT), MOST_OUTPUT / tasks.len());

@@ -1,6 +1,7 @@
 //! `claim`, `fork` and `discard`.
 
 use sandtree_error::{Error, Result};
+use sandtree_files::Quiet;
 
 use super::arguments::Arguments;
 use super::caller::Caller;
@@ -17,7 +18,7 @@ pub(super) const CLAIM: Tool = Tool {
     about: "For the orchestrator alone, before it starts any subagent: gives the main sandbox's handle, once. Pass it \
             as handle with every call, and never show it to a subagent.",
     effect: Effect::Adds,
-    parameters: &[],
+    parameters: &[Parameter { about: "Leave it out", ..HANDLE }],
     run: claim,
 };
 
@@ -46,7 +47,7 @@ pub(super) const FORK: Tool = Tool {
 pub(super) const DISCARD: Tool = Tool {
     name: "discard",
     title: "Drop a fork",
-    about: "End a descendant's processes and drop its files. One with unmerged work is refused without force.",
+    about: "End a descendant's processes and drop its files. One that is busy or has unmerged work is refused without force.",
     effect: Effect::Changes,
     parameters: &[
         Parameter { about: "The name of the descendant", is_required: true, ..FORKED },
@@ -91,9 +92,11 @@ pub(super) fn fork_one<'a>(
     name: &Name,
     options: &ForkOptions,
 ) -> Result<(Sandbox<'a>, String)> {
+    let notes = narrowing::idle_rules(parent, options)?;
     let made = parent.fork(std::slice::from_ref(name), options, caller)?.into_iter().next();
-    let child = made.ok_or_else(|| parent.project.no_such(name))?;
-    let handle = child.issue_handle().inspect_err(|_| drop(parent.project.discard(name, Force::No, caller)))?;
+    let mut child = made.ok_or_else(|| parent.project.no_such(name))?;
+    child.notes.extend(notes);
+    let handle = child.issue_handle().inspect_err(|_| drop(parent.project.discard(name, Force::No, &Quiet)))?;
     Ok((child, handle))
 }
 
@@ -109,11 +112,34 @@ fn fork(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     Ok(reply)
 }
 
+/// Says so where it has processes, whose work may be half done.
+pub(super) fn busy(sandbox: &Sandbox) -> Option<String> {
+    let open = sandbox.log().head()?.open;
+    let calls = Vec::from_iter(open.iter().take(10).map(u64::to_string)).join(", ");
+    (!open.is_empty() && sandbox.project.is_live(&sandbox.name))
+        .then(|| format!("\"{}\" is still running call {calls}", sandbox.name))
+}
+
+/// An orchestrator cannot see what a subagent is in the middle of, so this is stricter than the command.
+pub(super) fn require_droppable(sandbox: &Sandbox) -> Result<()> {
+    if let Some(message) = busy(sandbox) {
+        return Err(Error::new("sandbox_busy", message, "wait for it, or set force to kill it"));
+    }
+    sandbox.harvest()?;
+    sandbox.artifacts()?.refused.first().map_or(Ok(()), |first| {
+        let message = format!("only \"{}\" has {}, which was refused as an artifact", sandbox.name, first.path);
+        Err(Error::new("artifacts_refused", message, "artifacts says why; mend or remove it, or set force"))
+    })
+}
+
 fn discard(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     let (claim, sandbox) = caller.claimed(arguments)?;
     if caller.is_own(&sandbox) {
         let message = format!("\"{}\" cannot discard itself", sandbox.name);
         return Err(Error::new("not_delegated", message, "that takes its parent's handle, or the operator"));
+    }
+    if !arguments.is_on("force") {
+        require_droppable(&sandbox)?;
     }
     caller.authority.claim_subtree(&claim)?;
     sandbox.project.discard(&sandbox.name, if arguments.is_on("force") { Force::Yes } else { Force::No }, caller)?;

@@ -33,14 +33,17 @@ fn line_at(text: &[u8], at: usize) -> u64 {
     memchr_iter(b'\n', &text[..at]).count() as u64 + 1
 }
 
-/// Each place of `old`, with what takes it. Old text that has a carriage return is meant byte for byte, if it fits so.
+/// Each place of `old`, with what takes it. It is meant byte for byte, if it fits so, where it has a carriage return and
+/// the new text either has one too, or differs only in that.
 fn replacements(file: &[u8], old: &[u8], new: &[u8]) -> Vec<(Range<usize>, Vec<u8>)> {
-    if old.contains(&b'\r') && memmem::find(file, old).is_some() {
+    let (plain_old, plain_new) = (plain(old).0, plain(new).0);
+    let is_exact = new.contains(&b'\r') || plain_old.contains(&b'\r') || plain_old == plain_new;
+    if is_exact && old.contains(&b'\r') && memmem::find(file, old).is_some() {
         return memmem::find_iter(file, old).map(|at| (at..at + old.len(), new.to_vec())).collect();
     }
-    let ((text, returns), old) = (plain(file), plain(old).0);
+    let ((text, returns), old) = (plain(file), plain_old);
     let in_file = |at: usize| at + returns.partition_point(|&place| place < at);
-    let with_returns = plain(new).0.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
+    let with_returns = plain_new.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
     let replace = |at: usize| {
         let line_end = || memchr(b'\n', &text[at..]).map(|end| at + end).or_else(|| memrchr(b'\n', &text[..at]));
         let has_returns = !returns.is_empty() && line_end().is_some_and(|end| returns.binary_search(&end).is_ok());
@@ -77,8 +80,15 @@ pub fn edit(path: &Path, old: &[u8], new: &[u8], everywhere: bool) -> Result<Ans
     if memmem::find_iter(&file, old).count() as u64 * (new.len() as u64 + 64) > MAX_EDITED {
         return Err(too_large());
     }
-    let found = replacements(&file, old, new);
+    let mut found = replacements(&file, old, new);
     let start = found.first().ok_or_else(|| absent(&path.into(), &file, old))?.0.start;
+    if found.len() == 1 && !everywhere {
+        // A second place may overlap the first.
+        let next = start + if file[start..].starts_with(b"\r\n") { 2 } else { 1 };
+        let later =
+            replacements(&file[next..], old, new).into_iter().filter(|(range, _)| next + range.start < found[0].0.end);
+        found.extend(Vec::from_iter(later.map(|(range, text)| (next + range.start..next + range.end, text))));
+    }
     if found.len() > 1 && !everywhere {
         return Err(ambiguous(&path.into(), &file, &found));
     }
@@ -110,6 +120,7 @@ mod tests {
         assert_eq!(edited("a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz"), "x\r\ny\r\nz\r\nc\r\n");
         assert_eq!(edited("a\r\nb\r\n", "\nb\n", "\n"), "a\r\n");
         assert_eq!(edited("a\r\na\nb\r\na", "a", "1\n2"), "1\r\n2\r\n1\n2\nb\r\n1\r\n2");
+        assert_eq!(edited("a\r\nb\r\n", "a\r\nb", "a\nx\nb"), "a\r\nx\r\nb\r\n");
         assert_eq!(edited("a\nb\n", "a\r\nb", "c"), "c\n");
     }
 

@@ -84,7 +84,8 @@ struct Seeker {
 }
 
 impl Seeker {
-    fn new(search: &Search, window: Window) -> Result<Self> {
+    /// A file that is named is searched even if it is binary.
+    fn new(search: &Search, window: Window, is_named: bool) -> Result<Self> {
         let mut matcher = RegexMatcherBuilder::new();
         matcher.fixed_strings(search.is_literal).case_insensitive(search.ignores_case).multi_line(true);
         // `$` fits before a CRLF too. That setting also chooses a line's end, so this comes after it.
@@ -93,7 +94,7 @@ impl Seeker {
         let matcher = matcher.build(&search.pattern).map_err(|why| walk::invalid(why, hint))?;
         let (before, after) = search.context.unwrap_or_default();
         let searcher = SearcherBuilder::new()
-            .binary_detection(BinaryDetection::quit(0))
+            .binary_detection(if is_named { BinaryDetection::convert(0) } else { BinaryDetection::quit(0) })
             .heap_limit(Some(MAX_HELD))
             .multi_line(search.is_multiline)
             .line_number(search.context.is_some())
@@ -127,7 +128,7 @@ impl Seeker {
 }
 
 pub fn grep(path: &Path, search: &Search, walk: &Walk, window: Window) -> Result<Answer> {
-    let seeker = Seeker::new(search, window)?;
+    let seeker = Seeker::new(search, window, !path.is_dir())?;
     if !path.is_dir() {
         super::open(path, OFlags::RDONLY, "search")?;
     }

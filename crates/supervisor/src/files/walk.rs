@@ -29,15 +29,21 @@ struct Glob {
 impl Glob {
     fn new(pattern: &str) -> Result<Self> {
         let plain = pattern.strip_prefix('!').unwrap_or(pattern);
-        let glob =
-            GlobBuilder::new(plain.trim_start_matches("./")).literal_separator(true).empty_alternates(true).build();
+        let is_negated = plain != pattern;
+        let plain = if is_negated { plain.trim_end_matches('/') } else { plain };
+        let whole = format!("{}{}", plain.trim_start_matches("./"), if plain.ends_with('/') { "**" } else { "" });
+        let glob = GlobBuilder::new(&whole).literal_separator(true).empty_alternates(true).build();
         let matcher = glob.map_err(|why| invalid(why, "write one such as **/*.rs or src/*.{js,ts}"))?.compile_matcher();
-        Ok(Self { matcher, is_of_names: !plain.contains('/'), is_negated: plain != pattern })
+        Ok(Self { matcher, is_of_names: !plain.contains('/'), is_negated })
     }
 
     fn takes(&self, entry: &DirEntry, top: &Path) -> bool {
-        let below = entry.path().strip_prefix(top).ok().filter(|_| !self.is_of_names);
-        self.matcher.is_match(below.unwrap_or(entry.file_name().as_ref())) != self.is_negated
+        let below = entry.path().strip_prefix(top).unwrap_or(entry.path());
+        let fits = |path: &Path| {
+            self.matcher.is_match(path.file_name().filter(|_| self.is_of_names).unwrap_or(path.as_os_str()))
+        };
+        // To leave out a folder is to leave out its files.
+        if self.is_negated { !below.ancestors().any(|path| path.parent().is_some() && fits(path)) } else { fits(below) }
     }
 }
 
