@@ -6,6 +6,10 @@ use std::borrow::Cow;
 use crate::markdown;
 
 const ACTIVE_TAGS: &[&str] = &["script", "iframe", "frame", "object", "embed", "applet", "base", "link", "form"];
+
+/// With no attribute these load nothing, and are more likely a type, as in `List<Object>`.
+const IDLE_WHEN_BARE: &[&str] = &["frame", "object", "base", "link"];
+
 const FETCHING_ATTRIBUTES: &[&str] = &["src", "srcset", "poster", "background"];
 const SCRIPT_URLS: &[&str] = &["javascript:", "vbscript:", "data:text/html"];
 
@@ -65,7 +69,7 @@ pub fn in_html(html: &str) -> Option<String> {
         }
         let (tag, after) = after.split_at(end_of_tag(after));
         rest = after;
-        if ACTIVE_TAGS.contains(&name) {
+        if ACTIVE_TAGS.contains(&name) && !(tag.is_empty() && IDLE_WHEN_BARE.contains(&name)) {
             return Some(format!("a <{name}> element"));
         }
         if name == "style" && style_fetches(after.split('<').next().unwrap_or_default()) {
@@ -109,4 +113,15 @@ fn in_attributes(tag: &str) -> Option<&'static str> {
             _ => None,
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_type_in_prose_is_no_element() {
+        assert_eq!(in_markdown("It takes a List<Object> and gives a Vec<Frame>."), None);
+        assert!(["<object data=x>", "<object/data=x>", "<script>"].iter().all(|tag| in_markdown(tag).is_some()));
+    }
 }
