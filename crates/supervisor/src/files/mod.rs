@@ -104,7 +104,10 @@ fn open(path: &Path, flags: OFlags, verb: &str) -> Result<(File, u64)> {
         let file = rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::NO_MAGICLINKS)?;
         io::Result::Ok((rustix::fs::fstat(&file)?, rustix::fs::fstatfs(&file)?, file))
     };
-    let (status, system, file) = open().map_err(|cause| failure(verb, path, &cause))?;
+    let (status, system, file) = open().map_err(|cause| match rustix::fs::statfs(path) {
+        Ok(system) if system.f_type == PROC_SUPER_MAGIC => in_proc(path),
+        _ => failure(verb, path, &cause),
+    })?;
     require_file(status.st_mode)?;
     if system.f_type == PROC_SUPER_MAGIC { Err(in_proc(path)) } else { Ok((file.into(), status.st_size as u64)) }
 }
