@@ -45,6 +45,12 @@ pub struct PolicyFlags {
     /// Hold one more path or pattern back from merges
     #[arg(long, value_name = "PATTERN")]
     protect: Vec<OsString>,
+    /// Have a wired agent's hook deny a command, as in 'git push'
+    #[arg(long, value_name = "WORDS")]
+    deny_command: Vec<OsString>,
+    /// Give an agent its hosts, key and settings; run also goes by the command's name, unless this is none
+    #[arg(long, value_name = "NAME")]
+    agent: Vec<OsString>,
     /// Set a variable, or pass the host's
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
@@ -126,6 +132,8 @@ impl PolicyFlags {
             ("shared", self.shared.as_slice()),
             ("skills", self.skills.as_slice()),
             ("protect", &self.protect),
+            ("deny_command", &self.deny_command),
+            ("agent", &self.agent),
             ("env", &self.env),
             ("allow_host", &self.allow_host),
             ("deny_host", &self.deny_host),

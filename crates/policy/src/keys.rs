@@ -84,6 +84,10 @@ pub(crate) const KEYS: &[Key] = &[
         "A folder of the host that the sandbox has read-only at /skills, or false for none."),
     key("protect", Shape::List, |text, at| at.pattern(text).map(Rule::Protect),
         "More paths or patterns that a merge holds back without --allow-protected."),
+    key("deny_command", Shape::List, |text, _| command(text).map(Rule::DenyCommand),
+        "Commands that a wired agent's hook denies, as in \"git push\". The kernel does not enforce this."),
+    key("agent", Shape::List, |text, _| agent(text).map(Rule::Agent),
+        "Agents that run inside, by the names of their presets. Each gets its hosts, key and settings."),
     key("env", Shape::List, |text, _| variable(text),
         "Variables to set, as NAME=VALUE, or to pass from the host, as NAME."),
     key("allow_host", Shape::List, |text, _| words(text).parse().map(Rule::AllowHost),
@@ -169,6 +173,18 @@ fn count(text: &[u8]) -> Result<u64, String> {
 
 fn up_to(text: &[u8], most: u64) -> Result<u64, String> {
     words(text).parse().ok().filter(|&count| count <= most).ok_or(format!("is not a whole number from 0 to {most}"))
+}
+
+fn command(text: &[u8]) -> Result<String, String> {
+    let words = Vec::from_iter(str::from_utf8(text).unwrap_or_default().split_whitespace());
+    if words.is_empty() { Err("names no command".into()) } else { Ok(words.join(" ")) }
+}
+
+fn agent(text: &[u8]) -> Result<String, String> {
+    let name = words(text);
+    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if is_name { Ok(name) } else { Err("is not the name of a preset; `sandtree agents` lists them".into()) }
 }
 
 fn ssh_host(text: &[u8]) -> Result<Target, String> {

@@ -125,6 +125,14 @@ impl Policy {
         values!(self, Protect)
     }
 
+    pub fn denied_commands(&self) -> impl Iterator<Item = &String> {
+        values!(self, DenyCommand)
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = &String> {
+        values!(self, Agent).collect::<std::collections::BTreeSet<_>>().into_iter()
+    }
+
     /// Each name with its value, or with none for the host's.
     pub fn variables(&self) -> impl Iterator<Item = (&ByteString, Option<&ByteString>)> {
         self.rules.iter().filter_map(|stated| match &stated.rule {

@@ -82,6 +82,10 @@ pub enum Rule {
     SshAgent(Target),
     Shared(bool),
     Skills(Option<HostPath>),
+    /// The name of a preset.
+    Agent(String),
+    /// Words with single spaces between them. Only an agent's hook goes by it.
+    DenyCommand(String),
     /// A sentence about a field of another tool's policy that has no effect here, or another than there.
     PassedOver(String),
     /// A file has a list under this key, though it may be empty. In the ceiling, nothing outside that list is granted.
@@ -122,6 +126,8 @@ impl Rule {
             Self::SshAgent(_) => "ssh_agent",
             Self::Shared(_) => "shared",
             Self::Skills(_) => "skills",
+            Self::Agent(_) => "agent",
+            Self::DenyCommand(_) => "deny_command",
             Self::PassedOver(_) => "passed_over",
             Self::Listed(key) => key,
         }
@@ -153,7 +159,7 @@ impl Rule {
             Self::Endpoint(endpoint) => endpoint.to_string(),
             Self::Secret(secret) => secret.to_string(),
             Self::Skills(folder) => folder.as_ref().map_or("false".into(), HostPath::to_string),
-            Self::PassedOver(what) => what.clone(),
+            Self::PassedOver(text) | Self::Agent(text) | Self::DenyCommand(text) => text.clone(),
             Self::Listed(_) => "[]".into(),
         }
     }
@@ -179,7 +185,7 @@ impl Rule {
 
     /// Whether it gives a sandbox something that the default policy does not.
     pub fn is_grant(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..))
+        matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..) | Self::Agent(_))
             || self.opens_network()
             || self.looseness().is_some_and(|(own, default)| own > default)
     }
