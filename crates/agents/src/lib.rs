@@ -1,1 +1,20 @@
-//! Presets for coding agents.
+//! Presets for coding agents: data that says what each needs in a sandbox, and the working out of that for one user.
+//!
+//! A [`Preset`] gives rules for the policy, then an [`Outfit`] for the private home, and a [`Launch`] that is stored with
+//! the sandbox. Of a file that holds a login, only the fields that the preset names are ever copied.
+
+mod access;
+mod document;
+mod host;
+mod launch;
+pub mod login;
+mod outfit;
+mod preset;
+mod scrub;
+mod url;
+mod yaml;
+
+pub use host::Host;
+pub use launch::Launch;
+pub use outfit::{Inside, Outfit};
+pub use preset::{Preset, Shelf};

@@ -48,6 +48,24 @@ impl View {
         survey.point_pnpm_at_its_store(variables);
         survey.view
     }
+
+    /// Shows each of the host's folders as a toolchain is, and so that the path below home leads to it.
+    pub fn add_folders(&mut self, host: &Host, folders: &[(RelPath, PathBuf)]) {
+        let mut survey = Survey { host, view: std::mem::take(self) };
+        for (path, folder) in folders {
+            let inside = path.under(&host.home);
+            let Some(real) = survey.admit(folder).filter(|_| !survey.shows(&inside)) else { continue };
+            if !survey.view.links.iter().any(|(link, _)| **link == *inside) {
+                survey.link(&inside, &real);
+            }
+            if !survey.shows(&real) {
+                survey.view.programs.retain(|folder| !folder.starts_with(&real));
+                survey.view.toolchains.push(Toolchain { folder: real.into(), ..Toolchain::default() });
+            }
+        }
+        survey.view.toolchains.sort_by(|a, b| a.folder.cmp(&b.folder));
+        *self = survey.view;
+    }
 }
 
 impl Survey<'_> {

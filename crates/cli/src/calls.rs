@@ -35,6 +35,7 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
     let options =
         RunOptions { name: run.name, remove: run.rm, wishes: run.policy.wishes(), label, tags: run.tagging.tags() };
     let mut running = project.run(&options, &call, progress)?;
+    crate::agents::grants(running.sandbox.record(), &call.program);
     summary::notes(running.sandbox.notes());
     network::notes(&running.sandbox.record().policy);
     let (mut exposure, began) = (running.sandbox.exposure(), Instant::now());

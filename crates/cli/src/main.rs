@@ -1,5 +1,6 @@
 //! The `sandtree` command. It translates between a terminal and the runtime, and decides nothing itself.
 
+mod agents;
 mod arguments;
 mod artifacts;
 mod background;

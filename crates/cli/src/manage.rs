@@ -28,6 +28,7 @@ pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Re
     let creation =
         Creation { policy: project.policy(&create.policy.wishes())?, command: None, tags: create.tagging.tags() };
     let sandbox = project.create(name, &creation, progress)?;
+    crate::agents::grants(sandbox.record(), &sandtree_protocol::Program::Shell);
     summary::notes(sandbox.notes());
     crate::network::notes(&sandbox.record().policy);
     crate::network::exposed(&sandbox.exposure().search(usize::MAX));

@@ -13,6 +13,7 @@ mod http;
 mod inside;
 mod journal;
 mod link;
+mod logins;
 mod messages;
 mod names;
 mod outside;

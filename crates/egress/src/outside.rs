@@ -86,7 +86,7 @@ impl Outside {
         ByteString(postcard::to_stdvec(self).unwrap_or_default())
     }
 
-    /// Leaves it with the values of just these secrets. Commands run in `home`.
+    /// Leaves it with the values of just these secrets, but for logins, which are read when they are used. Commands run in `home`.
     pub(crate) fn complete<'a>(
         &mut self,
         secrets: impl Iterator<Item = &'a Secret>,
@@ -95,7 +95,7 @@ impl Outside {
     ) -> Result<()> {
         let mut lent = std::mem::take(&mut self.values);
         for secret in secrets {
-            if !self.values.contains_key(&secret.name) {
+            if !self.values.contains_key(&secret.name) && !matches!(secret.source, SecretSource::Login(_)) {
                 let value = lent.remove(&secret.name).map_or_else(
                     || read(secret, home, Wait { keeper, deadline: Instant::now() + COMMAND_PATIENCE }),
                     Ok,
@@ -125,6 +125,7 @@ fn read(secret: &Secret, home: &Path, wait: Wait) -> Result<ByteString> {
             let read = File::open(file).and_then(|file| read_until(file, None, wait));
             (format!("the file {file}"), "put the value there, on one line".into(), read)
         }
+        SecretSource::Login(login) => return sandtree_agents::login::current(login).map(|token| token.as_str().into()),
         SecretSource::Command(script) => (
             "its command".into(),
             format!("it must print the value, with no terminal: {script}"),

@@ -127,6 +127,7 @@ fn run(
     let state = Arc::new(State {
         rules: tokio::sync::watch::Sender::new(Arc::new(rules.clone())),
         outside,
+        logins: Default::default(),
         porter,
         names: Mutex::default(),
         journal: Journal::new(log),

@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use crate::dial::Dialler;
 use crate::inside::Porter;
 use crate::journal::Journal;
+use crate::logins::Logins;
 use crate::names::Names;
 use crate::relay::Pipes;
 use crate::tls::Tls;
@@ -25,6 +26,7 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 pub struct State {
     pub rules: watch::Sender<Arc<Rules>>,
     pub outside: Outside,
+    pub logins: Logins,
     pub porter: Porter,
     pub names: Mutex<Names>,
     pub journal: Journal,

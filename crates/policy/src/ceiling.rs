@@ -10,7 +10,8 @@ use crate::network::{Endpoint, within};
 use crate::{Origin, Policy, Profile, Rule, Source, Stated};
 
 /// The keys whose lists grant something.
-pub(crate) const BOUNDED: [&str; 10] = [
+pub(crate) const BOUNDED: [&str; 11] = [
+    "agent",
     "read",
     "write_through",
     "env",
@@ -71,6 +72,7 @@ impl Policy {
             Rule::Env(name, _) => self
                 .bound("env")
                 .filter(|_| !allows(&|bound| matches!(bound, Rule::Env(allowed, _) if allowed == name))),
+            Rule::Agent(_) if rule.is_grant() => self.bound("agent").filter(|_| self.ceiling_rule(rule).is_none()),
             // It has all the host's files and variables.
             Rule::Profile(Profile::Cooperative) => {
                 BOUNDED.iter().find_map(|key| self.bound(key)).or_else(never_in_place).or_else(|| endpoint(&|_| true))

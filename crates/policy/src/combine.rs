@@ -8,7 +8,7 @@ use sandtree_files::{ByteString, RelPath};
 use crate::ceiling::is_imposed;
 use crate::environment::{CARRIED, TERMINAL};
 use crate::folders::{SHARED, TEMPORARY, TOOLCHAINS};
-use crate::network::{GATE_PORT, Publish, SecretSource};
+use crate::network::{GATE_PORT, Login, Publish, SecretSource};
 use crate::{Copying, Policy, Profile, Rule, Source, Stated};
 
 /// Real paths, as those in the rules are.
@@ -144,6 +144,10 @@ impl Policy {
             {
                 Err(stated.refusal("policy_conflict", UNFILTERED, "drop one of the two"))
             }
+            Rule::Agent(_) if stated.rule.is_grant() => clash(
+                find(&|other| *other == Rule::Profile(Profile::Cooperative)),
+                "the agent has its own settings and login there, and nothing confines it",
+            ),
             Rule::Env(name, _) => self.require_no_secret(stated, name),
             Rule::Secret(secret) => match &secret.source {
                 source
@@ -153,7 +157,7 @@ impl Policy {
                     let why = "has a variable that every sandbox is given, value and all";
                     Err(stated.refusal("policy_conflict", why, "keep the secret under another name"))
                 }
-                SecretSource::File(file) if file.starts_with(project) => {
+                SecretSource::File(file) | SecretSource::Login(Login { file, .. }) if file.starts_with(project) => {
                     let why = "is in the project, of which sandtree keeps copies";
                     Err(stated.refusal("policy_exposes", why, "move the file out of the project"))
                 }

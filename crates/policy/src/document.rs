@@ -23,7 +23,7 @@ struct Document<'a> {
     anchors: &'a Anchors<'a>,
 }
 
-pub(crate) fn text_of(file: &Path, bytes: &[u8]) -> Result<String> {
+pub fn text_of(file: &Path, bytes: &[u8]) -> Result<String> {
     let text =
         decode(bytes).map_err(|line| invalid(file, line, "this is neither UTF-8 nor UTF-16", "save it as UTF-8"))?;
     match text.starts_with("```") {
@@ -35,8 +35,22 @@ pub(crate) fn text_of(file: &Path, bytes: &[u8]) -> Result<String> {
 pub fn parse(file: &Path, bytes: &[u8], source: Source, anchors: &Anchors) -> Result<Vec<Stated>> {
     let text = text_of(file, bytes)?;
     let document = Document { file, source, text: &text, anchors };
-    let table = DeTable::parse(&text).map_err(|cause| document.syntax_error(&cause))?;
-    let mut entries: Vec<_> = table.get_ref().iter().collect();
+    rules_of(&document, DeTable::parse(&text).map_err(|cause| document.syntax_error(&cause))?.get_ref())
+}
+
+/// The rules under `[policy]`, in a file that has other things too.
+pub fn parse_section(file: &Path, text: &str, source: Source, anchors: &Anchors) -> Result<Vec<Stated>> {
+    let document = Document { file, source, text, anchors };
+    let top = DeTable::parse(text).map_err(|cause| document.syntax_error(&cause))?;
+    match top.get_ref().get("policy").map(|section| (section.get_ref(), section.span().start)) {
+        Some((DeValue::Table(table), _)) => rules_of(&document, table),
+        Some((_, at)) => Err(document.error(at, "`policy` is not a section", "write [policy], and its keys below")),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn rules_of(document: &Document, table: &DeTable) -> Result<Vec<Stated>> {
+    let mut entries: Vec<_> = table.iter().collect();
     entries.sort_by_key(|(name, _)| name.span().start);
     let mut rules = Vec::new();
     for (name, value) in entries {

@@ -25,14 +25,14 @@ mod units;
 
 pub use amend::{Amended, Seal};
 pub use combine::{Places, Trust};
-pub use document::parse;
+pub use document::{parse, parse_section, text_of};
 pub use import::{Finding, Format, Imported, Machine, import};
 pub use keys::{Anchors, key_named, nearest, schema};
 pub use narrow::Parent;
 pub use pattern::Pattern;
 pub use policy::{Limits, Policy};
 pub use render::render;
-pub use rule::{Copying, Origin, Profile, Rule, Source, Stated};
+pub use rule::{Copying, NO_AGENT, Origin, Profile, Rule, Source, Stated};
 pub use units::{Cpus, Size, Time};
 
 /// `text` as one word of a shell command.

@@ -30,6 +30,7 @@ impl Parent<'_> {
             Rule::Skills(Some(folder)) => {
                 (policy.skills() != Some(folder)).then(|| format!("which its parent \"{name}\" does not have"))
             }
+            Rule::Agent(_) => (!policy.has(rule)).then(|| format!("which its parent \"{name}\" does not have")),
             Rule::WriteThrough(_) | Rule::InPlace(true) => Some("and no child writes to the host".into()),
             Rule::Env(variable, None) => {
                 (!(self.has_variable)(variable)).then(|| format!("which its parent \"{name}\" does not have"))

@@ -6,7 +6,7 @@ use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
 use crate::network::{Publish, Secret, SecretSource, Target};
-use crate::rule::{DEFAULT_DEPTH, DEFAULT_DESCENDANTS};
+use crate::rule::{DEFAULT_DEPTH, DEFAULT_DESCENDANTS, NO_AGENT};
 use crate::{Copying, Cpus, Origin, Pattern, Profile, Rule, Size, Source, Stated, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,7 +130,7 @@ impl Policy {
     }
 
     pub fn agents(&self) -> impl Iterator<Item = &String> {
-        values!(self, Agent).collect::<std::collections::BTreeSet<_>>().into_iter()
+        values!(self, Agent).filter(|name| *name != NO_AGENT).collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
     /// Each name with its value, or with none for the host's.
@@ -187,11 +187,11 @@ impl Policy {
         }
     }
 
-    /// The same for a throw-away sandbox, which has no say over others and takes no port of the host.
+    /// The same for a throw-away sandbox, which has no say over others, no port of the host and no agent's files.
     pub fn without_delegating(mut self) -> Self {
         // Its record has the rules as they stand, and no changes beside it.
         self.amendments = 0;
-        self.rules.retain(|stated| !matches!(stated.rule, Rule::Delegate(true) | Rule::Publish(_)));
+        self.rules.retain(|stated| !matches!(stated.rule, Rule::Delegate(true) | Rule::Publish(_) | Rule::Agent(_)));
         self
     }
 

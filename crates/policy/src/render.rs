@@ -41,6 +41,8 @@ fn secret(secret: &Secret) -> Vec<Option<(&'static str, String)>> {
     let source = match &secret.source {
         SecretSource::Variable(variable) => (*variable != secret.name).then(|| ("variable", quoted(variable))),
         SecretSource::File(file) => Some(("file", quoted(file.display()))),
+        // Only a preset makes one.
+        SecretSource::Login(_) => None,
         SecretSource::Command(command) => Some(("command", quoted(command))),
     };
     let plaintext = secret.plaintext.then(|| ("plaintext", "true".into()));

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::network::{Endpoint, Ports, Publish, Resolve, Secret, Target};
 use crate::{Cpus, Pattern, Size, Time};
 
+/// In place of a preset's name: none is used, whatever names one.
+pub const NO_AGENT: &str = "none";
+
 pub(crate) const DEFAULT_DEPTH: u64 = 8;
 pub(crate) const DEFAULT_DESCENDANTS: u64 = 256;
 
@@ -185,7 +188,8 @@ impl Rule {
 
     /// Whether it gives a sandbox something that the default policy does not.
     pub fn is_grant(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..) | Self::Agent(_))
+        matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..))
+            || matches!(self, Self::Agent(name) if name != NO_AGENT)
             || self.opens_network()
             || self.looseness().is_some_and(|(own, default)| own > default)
     }
@@ -208,7 +212,7 @@ impl Rule {
     }
 
     /// Whether both set the same thing, so that only one can hold.
-    pub(crate) fn competes_with(&self, other: &Self) -> bool {
+    pub fn competes_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Env(name, _), Self::Env(other, _)) => name == other,
             (Self::Copying(_), Self::Copying(_)) => true,
@@ -228,6 +232,8 @@ impl fmt::Display for Rule {
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Ceiling,
+    /// An agent's. Its origin has the preset's name in place of a file.
+    Preset,
     User,
     Project,
     /// One that `--policy` names.
@@ -246,6 +252,7 @@ pub struct Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.file {
+            Some((name, _)) if self.source == Source::Preset => write!(f, "the preset {name}"),
             Some((file, line)) => write!(f, "{file}, line {line}"),
             None => f.write_str("the command line"),
         }

@@ -130,6 +130,7 @@ impl Sandbox<'_> {
             .into_iter()
             .chain(warning)
             .chain(absent)
+            .chain(self.hidden_from_agents())
             .chain(import::notes(&self.record.policy))
             .collect())
     }

@@ -2,12 +2,14 @@
 //!
 //! A keeper is forked from the calling process, which therefore must have one thread.
 
+mod agents;
 pub mod artifacts;
 mod background;
 mod check;
 mod collect;
 mod commits;
 mod connection;
+mod conversations;
 mod copy;
 mod create;
 pub mod delegation;
@@ -54,6 +56,7 @@ mod user;
 mod verify;
 mod workspace;
 
+pub use agents::Agent;
 pub use background::Watched;
 pub use check::Check;
 pub use connection::Connection;

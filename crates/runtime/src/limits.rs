@@ -103,7 +103,11 @@ pub fn watch_disk(sandbox: &Sandbox, holders: &[Holder]) -> Result<Option<DiskWa
     let (folder, sandboxes) = (sandbox.folder.clone(), sandbox.project.sandboxes_folder());
     let sharers = holders.iter().filter(|holder| holder.shares && holder.bound.limits.disk.is_some()).count();
     let shared = (sandbox.shared_files(), sharers);
-    let census = Census { sandboxes, folder: folder.clone(), id: sandbox.record.id.clone(), holders: ids, shared };
+    let conversations = sandbox.conversation_folders().map(|(host, _)| host).collect::<Vec<_>>();
+    // Earlier conversations are not this sandbox's, and do not count.
+    let before = conversations.iter().map(|folder| DiskWatch::baseline(folder)).sum::<Result<u64>>()?;
+    let (id, conversations) = (sandbox.record.id.clone(), (conversations, before));
+    let census = Census { sandboxes, folder: folder.clone(), id, holders: ids, shared, conversations };
     DiskWatch::new(folder, &limits, move || census.members()).map(Some)
 }
 
@@ -134,6 +138,8 @@ struct Census {
     holders: Vec<String>,
     /// `/shared`, and how many of those have it. Nobody owns its files, so all of them count against each.
     shared: (PathBuf, usize),
+    /// The one's folders of conversations, and what they took as it started.
+    conversations: (Vec<PathBuf>, u64),
 }
 
 /// As much of a record as places it in its tree.
@@ -155,6 +161,11 @@ impl Census {
         let mut members = vec![member(&self.folder, self.holders.len())];
         if let (folder, depth @ 1..) = self.shared.clone() {
             members.push(Member { folders: vec![folder], baseline: 0, inits: Vec::new(), depth });
+        }
+        if let (folders, baseline) = self.conversations.clone()
+            && !folders.is_empty()
+        {
+            members.push(Member { folders, baseline, inits: Vec::new(), depth: self.holders.len() });
         }
         if self.holders == [self.id.as_str()] && !self.folder.join(LAYERS).exists() {
             return Ok(members);

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, Digest, HostPath, RelPath, durable, optional};
-use sandtree_policy::network::{Secret, SecretSource};
+use sandtree_policy::network::{Login, Secret, SecretSource};
 use sandtree_policy::{Anchors, Origin, Parent, Places, Policy, Rule, Source, Stated, Trust};
 use serde::{Deserialize, Serialize};
 
@@ -117,7 +117,9 @@ pub(crate) fn follow_with(path: &Path, read_link: impl Fn(&Path) -> Option<PathB
 /// Follows the links to a secret's file and to an endpoint's programs, and chooses a port where any would do.
 fn as_on_this_machine(mut stated: Stated) -> Result<Stated> {
     match &mut stated.rule {
-        Rule::Secret(Secret { source: SecretSource::File(file), .. }) => *file = follow(file).real.into(),
+        Rule::Secret(Secret { source: SecretSource::File(file) | SecretSource::Login(Login { file, .. }), .. }) => {
+            *file = follow(file).real.into();
+        }
         Rule::Endpoint(endpoint) => {
             endpoint
                 .programs
@@ -183,6 +185,7 @@ impl Project {
         if rules.is_empty() {
             return Ok(Policy::default());
         }
+        self.add_presets(&mut rules)?;
         self.with_places(|places| Policy::combine(rules, trust, places))
     }
 
@@ -226,6 +229,7 @@ impl Project {
         };
         let is_met = |rule: &Rule| {
             matches!(rule, Rule::PassedOver(_))
+                || *rule == Rule::Agent(sandtree_policy::NO_AGENT.into())
                 || is_published(rule)
                 || had.has(rule)
                 || *rule == Rule::Profile(had.profile())

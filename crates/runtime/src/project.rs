@@ -1,6 +1,6 @@
 //! A project, and sandtree's folder for it. That folder is made by the first sandbox, never by a command that reads.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, DirBuilder};
 use std::os::fd::OwnedFd;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -28,7 +28,7 @@ pub struct Project {
     /// Whom it acts for, as the log says.
     pub(crate) asker: String,
     /// Whether its memory may hold what a sandbox must not have, so that no keeper is forked from it.
-    pub(crate) starts_afresh: bool,
+    pub(crate) starts_afresh: Cell<bool>,
     /// The sandboxes whose locks this process has got from their keepers, by id.
     pub(crate) opened: RefCell<Vec<(String, Weak<OwnedFd>)>>,
 }
@@ -71,7 +71,7 @@ impl Project {
 
     pub(crate) fn of_operator(root: PathBuf, here: PathBuf, tree: Rc<Tree>, state: PathBuf, user: User) -> Self {
         let (asker, opened) = ("operator".into(), RefCell::default());
-        Self { root, here, tree, state, user, is_delegated: false, asker, starts_afresh: false, opened }
+        Self { root, here, tree, state, user, is_delegated: false, asker, starts_afresh: false.into(), opened }
     }
 
     pub fn root(&self) -> &Path {

@@ -28,10 +28,10 @@ pub(crate) fn alternates(objects: &Path, repository: &Repository) -> [PathBuf; 2
 }
 
 /// A place that is in no folder of the host's, and that a sandbox around this one has not taken.
-fn place_for_objects(view: &View) -> PathBuf {
+pub(crate) fn place_for_objects(policy: &Policy) -> PathBuf {
     let usual = Path::new("/run/sandtree");
-    let is_covered =
-        view.is_cooperative || view.read.iter().chain(&view.write_through).any(|top| usual.starts_with(top));
+    let is_covered = policy.profile() == Profile::Cooperative
+        || policy.read().chain(policy.write_through()).any(|top| usual.starts_with(top));
     let mut place = if is_covered { "/.sandtree".into() } else { usual.to_owned() };
     while place.exists() {
         place.as_mut_os_string().push("-inner");
@@ -52,11 +52,13 @@ impl Project {
         variables.insert("SANDTREE_NAME".into(), name.as_str().into());
         let mut repositories = Repository::discover(&self.root);
         self.add_home_files(&mut view, repositories.first())?;
+        let outfit = self.add_agents(policy, &mut view)?;
         view.apply(policy)?;
+        self.guard_agents(&outfit, &mut view)?;
         view.hidden.extend(self.find_hidden(policy, &repositories)?);
         require_hideable(&view)?;
         let copy_reason = self.choose_workspace(policy, &mut view)?;
-        let objects = place_for_objects(&view);
+        let objects = place_for_objects(policy);
         self.add_git(&mut view, &repositories, &objects);
         view.add_routes(policy, repositories.iter().map(|repository| &repository.common_dir))?;
         if view.workspace == Workspace::InPlace {
@@ -80,6 +82,7 @@ impl Project {
             family: None,
             life: Life::default().within(policy, tags)?,
             labels: tags.labels.clone(),
+            agents: outfit.launches,
         };
         Ok(record.announce_delegation())
     }

@@ -58,7 +58,7 @@ impl Project {
             (false, Some(_)) => Lifetime::Kept,
         };
         loop {
-            if let Some(sandbox) = name.map(|name| Sandbox::load(self, name)).transpose()?.flatten() {
+            if let Some(mut sandbox) = name.map(|name| Sandbox::load(self, name)).transpose()?.flatten() {
                 self.require_met(wishes, &sandbox)?;
                 if tags.owner.is_some()
                     || tags.labels.iter().any(|(key, value)| sandbox.record.labels.get(key) != Some(value))
@@ -69,11 +69,16 @@ impl Project {
                 }
                 let variables = wishes.flags.iter().filter(|(key, _)| *key == "env");
                 sandbox.admit_variables(variables.map(|(_, given)| given))?;
-                return Ok(Run { connection: sandbox.call(call)?, sandbox, lifetime, is_new: false });
+                sandbox.notes.extend(self.require_login(&sandbox.record.policy, wishes, call)?);
+                let connection = sandbox.call(&sandbox.record.launching(call, !wishes.decline_presets()))?;
+                return Ok(Run { connection, sandbox, lifetime, is_new: false });
             }
-            let creation = Creation { policy: self.policy(wishes)?, command: Some(label.clone()), tags: tags.clone() };
+            let policy = self.policy_to_run(wishes, call)?;
+            let note = self.require_login(&policy, wishes, call)?;
+            let creation = Creation { policy, command: Some(label.clone()), tags: tags.clone() };
             let name = name.cloned().unwrap_or_else(|| Name::generate("run"));
-            if let Some(run) = self.run_new(&name, &creation, lifetime, call, progress)? {
+            if let Some(mut run) = self.run_new(&name, &creation, lifetime, call, progress)? {
+                run.sandbox.notes.extend(note);
                 return Ok(run);
             }
         }
@@ -102,7 +107,9 @@ impl Project {
         let channel = keeper::start(&draft, lock, lifetime, Purpose::Calls)?;
         sandtree_sys::cores::step_aside();
         let Some(sandbox) = draft.publish(progress)? else { return Ok(None) };
-        match Connection::begin(channel, call).and_then(|begun| begun.ok_or_else(Connection::lost)) {
+        match Connection::begin(channel, &sandbox.record.launching(call, true))
+            .and_then(|begun| begun.ok_or_else(Connection::lost))
+        {
             Ok(connection) => Ok(Some(Run { sandbox, connection, lifetime, is_new: true })),
             Err(error) => {
                 // It never started, so it holds nothing. The first error is the one to report.
@@ -190,7 +197,10 @@ impl Sandbox<'_> {
                     links.chain(shown).chain(&view.read).chain(&view.write_through).any(|top| *path == place(top))
                 }
             };
-        let is_cache = |path: &RelPath| CACHES.iter().any(|cache| *path == home.join(cache));
+        let agents = Vec::from_iter(self.record.agents.iter().flat_map(|agent| &agent.places).map(RelPath::as_bytes));
+        let is_cache = |path: &RelPath| {
+            CACHES.iter().map(|cache| cache.as_bytes()).chain(agents.iter().copied()).any(|it| *path == home.join(it))
+        };
         let skip = |path: &RelPath| is_cache(path) || (view.overlays != Overlays::Stored && is_ours(path));
         overlay::holds_files(&tree, &home, &skip).doing(|| "read the sandbox's home")
     }

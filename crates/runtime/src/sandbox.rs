@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use sandtree_agents::Launch;
 use sandtree_backends::{View, Workspace};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, HostPath, Lock, Progress, RelPath, Stamp, durable};
@@ -54,6 +55,8 @@ pub struct Record {
     pub life: Life,
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<Launch>,
 }
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! What the keeper adds to a plan, for delegation, the network and artifacts.
+//! What the keeper adds to a plan, for delegation, the network, artifacts and conversations.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -22,9 +22,14 @@ impl Plan {
     }
 
     /// Shows `folder` of the sandbox's state at `inside`, writable. It is made where it is missing.
-    pub fn add_outbox(&mut self, folder: &Path, inside: &Path) {
+    pub fn add_route(&mut self, folder: &Path, inside: &Path) {
         self.add(inside, Source::Route(folder.into()));
         self.sort();
+    }
+
+    /// Makes a folder in the private home.
+    pub fn add_private_folder(&mut self, inside: &Path) {
+        self.folders.push(inside.into());
     }
 
     /// Shows a read-only file in place of whatever is at `inside`.

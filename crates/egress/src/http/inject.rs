@@ -5,6 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderValue, SEC_WEBSOCKET_EXTENSIONS};
 use hyper::{Request, Uri};
 use memchr::memmem;
+use sandtree_error::Error;
+use sandtree_policy::network::SecretSource;
 
 use super::scrub::{Scrubber, in_url};
 use crate::link::Link;
@@ -15,12 +17,16 @@ struct Key {
     placeholder: String,
     /// Or why this connection does not get it.
     value: Result<Vec<u8>, &'static str>,
+    /// Why there is none, where it is a login for this host.
+    failure: Option<Error>,
 }
 
 /// The sandbox's secrets, as one connection may use them.
 pub struct Keyring {
     keys: Vec<Key>,
     scrubber: Scrubber,
+    /// Whether it has a login for this host, and so holds for one request only.
+    pub is_fleeting: bool,
 }
 
 pub struct Filled {
@@ -28,6 +34,8 @@ pub struct Filled {
     pub names: Vec<String>,
     /// One for each placeholder that was left as it is.
     pub withheld: Vec<Stop>,
+    /// Why the request must not be sent.
+    pub refusal: Option<Stop>,
     /// For the reply.
     pub scrubber: Scrubber,
 }
@@ -44,25 +52,32 @@ fn replace(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
 impl Keyring {
     pub fn of(link: &Link, is_secure: bool) -> Self {
         let (rules, values) = (link.state.rules(), &link.state.outside.values);
-        let (mut keys, mut scrubber) = (Vec::<Key>::new(), Scrubber::default());
+        let mut keyring = Self { keys: Vec::new(), scrubber: Scrubber::default(), is_fleeting: false };
         for secret in rules.reach.secrets() {
-            let Some(value) = values.get(&secret.name).filter(|_| keys.iter().all(|key| key.name != secret.name))
-            else {
+            if keyring.keys.iter().any(|key| key.name == secret.name) {
                 continue;
-            };
+            }
             let here: Vec<_> =
                 rules.reach.secrets_for(&link.host, link.port).filter(|other| other.name == secret.name).collect();
-            if !here.is_empty() {
-                scrubber.add_secret(value);
-            }
-            let value = match () {
-                () if here.is_empty() => Err("is not for this host"),
-                () if is_secure || here.iter().any(|secret| secret.plaintext) => Ok(value.to_vec()),
-                () => Err("goes over TLS only"),
+            // The first is the one to send, and a reply may echo any.
+            let (known, failure) = match (&secret.source, values.get(&secret.name)) {
+                _ if here.is_empty() => (Vec::new(), None),
+                (SecretSource::Login(login), _) => {
+                    keyring.is_fleeting = true;
+                    link.state.logins.tokens(login)
+                }
+                (_, Some(value)) => (vec![value.to_vec()], None),
+                (_, None) => continue,
             };
-            keys.push(Key { name: secret.name.clone(), placeholder: secret.placeholder(), value });
+            known.iter().for_each(|value| keyring.scrubber.add_secret(value));
+            let value = match known.into_iter().next().filter(|_| failure.is_none()) {
+                None => Err("is not for this host"),
+                Some(value) if is_secure || here.iter().any(|secret| secret.plaintext) => Ok(value),
+                Some(_) => Err("goes over TLS only"),
+            };
+            keyring.keys.push(Key { name: secret.name.clone(), placeholder: secret.placeholder(), value, failure });
         }
-        Self { keys, scrubber }
+        keyring
     }
 
     /// `None` where nothing is put in. `used` gets each key whose placeholder is there.
@@ -116,11 +131,15 @@ impl Keyring {
                 .into_iter()
                 .for_each(|name| _ = request.headers_mut().remove(name));
         }
-        let mut filled = Filled { names: Vec::new(), withheld: Vec::new(), scrubber };
-        for (Key { name, value, .. }, _) in self.keys.iter().zip(used).filter(|(_, is_used)| *is_used) {
-            match value {
-                Ok(_) => filled.names.push(name.clone()),
-                Err(why) => filled
+        let mut filled = Filled { names: Vec::new(), withheld: Vec::new(), refusal: None, scrubber };
+        for (Key { name, value, failure, .. }, _) in self.keys.iter().zip(used).filter(|(_, is_used)| *is_used) {
+            match (value, failure) {
+                (_, Some(Error { code, message, hint })) => {
+                    let reason = if code == "login_expired" { "login_expired" } else { "login_missing" };
+                    filled.refusal = Some(Stop::denied(reason, format!("{message}; {hint}")));
+                }
+                (Ok(_), None) => filled.names.push(name.clone()),
+                (Err(why), None) => filled
                     .withheld
                     .push(Stop::denied("secret_withheld", format!("{name} {why}, so its placeholder was sent"))),
             }

@@ -55,6 +55,7 @@ struct Proxy {
     link: Arc<Link>,
     sender: Sender,
     keyring: Keyring,
+    is_secure: bool,
     is_inspected: bool,
     /// Whether a request to leave HTTP is under way, or has been granted.
     is_upgrading: Mutex<bool>,
@@ -89,6 +90,7 @@ pub async fn carry(link: Arc<Link>, Ends { client, server, protocol, is_secure }
             link,
             sender,
             keyring,
+            is_secure,
             is_inspected,
             is_upgrading: Mutex::default(),
             upgrade: Mutex::default(),
@@ -207,7 +209,12 @@ impl Proxy {
         }
         let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
         *lock(&self.is_upgrading) = upgrade.is_some();
-        let filled = self.keyring.fill(&mut request);
+        let fresh = self.keyring.is_fleeting.then(|| Keyring::of(&self.link, self.is_secure));
+        let filled = fresh.as_ref().unwrap_or(&self.keyring).fill(&mut request);
+        // For a 401 an agent would try to refresh its login, and tell of that failure in place of this one.
+        if let Some(stop) = filled.refusal {
+            return refuse(StatusCode::BAD_REQUEST, stop);
+        }
         if self.is_inspected {
             filled.withheld.into_iter().for_each(|stop| journal.note(stop.of(asked.clone())));
             journal.note(Crossing { secrets: filled.names, ..crossing });

@@ -13,7 +13,7 @@ pub use host::{Host, HostPattern, Ports, Target};
 pub use path::PathPattern;
 pub use reach::{Judgement, Reach, Refusal};
 pub use request::{Access, Endpoint, Request, RequestRule};
-pub use secret::{Secret, SecretSource};
+pub use secret::{Login, Secret, SecretSource};
 
 /// The port inside to which connections are steered. No service has it.
 pub const GATE_PORT: u16 = 4;

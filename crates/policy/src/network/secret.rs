@@ -15,6 +15,18 @@ pub enum SecretSource {
     File(HostPath),
     /// Shell source, which prints it.
     Command(String),
+    Login(Login),
+}
+
+/// A token in a file of an agent's. The agent on the host replaces it, so it is read for each request.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Login {
+    pub file: HostPath,
+    /// JSON pointers, to the token and to the time at which it expires.
+    pub token: String,
+    pub expires: Option<String>,
+    /// What the user does to get a new one.
+    pub renew: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,6 +100,7 @@ impl fmt::Display for Secret {
             SecretSource::Variable(variable) if *variable == self.name => {}
             SecretSource::Variable(variable) => write!(f, ", from the variable {variable}")?,
             SecretSource::File(file) => write!(f, ", from the file {file}")?,
+            SecretSource::Login(login) => write!(f, ", from the login in {}", login.file)?,
             SecretSource::Command(command) => write!(f, ", from running on the host: {command}")?,
         }
         f.write_str(if self.plaintext { ", also without TLS" } else { "" })

@@ -30,9 +30,13 @@ pub const VARIABLE: &str = "SANDTREE_SOCKET";
 /// standard input is the connection.
 pub const SERVE: &str = "--serve-delegate";
 
+/// Below sandtree's own folder inside.
+pub(crate) const SOCKET: &str = "socket";
+pub(crate) const PROGRAM: &str = "bin/sandtree";
+
 impl Record {
     pub(crate) fn socket_inside(&self) -> PathBuf {
-        self.objects.join("socket")
+        self.objects.join(SOCKET)
     }
 
     fn programs_inside(&self) -> PathBuf {
@@ -40,7 +44,7 @@ impl Record {
     }
 
     pub(crate) fn program_inside(&self) -> PathBuf {
-        self.programs_inside().join("sandtree")
+        self.objects.join(PROGRAM)
     }
 
     /// Makes the variables say what the policy does about delegation.

@@ -1,7 +1,7 @@
 //! Starts a keeper from a new run of this program.
 //!
 //! A keeper's memory goes on to its supervisor, inside the sandbox. A process that serves tools has seen handles, and
-//! the files of other sandboxes, so it does not fork one.
+//! the files of other sandboxes, and one that has read an agent's files has seen its login. So neither forks one.
 
 use std::io::stdin;
 use std::os::fd::{AsFd, OwnedFd};
@@ -27,13 +27,15 @@ struct Order {
     folder: HostPath,
     record: Record,
     is_new: bool,
+    here: HostPath,
     terms: (Lifetime, Purpose),
 }
 
 pub(super) fn start(sandbox: &Sandbox, lock: Lock, terms: (Lifetime, Purpose), first: OwnedFd) -> Result<()> {
     let Sandbox { project, name, folder, record, is_new, .. } = sandbox.clone();
     let start = || {
-        let order = serde_json::to_string(&Order { name, folder: folder.into(), record, is_new, terms })?;
+        let (folder, here) = (folder.into(), project.here.as_path().into());
+        let order = serde_json::to_string(&Order { name, folder, record, is_new, here, terms })?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut starter = Command::new(THIS_PROGRAM)
             .arg0("sandtree")
@@ -57,11 +59,11 @@ pub fn keep_if_asked() -> Option<u8> {
     let [lock, first] = <[OwnedFd; 2]>::try_from(descriptors).ok()?;
     let mut client = Channel::new(first.try_clone().ok()?);
     let start = || {
-        let Order { name, folder, record, is_new, terms } =
+        let Order { name, folder, record, is_new, here, terms } =
             serde_json::from_str(&order.unwrap_or_default()).map_err(|_| Connection::lost())?;
         // It would be "exe".
         rustix::thread::set_name(c"sandtree").doing(|| "name the keeper")?;
-        let project = &Project::find(Path::new("."))?;
+        let project = &Project { here: here.to_path_buf(), ..Project::find(Path::new("."))? };
         let sandbox = Sandbox { project, name, folder: folder.to_path_buf(), record, is_new, notes: Vec::new() };
         start_by_forking(&sandbox, lock.into(), terms, first)
     };

@@ -15,7 +15,7 @@ use crate::{Sandbox, discard};
 /// Gives the sandbox its artifact folder.
 pub fn furnish(sandbox: &Sandbox, plan: &mut Plan, variables: &mut Variables) {
     let inside = sandbox.record.artifact_folder();
-    plan.add_outbox(&sandbox.folder.join(OUTBOX), &inside);
+    plan.add_route(&sandbox.folder.join(OUTBOX), &inside);
     variables.insert(ARTIFACTS.into(), inside.as_path().into());
 }
 

@@ -90,7 +90,7 @@ pub fn detach(folder: Lock, keep: &[RawFd], work: impl FnOnce(Lock)) -> Result<P
 /// Starts the keeper, and gives a channel to it that works at once.
 pub fn start(sandbox: &Sandbox, lock: Lock, lifetime: Lifetime, purpose: Purpose) -> Result<Channel> {
     let (ours, theirs) = UnixStream::pair().doing(|| "connect to the sandbox's keeper")?;
-    let start = if sandbox.project.starts_afresh { afresh::start } else { start_by_forking };
+    let start = if sandbox.project.starts_afresh.get() { afresh::start } else { start_by_forking };
     start(sandbox, lock, (lifetime, purpose), theirs.into()).map(|()| Channel::new(ours))
 }
 
@@ -218,6 +218,7 @@ fn open(
     let seal = sandbox.record.policy.seal();
     let mut plan = Plan::new(&*sandbox.view_to_start()?, seal, places, user.unwrap_or("user"), await_pin)?;
     sandbox.mount_shared(&mut plan)?;
+    sandbox.mount_conversations(&mut plan);
     let socket = delegate::Socket::open(sandbox, &mut plan)?;
     let mut limiter = Limiter::new(sandbox)?;
     let mut variables = egress.furnish(sandbox, &mut plan, client)?;

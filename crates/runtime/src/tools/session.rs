@@ -101,12 +101,12 @@ impl Terms {
 
 impl Post {
     pub fn host(folder: &Path) -> Result<Self> {
-        let project = Project { is_delegated: true, starts_afresh: true, ..Project::find(folder)? };
+        let project = Project { is_delegated: true, starts_afresh: true.into(), ..Project::find(folder)? };
         Ok(Self::Host(project.into()))
     }
 
     pub fn inside(mut authority: Authority) -> Self {
-        authority.project_mut().starts_afresh = true;
+        authority.project_mut().starts_afresh.set(true);
         Self::Inside(authority.into())
     }
 

@@ -1,4 +1,4 @@
-//! `delegate_task`: commands side by side, each in a fork of its own unless it is to share its parent's sandbox.
+//! `delegate_task`: commands or agents side by side, each in a fork of its own unless it is to share its parent's sandbox.
 //!
 //! All are checked, and then all forks are made, before the first command starts. No task's process outlives it.
 
@@ -29,22 +29,33 @@ const LEAST_OUTPUT: usize = 2000;
 
 const ISOLATED: Parameter =
     optional("sandbox", Kind::Flag, "Default true: in a fork of its own. With false it works in your sandbox");
+const SCRIPT: Parameter = Parameter { about: "Shell source, for one task", is_required: false, ..COMMAND };
+const GOAL: Parameter = optional(
+    "goal",
+    Kind::Text,
+    "In place of command: what an agent is to do. It sees none of your conversation, and its answer is the output",
+)
+.or(&["prompt", "instructions"]);
+const AGENT: Parameter =
+    optional("agent", Kind::Text, "Who works on the goal, such as claude or codex. Default: the sandbox's only agent");
 const TIMEOUT: Parameter =
     optional("timeout", Kind::Time, "Seconds until a task is killed. Default 3600").or(&["timeout_seconds"]);
 
 pub(super) const DELEGATE_TASK: Tool = Tool {
     name: "delegate_task",
-    title: "Run commands in forks",
-    about: "Run one command, or several side by side, each in a new fork of your sandbox. Gives each one's output, \
-            changed files and handle, in order. Nothing is merged: review with diff, then merge or discard. What a \
-            task says beats what is said here for all.",
+    title: "Run commands or agents in forks",
+    about: "Run a command or give an agent a goal, or several side by side, each in a new fork of your sandbox. Gives \
+            each one's output, changed files and handle, in order. Nothing is merged: review with diff, then merge \
+            or discard. What a task says beats what is said here for all.",
     effect: Effect::Runs,
     parameters: &[
-        Parameter { about: "Shell source, for one task", is_required: false, ..COMMAND },
+        SCRIPT,
+        GOAL,
+        AGENT,
         optional(
             "tasks",
-            Kind::Each(&[COMMAND, ISOLATED, NAME, SCOPE, POLICY, LIMITS, ENV, CWD, TIMEOUT]),
-            "Up to 64, in place of command",
+            Kind::Each(&[SCRIPT, GOAL, AGENT, ISOLATED, NAME, SCOPE, POLICY, LIMITS, ENV, CWD, TIMEOUT]),
+            "Up to 64, in place of command or goal",
         )
         .or(&["task", "commands"]),
         ISOLATED,
@@ -63,7 +74,7 @@ pub(super) const DELEGATE_TASK: Tool = Tool {
 };
 
 struct Planned<'a> {
-    command: &'a str,
+    program: Program,
     cwd: Option<&'a str>,
     timeout: Duration,
     /// A fork has them in its policy.
@@ -83,9 +94,17 @@ struct Task<'a> {
     has_passed: bool,
 }
 
+fn program(caller: &Caller, all: &Arguments, own: &Arguments) -> Result<Program> {
+    match (own.text("command"), own.text("goal")) {
+        (Some(command), None) if !own.has("agent") => Ok(Program::Script(command.into())),
+        (None, Some(goal)) => caller.own.record.task(own.text("agent").or(all.text("agent")), goal),
+        _ => Err(usage("a task has either a command, or a goal for an agent", "give one of the two")),
+    }
+}
+
 fn plan<'a>(caller: &Caller, all: &'a Arguments, own: &'a Arguments) -> Result<Planned<'a>> {
     let levels = if std::ptr::eq(all, own) { vec![all] } else { vec![all, own] };
-    let (mut variables, mut fork) = (Variables::new(), None);
+    let (program, mut variables, mut fork) = (program(caller, all, own)?, Variables::new(), None);
     if own.flag("sandbox").or(all.flag("sandbox")) != Some(false) {
         let (name, options) = (name_of(own, "task")?, narrowing::options(caller, &levels)?);
         require_confined(&caller.own.record.policy, "a task a sandbox of its own")?;
@@ -99,14 +118,14 @@ fn plan<'a>(caller: &Caller, all: &'a Arguments, own: &'a Arguments) -> Result<P
         admit_variables(&caller.own, &variables)?;
     }
     let (cwd, timeout) = (own.text("cwd").or(all.text("cwd")), own.time("timeout").or(all.time("timeout")));
-    Ok(Planned { command: own.needed("command"), cwd, timeout: timeout.unwrap_or(USUAL_TIMEOUT), variables, fork })
+    Ok(Planned { program, cwd, timeout: timeout.unwrap_or(USUAL_TIMEOUT), variables, fork })
 }
 
 fn plan_all<'a>(caller: &Caller, arguments: &'a Arguments) -> Result<Vec<Planned<'a>>> {
-    let tasks = match (arguments.has("command"), arguments.each("tasks")) {
+    let tasks = match (arguments.has("command") || arguments.has("goal"), arguments.each("tasks")) {
         (true, []) => std::slice::from_ref(arguments),
         (false, []) | (true, _) => {
-            return Err(usage("give either command or tasks", "tasks is a list, each with a command"));
+            return Err(usage("give one of command, goal and tasks", "tasks is a list, each with a command or a goal"));
         }
         _ if arguments.has("name") => return Err(usage("name is for one task", "give each of the tasks its own")),
         (_, tasks) if tasks.len() > MOST_TASKS => {
@@ -133,7 +152,7 @@ impl<'a> Task<'a> {
             cwd: Some(planned.cwd.map_or_else(|| sandbox.project.root.clone(), |cwd| sandbox.path_of(cwd)).into()),
             timeout: Some(planned.timeout),
             variables: planned.variables,
-            ..caller.call(&sandbox, Program::Script(planned.command.into()), Leftovers::End)
+            ..caller.call(&sandbox, planned.program, Leftovers::End)
         };
         Ok(Self { sandbox, handle, call, log_from: 0, running: None, reply: None, has_passed: false })
     }

@@ -1,0 +1,86 @@
+//! An agent's files and variables as the user has them.
+
+use std::path::{Path, PathBuf};
+
+use sandtree_error::Result;
+use sandtree_files::RelPath;
+use sandtree_policy::{Rule, Stated};
+use serde_json::Value;
+
+use crate::preset::Field;
+use crate::{Preset, document};
+
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    /// As `$HOME` names it.
+    pub home: &'a Path,
+    /// The user's rules, whose variables come before all others.
+    pub rules: &'a [Stated],
+}
+
+/// Where a variable was found. Its value is not here, since it may be a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Found {
+    /// The user passes it in.
+    Policy,
+    /// With the JSON pointer to it.
+    File(RelPath, String),
+    Environment,
+}
+
+impl Preset {
+    /// Where the host has what the sandbox has at `path`, below its home.
+    pub(crate) fn on_host(&self, host: Host, path: &RelPath) -> PathBuf {
+        let moved = self.stuff.places.iter().rev().find_map(|(place, moved)| {
+            let rest = RelPath::below(place.0.as_path(), path.as_path())?;
+            let (variable, below) =
+                moved.strip_prefix('$').map(|moved| moved.split_once('/').unwrap_or((moved, "")))?;
+            let top = PathBuf::from(std::env::var_os(variable)?);
+            top.is_absolute().then(|| rest.under(&top.join(below)))
+        });
+        moved.unwrap_or_else(|| path.under(host.home)).components().collect()
+    }
+
+    pub(crate) fn read(&self, host: Host, path: &RelPath) -> Result<Option<Value>> {
+        document::read(&self.on_host(host, path))
+    }
+
+    pub(crate) fn field(&self, host: Host, Field { file, field, .. }: &Field) -> Result<Option<Value>> {
+        let pointer = field.as_ref().map_or("", |field| &field.0);
+        Ok(self.read(host, &file.0)?.and_then(|mut all| all.pointer_mut(pointer).map(Value::take)))
+    }
+
+    /// One that is empty is not set.
+    pub(crate) fn variable(&self, host: Host, name: &str) -> Result<Option<(Found, String)>> {
+        let of_process = || std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let stated = host.rules.iter().filter_map(|stated| match &stated.rule {
+            Rule::Env(own, value)
+                if **own == *name.as_bytes() && stated.origin.source > sandtree_policy::Source::Preset =>
+            {
+                Some((stated.origin.source, value))
+            }
+            _ => None,
+        });
+        if let Some((_, value)) = stated.max() {
+            let value = value.as_ref().map(|value| String::from_utf8_lossy(value).into_owned()).or_else(of_process);
+            return Ok(value.filter(|value| !value.is_empty()).map(|value| (Found::Policy, value)));
+        }
+        if let Some(value) = of_process() {
+            return Ok(Some((Found::Environment, value)));
+        }
+        for place in &self.stuff.variables {
+            if let Some(Value::String(value)) = self.field(host, place)?.and_then(|all| all.get(name).cloned())
+                && !value.trim().is_empty()
+            {
+                return Ok(Some((Found::File(place.file.0.clone(), place.pointer_to(name)), value)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Field {
+    pub(crate) fn pointer_to(&self, name: &str) -> String {
+        format!("{}/{name}", self.field.as_ref().map_or("", |field| &field.0))
+    }
+}

@@ -1,0 +1,53 @@
+//! `agents`, and what `run` and `create` say of a preset.
+
+use std::collections::BTreeSet;
+
+use sandtree_policy::network::SecretSource;
+use sandtree_policy::{Rule, Source, quoted};
+use sandtree_protocol::Program;
+use sandtree_runtime::Record;
+
+use crate::output::say;
+
+/// Tells what the presets of a sandbox grant, for a call of `program`.
+pub fn grants(record: &Record, program: &Program) {
+    let command = if let Program::Argv(words) = program { &words[..] } else { &[] };
+    for agent in &record.agents {
+        let is_own =
+            |source, name: &std::path::Path| source == Source::Preset && name.as_os_str() == agent.name.as_str();
+        let stated = record.policy.rules().iter();
+        let own = stated.filter(|it| it.origin.file.as_ref().is_some_and(|(name, _)| is_own(it.origin.source, name)));
+        let (mut hosts, mut keys, mut more) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        for rule in own.map(|stated| &stated.rule) {
+            match rule {
+                Rule::AllowHost(target) => hosts.insert(target.to_string()),
+                Rule::Secret(secret) => keys.insert(match &secret.source {
+                    SecretSource::Login(login) => format!("the login in {}", login.file),
+                    _ => secret.name.clone(),
+                }),
+                Rule::Env(_, Some(_)) | Rule::Endpoint(_) | Rule::Delegate(_) => false,
+                rule => more.insert(rule.to_string()),
+            };
+        }
+        let list = |words: BTreeSet<String>| Vec::from_iter(words).join(", ");
+        let flags = Vec::from_iter(agent.flags_for(command).filter(|_| agent.starts(command)).map(quoted));
+        let is_kept = record.family.is_none() && !agent.conversations.is_empty();
+        let asks =
+            if agent.is_unattended { "with no prompts" } else { "with its prompts, since writes reach the host" };
+        let lines = [
+            ("hosts", list(hosts)),
+            ("keys", if keys.is_empty() { String::new() } else { list(keys) + "; inside is a placeholder" }),
+            ("settings", format!("a private copy of yours, {asks}")),
+            ("flags", flags.join(" ")),
+            ("conversations", if is_kept { "kept for this project".into() } else { String::new() }),
+            (
+                "forks",
+                if record.policy.delegates() { "through the MCP server \"sandtree\"".into() } else { String::new() },
+            ),
+            ("also", list(more)),
+        ];
+        let lines =
+            lines.iter().filter(|(_, words)| !words.is_empty()).map(|(kind, words)| format!("\n  {kind:13}  {words}"));
+        say(format_args!("sandtree: the preset {} grants{}", agent.name, String::from_iter(lines)));
+    }
+}
