@@ -168,7 +168,11 @@ impl Preset {
             }
             None if has_other_way => return Ok(None),
             None => {
-                return Ok(Some(format!("{} has no key or login, so no host was opened; {}", self.program(), log_in())));
+                return Ok(Some(format!(
+                    "{} has no key or login, so no host was opened; {}",
+                    self.program(),
+                    log_in()
+                )));
             }
         };
         if has_other_way { Ok(Some(format!("{}; {}", trouble.message, trouble.hint))) } else { Err(trouble) }

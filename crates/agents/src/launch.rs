@@ -36,6 +36,8 @@ pub struct Launch {
     pub places: Vec<RelPath>,
     /// Below home: the folders that outlast the sandbox.
     pub conversations: Vec<RelPath>,
+    /// Below home: what else tells of a conversation, and so is not handed to a fork.
+    pub traces: Vec<RelPath>,
 }
 
 impl Flag {

@@ -112,6 +112,7 @@ impl Fitting<'_> {
             keys: self.secrets.iter().map(|secret| secret.name.clone()).collect(),
             places: stuff.places.keys().map(|place| place.0.clone()).collect(),
             conversations: stuff.conversations.iter().map(|folder| folder.0.clone()).collect(),
+            traces: stuff.traces.iter().map(|path| path.0.clone()).collect(),
         }
     }
 
@@ -155,7 +156,11 @@ impl Fitting<'_> {
         let Some(bytes) = self.contents(path)? else { return Ok(None) };
         let mut settings = document::parse(&preset.on_host(self.host, path), &bytes)?;
         if is_selected {
+            let top = settings.as_object().filter(|_| entries.iter().any(|entry| entry.keep_switches));
+            let switches = top.into_iter().flatten().filter(|(_, value)| value.is_boolean() || value.is_number());
+            let switches = switches.map(|(key, value)| (key, value.clone())).collect();
             settings = document::select(&settings, kept.iter().map(|pointer| pointer.0.as_str()));
+            document::merge(&mut settings, switches);
         }
         let keys = stuff.api.iter().flat_map(|api| &api.keys).map(|name| preset.variable(self.host, &name.0));
         let keys = keys.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(|(_, value)| value.trim().to_owned());

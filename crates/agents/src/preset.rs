@@ -57,7 +57,7 @@ checked!(
     |text| (text.is_empty() || text.starts_with('/')).then(|| text.into()).ok_or("is not a field, such as /a/b".into())
 );
 checked!(Variable(String), |text| Secret::new(text, "a.test").map(|secret| secret.name));
-checked!(ApiHost(Target), |text| Target::parse(text, Ports::One(443)));
+checked!(ApiHost(Target), |text| Secret::new("KEY", text).and_then(|_| Target::parse(text, Ports::One(443))));
 checked!(Request(RequestRule), RequestRule::from_str);
 
 #[derive(Clone, Debug, Deserialize)]
@@ -106,6 +106,9 @@ pub(crate) struct Settings {
     pub file: InHome,
     pub when: Option<When>,
     pub keep: Option<Vec<Pointer>>,
+    /// With `keep`: the booleans and numbers at the top too.
+    #[serde(default)]
+    pub keep_switches: bool,
     #[serde(default)]
     pub drop: Vec<Pointer>,
     #[serde(default)]
@@ -134,6 +137,7 @@ pub(crate) struct Stuff {
     pub variables: Vec<Field>,
     pub copy: Vec<InHome>,
     pub conversations: Vec<InHome>,
+    pub traces: Vec<InHome>,
     /// Each with where the host has it when a variable is set, as in `$AGENT_HOME/sub`.
     pub places: BTreeMap<InHome, String>,
     pub flag: Vec<Flag>,
@@ -177,7 +181,11 @@ impl Shelf<'_> {
     }
 
     pub fn load(&self, name: &str) -> Result<Preset> {
-        let mut preset = self.load_onto(name, MOST_BASES)?;
+        self.load_named(name, MOST_BASES)
+    }
+
+    fn load_named(&self, name: &str, room: usize) -> Result<Preset> {
+        let mut preset = self.load_onto(name, room)?;
         preset.stuff.program.get_or_insert_with(|| name.into());
         Ok(Preset { name: name.into(), ..preset })
     }
@@ -192,12 +200,10 @@ impl Shelf<'_> {
         let base = match (&own.stuff.extends, room) {
             (Some(base), _) if base == name && built_in.is_some() => built_in,
             (Some(_), 0) => return Err(invalid(&file, "`extends` goes round in a circle")),
-            (Some(base), _) => Some(self.load_onto(base, room - 1)?),
+            (Some(base), _) => Some(self.load_named(base, room - 1)?),
             (None, _) => built_in,
         };
-        let mut preset = own.over(base.unwrap_or_default());
-        preset.stuff.program.get_or_insert_with(|| name.into());
-        Ok(preset)
+        Ok(own.over(base.unwrap_or_default()))
     }
 
     fn unknown(&self, name: &str) -> Error {
@@ -267,6 +273,7 @@ impl Preset {
             variables: [own.variables, old.variables].concat(),
             copy: [old.copy, own.copy].concat(),
             conversations: [old.conversations, own.conversations].concat(),
+            traces: [old.traces, own.traces].concat(),
             places: old.places.into_iter().chain(own.places).collect(),
             flag: old.flag.into_iter().filter(is_kept).chain(own.flag.clone()).collect(),
             api: [own.api, old.api].concat(),

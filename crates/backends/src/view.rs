@@ -31,7 +31,7 @@ pub struct View {
     pub home_files: Vec<(RelPath, ByteString)>,
     /// Never visible, even below one of the folders above.
     pub hidden: Vec<HostPath>,
-    /// Those of them that a child has added, which are hidden in the sealed layers too.
+    /// Hidden in the sealed layers: those of them that a child has added, and the traces of agents' conversations.
     #[serde(default)]
     pub hidden_in_layers: Vec<HostPath>,
     /// What the policy grants: read-only, and cut off from the sockets in it.

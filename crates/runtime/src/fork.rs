@@ -195,6 +195,9 @@ impl<'a> Sandbox<'a> {
         let added: Vec<HostPath> = policy.hidden().filter(|path| !view.is_hidden(path)).cloned().collect();
         view.hidden.extend(added.clone());
         view.hidden_in_layers.extend(added);
+        // Its own children inherit these.
+        let traces = own.agents.iter().filter(|_| own.family.is_none()).flat_map(|agent| &agent.traces);
+        view.hidden_in_layers.extend(traces.map(|path| path.under(&own.view.home).into()));
         view.read_only.extend(policy.read_only().filter(|path| !own.view.read_only.contains(path)).cloned());
         if view.is_hidden(&view.project.join(".git/objects")) {
             view.objects.clear();

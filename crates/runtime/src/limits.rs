@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use crate::fork::Family;
 use crate::sandbox::RECORD;
-use crate::{Name, Project, Sandbox, starts};
+use crate::{Name, Project, Sandbox, conversations, starts};
 
 /// In the project's state: where the cgroups of its live sandboxes are.
 const ROSTER: &str = "cgroups";
@@ -103,7 +103,8 @@ pub fn watch_disk(sandbox: &Sandbox, holders: &[Holder]) -> Result<Option<DiskWa
     let (folder, sandboxes) = (sandbox.folder.clone(), sandbox.project.sandboxes_folder());
     let sharers = holders.iter().filter(|holder| holder.shares && holder.bound.limits.disk.is_some()).count();
     let shared = (sandbox.shared_files(), sharers);
-    let conversations = sandbox.conversation_folders().map(|(host, _)| host).collect::<Vec<_>>();
+    let conversations = sandbox.conversation_folders().into_iter().map(|(host, _)| host);
+    let conversations = Vec::from_iter(conversations.filter(|_| sandbox.record.family.is_none()));
     // Earlier conversations are not this sandbox's, and do not count.
     let before = conversations.iter().map(|folder| DiskWatch::baseline(folder)).sum::<Result<u64>>()?;
     let (id, conversations) = (sandbox.record.id.clone(), (conversations, before));
@@ -138,7 +139,7 @@ struct Census {
     holders: Vec<String>,
     /// `/shared`, and how many of those have it. Nobody owns its files, so all of them count against each.
     shared: (PathBuf, usize),
-    /// The one's folders of conversations, and what they took as it started.
+    /// For a root: the project's conversations that it has, and what they took as it started.
     conversations: (Vec<PathBuf>, u64),
 }
 
@@ -153,7 +154,7 @@ impl Census {
     fn members(&self) -> Result<Vec<Member>> {
         let boot = starts::this_boot()?;
         let member = |folder: &Path, depth| Member {
-            folders: vec![folder.join(TOP), folder.join(LAYERS), folder.join(crate::artifacts::OUTBOX)],
+            folders: [TOP, LAYERS, crate::artifacts::OUTBOX, conversations::FOLDER].map(|it| folder.join(it)).into(),
             baseline: durable::load(&folder.join(BASELINE)).ok().flatten().unwrap_or(0),
             inits: starts::inits(folder, &boot),
             depth,

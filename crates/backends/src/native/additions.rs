@@ -27,11 +27,6 @@ impl Plan {
         self.sort();
     }
 
-    /// Makes a folder in the private home.
-    pub fn add_private_folder(&mut self, inside: &Path) {
-        self.folders.push(inside.into());
-    }
-
     /// Shows a read-only file in place of whatever is at `inside`.
     pub fn add_file(&mut self, inside: &Path, bytes: Vec<u8>) {
         self.add(inside, Source::File(bytes));

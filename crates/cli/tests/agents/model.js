@@ -159,6 +159,8 @@ function answer(step, tools) {
   const full = (tool) => `${tool.namespace ?? ""}_${tool.name}`;
   const ours = tools.find((tool) => new RegExp(`sandtree_+${step.mcp}$`).test(full(tool)));
   if (ours) return call(ours, step.arguments);
+  // Claude Code lists them only once they have been searched for.
+  if (step.mcp && tools.some((tool) => tool.name === "ToolSearch")) return call({ name: `mcp__sandtree__${step.mcp}` }, step.arguments);
   const choices = kinds[Object.keys(kinds).find((kind) => step[kind])]?.(step) ?? {};
   const exec = tools.find((tool) => tool.name === "exec" && tool.type === "custom");
   if (exec) return call(exec, scripted(step, choices));
@@ -166,6 +168,7 @@ function answer(step, tools) {
     const tool = tools.find((tool) => tool.name === name);
     const known = (tool?.input_schema ?? tool?.parameters ?? tool?.parametersJsonSchema)?.properties;
     const fitted = () => Object.fromEntries(Object.entries(input).filter(([key]) => !known || key in known));
+    if (known?.patchText) return call(tool, { patchText: input });
     if (tool) return call(tool, typeof input === "string" ? input : fitted());
   }
   return { say: `no tool for ${JSON.stringify(step)} among ${tools.map(full)}` };
@@ -186,6 +189,12 @@ function converse(protocol, body, record) {
 // What agents ask before they talk, by how the path ends.
 const fixed = {
   ":loadCodeAssist": { currentTier: { id: "standard-tier" }, cloudaicompanionProject: "fixture" },
+  ":retrieveUserQuota": {},
+  ":generateContent": { candidates: [{ content: { role: "model", parts: [{ text: "{}" }] }, finishReason: "STOP" }] },
+  "/accounts/check": {
+    accounts: [{ id: "fixture", workspace_backend_origin: "https://chatgpt.com", account_routing_override: "NO_CONSTRAINT" }],
+  },
+  "/codex/models": { models: [] },
   ":countTokens": { totalTokens: 1 },
   "/count_tokens": { input_tokens: 1 },
   "/tokeninfo": { expires_in: 3600, scope: "openid" },
