@@ -31,7 +31,7 @@ pub(crate) enum Found {
 impl Preset {
     /// Where the host has what the sandbox has at `path`, below its home.
     pub(crate) fn on_host(&self, host: Host, path: &RelPath) -> PathBuf {
-        let moved = self.stuff.places.iter().rev().find_map(|(place, moved)| {
+        let moved = self.data.places.iter().rev().find_map(|(place, moved)| {
             let rest = RelPath::below(place.0.as_path(), path.as_path())?;
             let (variable, below) =
                 moved.strip_prefix('$').map(|moved| moved.split_once('/').unwrap_or((moved, "")))?;
@@ -65,17 +65,15 @@ impl Preset {
             let value = value.as_ref().map(|value| String::from_utf8_lossy(value).into_owned()).or_else(of_process);
             return Ok(value.filter(|value| !value.is_empty()).map(|value| (Found::Policy, value)));
         }
-        if let Some(value) = of_process() {
-            return Ok(Some((Found::Environment, value)));
-        }
-        for place in &self.stuff.variables {
+        let of_process = of_process();
+        for place in self.data.variables.iter().filter(|place| place.overrides || of_process.is_none()) {
             if let Some(Value::String(value)) = self.field(host, place)?.and_then(|all| all.get(name).cloned())
                 && !value.trim().is_empty()
             {
                 return Ok(Some((Found::File(place.file.0.clone(), place.pointer_to(name)), value)));
             }
         }
-        Ok(None)
+        Ok(of_process.map(|value| (Found::Environment, value)))
     }
 }
 

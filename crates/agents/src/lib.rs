@@ -11,10 +11,13 @@ pub mod login;
 mod outfit;
 mod preset;
 mod scrub;
+mod shelf;
+mod trouble;
 mod url;
 mod yaml;
 
 pub use host::Host;
 pub use launch::Launch;
 pub use outfit::{Inside, Outfit};
-pub use preset::{Preset, Shelf};
+pub use preset::Preset;
+pub use shelf::Shelf;

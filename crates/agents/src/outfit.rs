@@ -15,6 +15,10 @@ use crate::{Host, Launch, Preset, document, login, scrub};
 /// The files go into a sandbox's record, which each command reads.
 const MOST_BYTES: usize = 1 << 20;
 
+/// Given an agent's program and a path below home: the file without what `sandtree wire` put there, which would not work
+/// inside. `None` where that is all of it.
+pub type Unwire = fn(&str, &Path, &[u8]) -> Option<Vec<u8>>;
+
 /// The sandbox that is being made.
 pub struct Inside<'a> {
     pub policy: &'a Policy,
@@ -22,9 +26,7 @@ pub struct Inside<'a> {
     /// Where it has sandtree, and the socket for that.
     pub program: &'a Path,
     pub socket: &'a Path,
-    /// Given an agent's program and a path below home: the file without what `sandtree wire` put there, which would not
-    /// work inside. `None` where that is all of it.
-    pub unwire: &'a dyn Fn(&str, &Path, &[u8]) -> Option<Vec<u8>>,
+    pub unwire: Unwire,
 }
 
 #[derive(Default)]
@@ -51,8 +53,8 @@ impl Outfit {
         let secrets = inside.policy.secrets().filter(|secret| preset.key_names().any(|name| *name == secret.name));
         let mut secrets = Vec::from_iter(secrets);
         secrets.dedup_by_key(|secret| &secret.name);
-        let (fitting, stuff) = (Fitting { preset, host, inside, secrets }, &preset.stuff);
-        for path in stuff.copy.iter().map(|path| &path.0) {
+        let (fitting, data) = (Fitting { preset, host, inside, secrets }, &preset.data);
+        for path in data.copy.iter().map(|path| &path.0) {
             let real = preset.on_host(host, path);
             if real.is_dir() {
                 self.folders.push((path.clone(), real));
@@ -62,8 +64,8 @@ impl Outfit {
         }
         fitting.add_settings(&mut self.documents)?;
         fitting.add_logins(&mut self.documents)?;
-        let logins = stuff.api.iter().flat_map(|api| &api.login).map(|login| &login.file);
-        let guarded = logins.chain(stuff.variables.iter().map(|place| &place.file));
+        let logins = data.api.iter().flat_map(|api| &api.login).map(|login| &login.file);
+        let guarded = logins.chain(data.variables.iter().map(|place| &place.file));
         self.guarded.extend(guarded.map(|file| preset.on_host(host, &file.0)));
         self.launches.push(fitting.launch());
         Ok(())
@@ -101,18 +103,18 @@ impl Fitting<'_> {
     }
 
     fn launch(&self) -> Launch {
-        let stuff = &self.preset.stuff;
-        let flags = stuff.flag.iter().filter(|flag| self.holds(flag.when.as_ref()));
+        let data = &self.preset.data;
+        let flags = data.flag.iter().filter(|flag| self.holds(flag.when.as_ref()));
         Launch {
             name: self.preset.name.clone(),
             program: self.preset.program().into(),
             flags: flags.map(|flag| crate::launch::Flag { when: None, ..flag.clone() }).collect(),
-            task: stuff.task.clone(),
+            task: data.task.clone(),
             is_unattended: self.holds(Some(&When::Unattended)),
             keys: self.secrets.iter().map(|secret| secret.name.clone()).collect(),
-            places: stuff.places.keys().map(|place| place.0.clone()).collect(),
-            conversations: stuff.conversations.iter().map(|folder| folder.0.clone()).collect(),
-            traces: stuff.traces.iter().map(|path| path.0.clone()).collect(),
+            places: data.places.keys().map(|place| place.0.clone()).collect(),
+            conversations: data.conversations.iter().map(|folder| folder.0.clone()).collect(),
+            traces: data.traces.iter().map(|path| path.0.clone()).collect(),
         }
     }
 
@@ -149,8 +151,8 @@ impl Fitting<'_> {
 
     /// The host's file with no key in it, and with each API's URL as it is inside.
     fn cleaned(&self, path: &RelPath, entries: &[&Settings]) -> Result<Option<Value>> {
-        let (preset, stuff) = (self.preset, &self.preset.stuff);
-        let is_login = stuff.api.iter().flat_map(|api| &api.login).any(|login| login.file.0 == *path);
+        let (preset, data) = (self.preset, &self.preset.data);
+        let is_login = data.api.iter().flat_map(|api| &api.login).any(|login| login.file.0 == *path);
         let kept = Vec::from_iter(entries.iter().filter_map(|entry| entry.keep.as_ref()).flatten());
         let is_selected = is_login || entries.iter().any(|entry| entry.keep.is_some());
         let Some(bytes) = self.contents(path)? else { return Ok(None) };
@@ -162,12 +164,12 @@ impl Fitting<'_> {
             settings = document::select(&settings, kept.iter().map(|pointer| pointer.0.as_str()));
             document::merge(&mut settings, switches);
         }
-        let keys = stuff.api.iter().flat_map(|api| &api.keys).map(|name| preset.variable(self.host, &name.0));
+        let keys = data.api.iter().flat_map(|api| &api.keys).map(|name| preset.variable(self.host, &name.0));
         let keys = keys.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(|(_, value)| value.trim().to_owned());
         scrub::scrub(&mut settings, &Vec::from_iter(keys.filter(|key| key.len() >= scrub::SHORTEST_KEY)));
-        for place in stuff.variables.iter().filter(|place| place.file.0 == *path) {
+        for place in data.variables.iter().filter(|place| place.file.0 == *path) {
             preset.key_names().for_each(|name| document::remove(&mut settings, &place.pointer_to(name)));
-            for name in stuff.api.iter().flat_map(|api| &api.url) {
+            for name in data.api.iter().flat_map(|api| &api.url) {
                 let inside = self.inside.policy.variables().find(|(own, _)| ***own == *name.0.as_bytes());
                 if let Some((old, url)) =
                     settings.pointer_mut(&place.pointer_to(&name.0)).zip(inside.and_then(|it| it.1))
@@ -181,7 +183,7 @@ impl Fitting<'_> {
 
     fn add_settings(&self, documents: &mut BTreeMap<RelPath, Value>) -> Result<()> {
         let mut by_file = BTreeMap::<&RelPath, Vec<&Settings>>::new();
-        for entry in self.preset.stuff.settings.iter().filter(|entry| self.holds(entry.when.as_ref())) {
+        for entry in self.preset.data.settings.iter().filter(|entry| self.holds(entry.when.as_ref())) {
             by_file.entry(&entry.file.0).or_default().push(entry);
         }
         for (path, entries) in by_file {
@@ -199,7 +201,7 @@ impl Fitting<'_> {
     }
 
     fn add_logins(&self, documents: &mut BTreeMap<RelPath, Value>) -> Result<()> {
-        for own in self.preset.stuff.api.iter().flat_map(|api| &api.login) {
+        for own in self.preset.data.api.iter().flat_map(|api| &api.login) {
             let Some(secret) = self.secrets.iter().find(|secret| secret.name == own.name.0) else { continue };
             let real =
                 self.preset.read(self.host, &own.file.0)?.filter(|real| login::token_in(real, &own.token.0).is_some());

@@ -1,28 +1,16 @@
-//! What a preset says, and where presets come from: ours, and the user's, which add to one of ours or stand alone.
+//! What a preset says. docs/agents.md explains each key.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::str::FromStr;
 
-use sandtree_error::{Context, Error, Result};
-use sandtree_files::{RelPath, optional};
+use sandtree_files::RelPath;
 use sandtree_policy::network::{Ports, RequestRule, Secret, Target};
-use sandtree_policy::{Anchors, NO_AGENT, Origin, Rule, Source, Stated};
+use sandtree_policy::{Origin, Rule, Source, Stated};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::launch::{Flag, GOAL};
-
-const BUILT_IN: [(&str, &str); 5] = [
-    ("claude", include_str!("../presets/claude.toml")),
-    ("codex", include_str!("../presets/codex.toml")),
-    ("gemini", include_str!("../presets/gemini.toml")),
-    ("goose", include_str!("../presets/goose.toml")),
-    ("opencode", include_str!("../presets/opencode.toml")),
-];
-
-/// How many presets one may build on, which also ends a circle.
-const MOST_BASES: usize = 8;
+use crate::launch::Flag;
 
 /// A value that is written as text, and checked as it is read.
 macro_rules! checked {
@@ -68,6 +56,9 @@ pub(crate) struct Field {
     /// Empty for any.
     #[serde(default)]
     pub is: Vec<String>,
+    /// For variables: whether these beat those of the environment.
+    #[serde(default)]
+    pub overrides: bool,
 }
 
 /// One provider of models.
@@ -127,8 +118,8 @@ pub(crate) enum When {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Stuff {
-    extends: Option<String>,
+pub(crate) struct Data {
+    pub extends: Option<String>,
     pub program: Option<String>,
     pub task: Option<Vec<String>>,
     pub renew: Option<String>,
@@ -149,100 +140,8 @@ pub(crate) struct Stuff {
 #[derive(Clone, Debug, Default)]
 pub struct Preset {
     pub(crate) name: String,
-    pub(crate) stuff: Stuff,
+    pub(crate) data: Data,
     pub(crate) rules: Vec<Rule>,
-}
-
-/// The presets that one user has.
-pub struct Shelf<'a> {
-    /// sandtree's config folder.
-    pub config: &'a Path,
-    pub anchors: Anchors<'a>,
-}
-
-impl Shelf<'_> {
-    pub fn file(&self, name: &str) -> PathBuf {
-        self.config.join("agents").join(format!("{name}.toml"))
-    }
-
-    pub fn built_in(name: &str) -> Option<&'static str> {
-        BUILT_IN.iter().find(|(own, _)| *own == name).map(|(_, text)| *text)
-    }
-
-    /// It costs one `stat`.
-    pub fn has(&self, name: &str) -> bool {
-        name != NO_AGENT && (Self::built_in(name).is_some() || self.file(name).symlink_metadata().is_ok())
-    }
-
-    pub fn names(&self) -> BTreeSet<String> {
-        let files = self.config.join("agents").read_dir().into_iter().flatten().flatten();
-        let own = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
-        own.chain(BUILT_IN.map(|(name, _)| name.into())).filter(|name| name != NO_AGENT).collect()
-    }
-
-    pub fn load(&self, name: &str) -> Result<Preset> {
-        self.load_named(name, MOST_BASES)
-    }
-
-    fn load_named(&self, name: &str, room: usize) -> Result<Preset> {
-        let mut preset = self.load_onto(name, room)?;
-        preset.stuff.program.get_or_insert_with(|| name.into());
-        Ok(Preset { name: name.into(), ..preset })
-    }
-
-    fn load_onto(&self, name: &str, room: usize) -> Result<Preset> {
-        let file = self.file(name);
-        let built_in = Self::built_in(name).map(|text| self.parse(Path::new(name), text)).transpose()?;
-        let Some(bytes) = optional(std::fs::read(&file)).doing(|| format!("read {}", file.display()))? else {
-            return built_in.filter(|_| !file.is_symlink()).ok_or_else(|| self.unknown(name));
-        };
-        let own = self.parse(&file, &sandtree_policy::text_of(&file, &bytes)?)?;
-        let base = match (&own.stuff.extends, room) {
-            (Some(base), _) if base == name && built_in.is_some() => built_in,
-            (Some(_), 0) => return Err(invalid(&file, "`extends` goes round in a circle")),
-            (Some(base), _) => Some(self.load_named(base, room - 1)?),
-            (None, _) => built_in,
-        };
-        Ok(own.over(base.unwrap_or_default()))
-    }
-
-    fn unknown(&self, name: &str) -> Error {
-        let hint = format!(
-            "there are {}; your own goes in {}",
-            Vec::from_iter(self.names()).join(", "),
-            self.file(name).display()
-        );
-        Error::new("agent_unknown", format!("there is no preset named \"{name}\""), hint)
-    }
-
-    fn parse(&self, file: &Path, text: &str) -> Result<Preset> {
-        let rules = sandtree_policy::parse_section(file, text, Source::Preset, &self.anchors)?;
-        let stuff: Stuff = toml::from_str(text).map_err(|cause: toml::de::Error| {
-            let line = 1 + text.bytes().take(cause.span().map_or(0, |span| span.start)).filter(|&b| b == b'\n').count();
-            invalid(file, &format!("line {line}: {}", cause.message()))
-        })?;
-        let is_movable = |moved: &String| moved.is_empty() || moved.starts_with('$');
-        let fault = match () {
-            () if stuff.task.as_ref().is_some_and(|task| !task.iter().any(|word| word.contains(GOAL))) => {
-                "`task` has no {goal}"
-            }
-            () if !stuff.places.values().all(is_movable) => "a place is neither \"\" nor \"$VARIABLE[/PATH]\"",
-            () if stuff.api.iter().any(|api| api.hosts.is_empty() && api.url.is_none()) => "an `api` has no `hosts`",
-            () if rules.iter().any(|stated| matches!(stated.rule, Rule::Agent(_))) => {
-                "its policy names an agent; `extends` builds on another preset"
-            }
-            () => {
-                let rules = rules.into_iter().map(|stated| stated.rule).collect();
-                return Ok(Preset { name: String::new(), stuff, rules });
-            }
-        };
-        Err(invalid(file, fault))
-    }
-}
-
-fn invalid(file: &Path, cause: &str) -> Error {
-    let hint = "`sandtree agents claude` prints a preset to go by";
-    Error::new("preset_invalid", format!("{}: {cause}", file.display()), hint)
 }
 
 impl Preset {
@@ -251,7 +150,7 @@ impl Preset {
     }
 
     pub fn program(&self) -> &str {
-        self.stuff.program.as_deref().unwrap_or(&self.name)
+        self.data.program.as_deref().unwrap_or(&self.name)
     }
 
     pub(crate) fn stated(&self, rule: Rule) -> Stated {
@@ -260,11 +159,11 @@ impl Preset {
     }
 
     /// Lists add up. Where the first or the last of a list counts, that is this one's.
-    fn over(self, mut base: Self) -> Self {
-        let (own, old) = (self.stuff, base.stuff);
+    pub(crate) fn over(self, mut base: Self) -> Self {
+        let (own, old) = (self.data, base.data);
         base.rules.retain(|rule| !self.rules.iter().any(|own| own.competes_with(rule)));
         let is_kept = |flag: &Flag| !own.flag.iter().any(|own| own.add == flag.add);
-        let stuff = Stuff {
+        let data = Data {
             program: own.program.or(old.program),
             task: own.task.or(old.task),
             renew: own.renew.or(old.renew),
@@ -278,8 +177,8 @@ impl Preset {
             flag: old.flag.into_iter().filter(is_kept).chain(own.flag.clone()).collect(),
             api: [own.api, old.api].concat(),
             settings: [old.settings, own.settings].concat(),
-            ..Stuff::default()
+            ..Data::default()
         };
-        Self { name: self.name, stuff, rules: [base.rules, self.rules].concat() }
+        Self { name: self.name, data, rules: [base.rules, self.rules].concat() }
     }
 }

@@ -58,9 +58,8 @@ fn is_shaped_so(text: &str) -> bool {
 fn clean(value: &mut Value, is_suspect: bool, known: &[String]) -> bool {
     match value {
         Value::String(text) => {
-            return !(is_suspect && !is_reference(text))
-                && !is_shaped_so(text)
-                && !known.iter().any(|key| text.contains(key));
+            let is_known = known.iter().any(|key| text.contains(key));
+            return !(is_known || is_shaped_so(text)) && (!is_suspect || is_reference(text));
         }
         Value::Array(items) => items.retain_mut(|item| clean(item, is_suspect, known)),
         Value::Object(fields) => fields.retain(|name, inner| clean(inner, is_suspect || is_named_so(name), known)),

@@ -8,7 +8,7 @@ use sandtree_files::{ByteString, RelPath};
 use crate::ceiling::is_imposed;
 use crate::environment::{CARRIED, TERMINAL};
 use crate::folders::{SHARED, TEMPORARY, TOOLCHAINS};
-use crate::network::{GATE_PORT, Login, Publish, SecretSource};
+use crate::network::{GATE_PORT, Login, Publish, Secret, SecretSource};
 use crate::{Copying, Policy, Profile, Rule, Source, Stated};
 
 /// Real paths, as those in the rules are.
@@ -149,23 +149,10 @@ impl Policy {
                 "the agent has its own settings and login there, and nothing confines it",
             ),
             Rule::Env(name, _) => self.require_no_secret(stated, name),
-            Rule::Secret(secret) => match &secret.source {
-                source
-                    if is_passed_in(&secret.name)
-                        || matches!(source, SecretSource::Variable(name) if is_passed_in(name)) =>
-                {
-                    let why = "has a variable that every sandbox is given, value and all";
-                    Err(stated.refusal("policy_conflict", why, "keep the secret under another name"))
-                }
-                SecretSource::File(file) | SecretSource::Login(Login { file, .. }) if file.starts_with(project) => {
-                    let why = "is in the project, of which sandtree keeps copies";
-                    Err(stated.refusal("policy_exposes", why, "move the file out of the project"))
-                }
-                source => clash(
-                    find(&|it| matches!(it, Rule::Secret(it) if it.name == secret.name && it.source != *source)),
-                    "one name has one source",
-                ),
-            },
+            Rule::Secret(secret) => require_keepable(stated, secret, project).and_then(|()| {
+                let is_rival = |it: &Secret| it.name == secret.name && it.source != secret.source;
+                clash(find(&|it| matches!(it, Rule::Secret(it) if is_rival(it))), "one name has one source")
+            }),
             Rule::Endpoint(endpoint) if !endpoint.programs.is_empty() => {
                 clash(find(&|other| *other == Rule::Nested(true)), "a program that can mount can take any path")
             }
@@ -202,6 +189,22 @@ impl Policy {
             }
             _ => Ok(()),
         }
+    }
+}
+
+fn require_keepable(stated: &Stated, secret: &Secret, project: &Path) -> Result<()> {
+    match &secret.source {
+        source
+            if is_passed_in(&secret.name) || matches!(source, SecretSource::Variable(name) if is_passed_in(name)) =>
+        {
+            let why = "has a variable that every sandbox is given, value and all";
+            Err(stated.refusal("policy_conflict", why, "keep the secret under another name"))
+        }
+        SecretSource::File(file) | SecretSource::Login(Login { file, .. }) if file.starts_with(project) => {
+            let why = "is in the project, of which sandtree keeps copies";
+            Err(stated.refusal("policy_exposes", why, "move the file out of the project"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -140,7 +140,7 @@ impl Project {
             return Ok(outfit);
         }
         let [program, socket] = [PROGRAM, SOCKET].map(|name| place_for_objects(policy).join(name));
-        let unwire = &|_: &str, _: &Path, bytes: &[u8]| Some(bytes.to_vec());
+        let unwire = |_: &str, _: &Path, bytes: &[u8]| Some(bytes.to_vec());
         let inside = Inside { policy, project: &self.root, program: &program, socket: &socket, unwire };
         for name in policy.agents() {
             outfit.add(&self.shelf().load(name)?, self.agents_host(policy.rules()), &inside)?;

@@ -71,7 +71,10 @@ fn a_gateway_on_loopback_takes_the_providers_place_and_an_inner_sandbox_is_no_ob
     in_home(&fixture, ".codex/config.toml", "openai_base_url = 'http://127.0.0.1:80/v1'\nsandbox_mode = 'read-only'");
     in_home(&fixture, ".codex/auth.json", &json!({ "OPENAI_API_KEY": KEY }).to_string());
     for command in ["claude -p", "codex exec"] {
-        model.host(&format!("st run -- {command} play:try")).ok().says("lookup of api.openai.com: no rule allows it");
+        model
+            .host(&format!("ANTHROPIC_BASE_URL=https://api.anthropic.com st run -- {command} play:try"))
+            .ok()
+            .says("lookup of api.openai.com: no rule allows it");
         let found = model.results("try").remove(0);
         assert!(found.contains("searched") && !found.contains("canary") && !found.contains("/home/."), "{found}");
     }

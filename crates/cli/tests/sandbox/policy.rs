@@ -149,7 +149,7 @@ fn policy_show_gives_each_rule_with_its_origin() {
 
 #[test]
 fn nothing_passes_the_administrators_ceiling() {
-    let ceiling = "read = ['~/open']\nwrite_through = []\nenv = ['OK']\nnested = false\nshared = false\nhide = 'secret'\nmemory = '1G'";
+    let ceiling = "read = ['~/open']\nwrite_through = []\nenv = ['OK']\nagent = []\nnested = false\nshared = false\nhide = 'secret'\nmemory = '1G'";
     let fixture = fixture!().with_files(&[
         ("../etc/sandtree/policy.toml", ceiling),
         ("../home/open/x", "x"),
@@ -167,6 +167,7 @@ fn nothing_passes_the_administrators_ceiling() {
         "--shared",
         "--in-place",
         "--env NO=1",
+        "--agent claude",
         "--nested",
         "--memory 2G",
         "--profile cooperative",
