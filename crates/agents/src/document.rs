@@ -195,7 +195,7 @@ mod tests {
         let files = [
             ("a.jsonc", "// note\n{\"a b\": {\"n\": 1, \"on\": true, \"list\": [\"x\\n\\\"é\", \"1\",]}}"),
             ("a.toml", "\u{feff}['a b']\r\nn = 1 # note\r\non = true\r\nlist = [\"x\\n\\\"é\", '1']"),
-            ("a.yaml", "a b:\n  n: 1\n  'on': true\n  list:\n  - \"x\\n\\\"é\"\n  - '1'\n"),
+            ("a.yaml", "a b:\n  n: 1\n  'on': TRUE\n  list:\n  - \"x\\n\\\"é\"\n  - '1'\n"),
         ];
         for (name, text) in files.map(|(name, text)| (Path::new(name), text)) {
             assert_eq!(parse(name, text.as_bytes()).unwrap(), wanted, "{name:?}");

@@ -8,7 +8,8 @@ const DEEPEST: usize = 64;
 fn scalar(text: &str, style: &ScalarStyle) -> Value {
     match text {
         _ if !matches!(style, ScalarStyle::Plain { .. }) => text.into(),
-        "" | "~" => Value::Null,
+        "" | "~" | "Null" | "NULL" => Value::Null,
+        "True" | "TRUE" | "False" | "FALSE" => text.starts_with('T').into(),
         _ => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
     }
 }
