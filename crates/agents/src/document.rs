@@ -48,10 +48,6 @@ pub(crate) fn bytes_of(file: &Path) -> Result<Option<Vec<u8>>> {
     optional(read()).doing(|| format!("read {}", file.display()))
 }
 
-pub(crate) fn read(file: &Path) -> Result<Option<Value>> {
-    bytes_of(file)?.map(|bytes| parse(file, &bytes)).transpose()
-}
-
 /// Always an object.
 pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<Value> {
     let text = sandtree_policy::text_of(file, bytes).map_err(|_| 1);

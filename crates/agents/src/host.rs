@@ -42,7 +42,29 @@ impl Preset {
     }
 
     pub(crate) fn read(&self, host: Host, path: &RelPath) -> Result<Option<Value>> {
-        document::read(&self.on_host(host, path))
+        self.bytes_of(host, path)?.map(|bytes| document::parse(&self.on_host(host, path), &bytes)).transpose()
+    }
+
+    /// A file that the user hides is not there.
+    pub(crate) fn bytes_of(&self, host: Host, path: &RelPath) -> Result<Option<Vec<u8>>> {
+        let file = self.on_host(host, path);
+        let real = file.canonicalize().unwrap_or_else(|_| file.clone());
+        let hides = |it: &Stated| matches!(&it.rule, Rule::Hide(top) if real.starts_with(top) || file.starts_with(top));
+        if host.rules.iter().any(hides) { Ok(None) } else { document::bytes_of(&file) }
+    }
+
+    /// `path` itself, or where its name starts with `*`, the host's files that end so.
+    pub(crate) fn matching(&self, host: Host, path: &RelPath) -> Vec<RelPath> {
+        let Some(end) = path.name().as_encoded_bytes().strip_prefix(b"*") else { return vec![path.clone()] };
+        let entries = self.on_host(host, &path.parent()).read_dir().into_iter().flatten().flatten();
+        let names = entries.filter(|entry| entry.path().is_file()).map(|entry| entry.file_name().into_encoded_bytes());
+        names.filter(|name| name.ends_with(end)).map(|name| path.parent().join(name)).collect()
+    }
+
+    /// Whether the host's file has the field, with one of the values.
+    pub(crate) fn shows(&self, host: Host, sign: &Field) -> Result<bool> {
+        let fits = |value: Value| sign.is.is_empty() || sign.is.iter().any(|wanted| value == **wanted);
+        Ok(self.field(host, sign)?.filter(|value| !value.is_null()).is_some_and(fits))
     }
 
     pub(crate) fn field(&self, host: Host, Field { file, field, .. }: &Field) -> Result<Option<Value>> {

@@ -30,8 +30,10 @@ pub struct Launch {
     pub(crate) task: Option<Vec<String>>,
     /// Whether it is set to ask for no permission.
     pub is_unattended: bool,
-    /// The names of its secrets.
-    pub keys: Vec<String>,
+    /// The fields of its settings that looked like credentials.
+    pub left_out: Vec<String>,
+    /// Below home: what it has of the host's beyond its own places.
+    pub also_shown: Vec<RelPath>,
     /// Below home: what it writes there is no work to keep a sandbox for.
     pub places: Vec<RelPath>,
     /// Below home: the folders that outlast the sandbox.
@@ -45,7 +47,7 @@ impl Flag {
         let options = || arguments.iter().take_while(|word| ***word != *b"--");
         let is_given = |name: &str| match name.starts_with('-') {
             true => options().any(|word| word.split(|&byte| byte == b'=').next() == Some(name.as_bytes())),
-            false => arguments.first().is_some_and(|word| **word == *name.as_bytes()),
+            false => options().find(|word| !word.starts_with(b"-")).is_some_and(|word| **word == *name.as_bytes()),
         };
         !self.unless.iter().map(String::as_str).chain(self.add.split('=').next()).any(is_given)
     }
@@ -87,7 +89,7 @@ mod tests {
         let is_added =
             |line: &str| launch.complete(&Vec::from_iter(line.split(' ').map(Into::into)))[1] == "--yes=1".into();
         assert_eq!(["a go", "a fix login", "a -- --mode"].map(is_added), [true; 3]);
-        assert_eq!(["a login", "a go --mode x", "a --mode=x", "a --yes=0"].map(is_added), [false; 4]);
+        assert_eq!(["a login", "a -v login", "a go --mode x", "a --mode=x", "a --yes=0"].map(is_added), [false; 5]);
         assert_eq!(launch.task("login").unwrap(), ["a", "--yes=1", "login"].map(ByteString::from));
     }
 }

@@ -5,11 +5,13 @@
 
 mod access;
 mod document;
+mod fitting;
 mod host;
 mod launch;
 pub mod login;
 mod outfit;
 mod preset;
+mod provider;
 mod scrub;
 mod shelf;
 mod trouble;
@@ -21,3 +23,4 @@ pub use launch::Launch;
 pub use outfit::{Inside, Outfit};
 pub use preset::Preset;
 pub use shelf::Shelf;
+pub use trouble::Trouble;

@@ -33,37 +33,45 @@ fn time(value: &Value) -> Option<SystemTime> {
     }
 }
 
-pub(crate) fn token_in<'a>(document: &'a Value, pointer: &str) -> Option<&'a str> {
-    let token = document.pointer(pointer)?.as_str()?.trim();
-    Some(token).filter(|token| token.len() >= SHORTEST && !token.chars().any(char::is_control))
+pub struct Token {
+    pub value: String,
+    end: Option<SystemTime>,
 }
 
 /// The token as the host has it now.
-pub fn current(Login { file, token, expires, renew }: &Login) -> Result<String> {
+pub fn read(Login { file, token, expires, renew }: &Login) -> Result<Token> {
     let unreadable = || Error::new(UNREADABLE, format!("the login in {file} cannot be read"), renew);
     let document = match document::bytes_of(file).map_err(|_| unreadable())? {
         Some(bytes) if bytes.is_empty() => return Err(unreadable()),
         Some(bytes) => document::parse(file, &bytes).map_err(|_| unreadable())?,
         None => Value::Null,
     };
-    let missing = || Error::new("login_missing", format!("there is no login in {file} any more"), renew);
-    let token = token_in(&document, token).ok_or_else(missing)?;
-    let end = match expires {
-        Some(expires) => document.pointer(expires).and_then(time),
-        None => claims(token).and_then(|claims| time(claims.get("exp")?)),
+    let (message, hint) = match document.pointer(token).and_then(Value::as_str).unwrap_or_default().trim() {
+        "" => (format!("there is no login in {file} any more"), renew.as_str()),
+        value if value.len() < SHORTEST || value.contains(char::is_control) => {
+            (format!("{token} in {file} is not one line of 6 bytes or more"), "correct it, or pass a dummy with --env")
+        }
+        value => {
+            let own = || claims(value).and_then(|claims| time(claims.get("exp")?));
+            let end = expires.as_ref().map_or_else(own, |expires| document.pointer(expires).and_then(time));
+            return Ok(Token { value: value.into(), end });
+        }
     };
-    match end.filter(|end| *end <= SystemTime::now()) {
-        Some(end) => {
+    Err(Error::new("login_missing", message, hint))
+}
+
+impl Token {
+    pub fn require_fresh(&self, Login { file, renew, .. }: &Login) -> Result<()> {
+        self.end.filter(|end| *end <= SystemTime::now()).map_or(Ok(()), |end| {
             let message = format!("the login in {file} expired at {}", humantime::format_rfc3339_seconds(end));
             Err(Error::new("login_expired", message, renew))
-        }
-        None => Ok(token.into()),
+        })
     }
 }
 
 impl LoginFile {
-    /// What the sandbox has in place of `real`. It is built up from nothing, so an unknown field stays out.
-    pub(crate) fn stand_in(&self, real: &Value, placeholder: &str) -> Value {
+    /// What the sandbox has beside the placeholder. It is built up from nothing, so an unknown field stays out.
+    pub(crate) fn stand_in(&self, real: &Value) -> Value {
         let mut inside = document::select(real, self.keep.iter().map(|pointer| pointer.0.as_str()));
         for pointer in &self.unsigned {
             if let Some((signed, _)) =
@@ -72,7 +80,6 @@ impl LoginFile {
                 document::set(&mut inside, &pointer.0, format!("{signed}.unsigned").into());
             }
         }
-        document::set(&mut inside, &self.token.0, placeholder.into());
         document::merge(&mut inside, self.set.clone().into());
         inside
     }
@@ -92,7 +99,7 @@ mod tests {
             contents.into_iter().for_each(|contents| std::fs::write(&file, contents).unwrap());
             let login =
                 Login { file: file.into(), token: "/t".into(), expires: expires.map(Into::into), renew: "".into() };
-            current(&login).map_or_else(|error| error.code, |_| "ok".into())
+            read(&login).and_then(|token| token.require_fresh(&login)).map_or_else(|error| error.code, |_| "ok".into())
         };
         let until = |end: Value| code(Some(json!({ "t": "a-token", "e": end }).to_string()), Some("/e"));
         for (end, wanted) in [(1_000_000_000_u64, "login_expired"), (4_000_000_000, "ok")] {

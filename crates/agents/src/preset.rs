@@ -71,6 +71,8 @@ pub(crate) struct Api {
     /// Where this is set, its URL's host takes the place of the three above.
     pub url: Option<Variable>,
     pub keys: Vec<Variable>,
+    /// Those of the keys with which the agent uses no login.
+    pub before_login: Vec<Variable>,
     pub login: Vec<LoginFile>,
 }
 
@@ -81,6 +83,8 @@ pub(crate) struct LoginFile {
     pub file: InHome,
     pub token: Pointer,
     pub expires: Option<Pointer>,
+    /// The setting by which the agent uses it, where it does not always.
+    pub chosen: Option<Field>,
     #[serde(default)]
     pub keep: Vec<Pointer>,
     /// JWTs that are kept for their claims, without their signatures.
@@ -126,6 +130,9 @@ pub(crate) struct Data {
     pub log_in: Option<String>,
     pub keychain: Vec<Field>,
     pub variables: Vec<Field>,
+    /// Whether the agent goes by a login where it has a key too.
+    pub prefers_login: Option<bool>,
+    pub installed: Vec<InHome>,
     pub copy: Vec<InHome>,
     pub conversations: Vec<InHome>,
     pub traces: Vec<InHome>,
@@ -170,6 +177,8 @@ impl Preset {
             log_in: own.log_in.or(old.log_in),
             keychain: [own.keychain, old.keychain].concat(),
             variables: [own.variables, old.variables].concat(),
+            prefers_login: own.prefers_login.or(old.prefers_login),
+            installed: [old.installed, own.installed].concat(),
             copy: [old.copy, own.copy].concat(),
             conversations: [old.conversations, own.conversations].concat(),
             traces: [old.traces, own.traces].concat(),

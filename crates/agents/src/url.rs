@@ -14,6 +14,8 @@ pub(crate) struct Elsewhere {
     /// `None` where no key can be sent there.
     pub target: Option<Target>,
     pub is_plaintext: bool,
+    pub is_renamed: bool,
+    /// What else it takes to get there.
     pub rules: Vec<Rule>,
     pub url: String,
 }
@@ -42,24 +44,19 @@ pub(crate) fn elsewhere(url: &str) -> Result<Elsewhere, String> {
     let Some(target @ Target { ports: Ports::One(port), .. }) = target.filter(|_| !authority.contains('*')) else {
         return Err("names no host".into());
     };
+    let found =
+        Elsewhere { target: Some(target.clone()), is_plaintext, is_renamed: false, rules: Vec::new(), url: url.into() };
     Ok(match loopback(&target.host) {
-        None => {
-            let rules = vec![Rule::AllowHost(target.clone())];
-            Elsewhere { target: Some(target), is_plaintext, rules, url: url.into() }
-        }
-        Some(address) if is_plaintext => {
-            let target = Target::parse(HOSTS_LOOPBACK, target.ports)?;
-            let rules =
-                vec![Rule::Resolve(format!("{HOSTS_LOOPBACK}={address}").parse()?), Rule::AllowHost(target.clone())];
-            Elsewhere {
-                target: Some(target),
-                is_plaintext,
-                rules,
-                url: format!("http://{HOSTS_LOOPBACK}:{port}{path}"),
-            }
-        }
+        None => found,
+        Some(address) if is_plaintext => Elsewhere {
+            target: Some(Target::parse(HOSTS_LOOPBACK, target.ports)?),
+            is_renamed: true,
+            rules: vec![Rule::Resolve(format!("{HOSTS_LOOPBACK}={address}").parse()?)],
+            url: format!("http://{HOSTS_LOOPBACK}:{port}{path}"),
+            ..found
+        },
         // Its certificate would not fit another name.
-        Some(_) => Elsewhere { target: None, is_plaintext, rules: vec![Rule::HostPort(port)], url: url.into() },
+        Some(_) => Elsewhere { target: None, rules: vec![Rule::HostPort(port)], ..found },
     })
 }
 
@@ -69,7 +66,10 @@ mod tests {
 
     #[test]
     fn a_url_opens_its_one_port() {
-        let read = |url| elsewhere(url).map(|it| (Vec::from_iter(it.rules.iter().map(Rule::value)).join(" "), it.url));
+        let opened = |it: &Elsewhere| {
+            Vec::from_iter(it.rules.iter().map(Rule::value).chain(it.target.iter().map(Target::to_string)))
+        };
+        let read = |url| elsewhere(url).map(|it| (opened(&it).join(" "), it.url));
         assert_eq!(read("https://gate.test/v1"), Ok(("gate.test:443".into(), "https://gate.test/v1".into())));
         assert_eq!(read("https://localhost:8443").unwrap().0, "8443");
         let (rules, url) = read("http://[::1]:81/v1").unwrap();

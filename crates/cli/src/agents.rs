@@ -22,7 +22,7 @@ pub fn grants(record: &Record, program: &Program) {
             match rule {
                 Rule::AllowHost(target) => hosts.insert(target.to_string()),
                 Rule::Secret(secret) => keys.insert(match &secret.source {
-                    SecretSource::Login(login) => format!("the login in {}", login.file),
+                    SecretSource::Login(login) => format!("the one in {}", login.file),
                     _ => secret.name.clone(),
                 }),
                 Rule::Env(_, Some(_)) | Rule::Endpoint(_) | Rule::Delegate(_) => false,
@@ -33,11 +33,13 @@ pub fn grants(record: &Record, program: &Program) {
         let flags = Vec::from_iter(agent.flags_for(command).filter(|_| agent.starts(command)).map(quoted));
         let is_kept = record.family.is_none() && !agent.conversations.is_empty();
         let asks =
-            if agent.is_unattended { "with no prompts" } else { "with its prompts, since writes reach the host" };
+            if agent.is_unattended { "with no prompts" } else { "with your permissions, since writes reach the host" };
         let lines = [
             ("hosts", list(hosts)),
             ("keys", if keys.is_empty() { String::new() } else { list(keys) + "; inside is a placeholder" }),
             ("settings", format!("a private copy of yours, {asks}")),
+            ("left out", list(agent.left_out.iter().cloned().collect())),
+            ("also shown", list(agent.also_shown.iter().map(|path| format!("~/{path}")).collect())),
             ("flags", flags.join(" ")),
             ("conversations", if is_kept { "kept for this project".into() } else { String::new() }),
             (

@@ -125,7 +125,7 @@ fn read(secret: &Secret, home: &Path, wait: Wait) -> Result<ByteString> {
             let read = File::open(file).and_then(|file| read_until(file, None, wait));
             (format!("the file {file}"), "put the value there, on one line".into(), read)
         }
-        SecretSource::Login(login) => return sandtree_agents::login::current(login).map(|token| token.as_str().into()),
+        SecretSource::Login(login) => return sandtree_agents::login::read(login).map(|it| it.value.as_str().into()),
         SecretSource::Command(script) => (
             "its command".into(),
             format!("it must print the value, with no terminal: {script}"),

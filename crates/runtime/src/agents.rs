@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use sandtree_agents::{Host, Inside, Launch, Outfit, Shelf};
+use sandtree_agents::{Host, Inside, Launch, Outfit, Preset, Shelf, Trouble};
 use sandtree_backends::View;
 use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, HostPath};
@@ -39,6 +39,10 @@ fn words(call: &Call) -> &[ByteString] {
 
 fn program_name(call: &Call) -> Option<&str> {
     words(call).first()?.as_path().file_name()?.to_str()
+}
+
+fn starts(preset: &Preset, call: &Call) -> bool {
+    Path::new(preset.program()).file_name().and_then(|name| name.to_str()) == program_name(call)
 }
 
 impl Wishes {
@@ -98,39 +102,47 @@ impl Project {
         Ok(())
     }
 
-    /// The policy for `run`, which takes the preset that has the command's name unless another starts that program.
+    /// The preset that has the command's name, unless another starts that program.
+    fn preset_wanted<'a>(&self, policy: &Policy, call: &'a Call) -> Result<Option<&'a str>> {
+        let is_declined = policy.has(&Rule::Agent(NO_AGENT.into())) || policy.profile() == Profile::Cooperative;
+        let name = program_name(call).filter(|name| !is_declined && self.shelf().has(name));
+        Ok(if name.is_some() && self.has_preset_for(policy, call)? { None } else { name })
+    }
+
     pub(crate) fn policy_to_run(&self, wishes: &Wishes, call: &Call) -> Result<Policy> {
         let policy = self.policy(wishes)?;
-        let is_declined = policy.has(&Rule::Agent(NO_AGENT.into())) || policy.profile() == Profile::Cooperative;
-        match program_name(call).filter(|name| !is_declined && self.shelf().has(name)) {
-            Some(name) if self.preset_for(&policy, call)?.is_none() => {
-                let flags = wishes.flags.iter().cloned().chain([("agent", name.into())]).collect();
-                self.policy(&Wishes { flags, ..wishes.clone() })
-            }
-            _ => Ok(policy),
-        }
+        let Some(name) = self.preset_wanted(&policy, call)? else { return Ok(policy) };
+        let flags = wishes.flags.iter().cloned().chain([("agent", name.into())]).collect();
+        self.policy(&Wishes { flags, ..wishes.clone() })
     }
 
-    fn preset_for(&self, policy: &Policy, call: &Call) -> Result<Option<sandtree_agents::Preset>> {
+    fn has_preset_for(&self, policy: &Policy, call: &Call) -> Result<bool> {
         let presets = policy.agents().map(|name| self.shelf().load(name)).collect::<Result<Vec<_>>>()?;
-        let is_it = |program: &str| Path::new(program).file_name().and_then(|name| name.to_str()) == program_name(call);
-        Ok(presets.into_iter().find(|preset| is_it(preset.program())))
+        Ok(presets.iter().any(|preset| starts(preset, call) || Some(preset.name()) == program_name(call)))
     }
 
-    /// Refuses an agent that is known to reach no model. Gives a note where that is only likely.
-    pub(crate) fn require_login(&self, policy: &Policy, wishes: &Wishes, call: &Call) -> Result<Option<String>> {
-        let is_declined = || {
-            wishes.decline_presets()
-                || policy.has(&Rule::Agent(NO_AGENT.into()))
-                || policy.profile() == Profile::Cooperative
-        };
-        match self.preset_for(policy, call)? {
-            _ if is_declined() && policy.agents().next().is_none() => Ok(None),
-            Some(preset) => preset.require_login(self.agents_host(policy.rules()), policy),
-            None => Ok(program_name(call).filter(|name| self.shelf().has(name)).map(|name| {
-                format!("this sandbox was created without --agent {name}, so {name} has no key or settings in it")
-            })),
+    /// For `run` in a sandbox that exists, and so gets no preset that it does not have.
+    pub(crate) fn lacking_preset(&self, policy: &Policy, call: &Call) -> Result<Option<String>> {
+        Ok(self.preset_wanted(policy, call)?.map(|name| {
+            format!("this sandbox was created without --agent {name}, so {name} has no key or settings in it")
+        }))
+    }
+
+    /// Notes on the agents that will reach no model. Where that is certain of the one that `call` starts, it is an error.
+    pub(crate) fn require_logins(&self, policy: &Policy, call: Option<&Call>) -> Result<Vec<String>> {
+        let mut notes = Vec::new();
+        for preset in policy.agents().map(|name| self.shelf().load(name)) {
+            let preset = preset?;
+            match preset.trouble(self.agents_host(policy.rules()), policy)? {
+                Some(Trouble { error, is_certain: true }) if call.is_some_and(|call| starts(&preset, call)) => {
+                    return Err(error);
+                }
+                trouble => {
+                    notes.extend(trouble.map(|Trouble { error, .. }| format!("{}; {}", error.message, error.hint)))
+                }
+            }
         }
+        Ok(notes)
     }
 
     /// Gives the view the agents' settings. It comes before the policy's grants.
@@ -162,6 +174,13 @@ impl Project {
                     message,
                     format!("show only what else is needed there, {WITHOUT}"),
                 ));
+            }
+        }
+        let own = Vec::from_iter(files.iter().map(|(path, _)| path.under(&view.home)).chain([self.root.clone()]));
+        for folder in outfit.launches.iter().flat_map(|launch| &launch.conversations).map(|it| it.under(&view.home)) {
+            if let Some(path) = own.iter().find(|path| path.starts_with(&folder) || folder.starts_with(path)) {
+                let message = format!("the conversations in {} would overlap {}", folder.display(), path.display());
+                return Err(Error::new("preset_invalid", message, "name a folder that holds only conversations"));
             }
         }
         view.home_files.retain(|(old, _)| !files.iter().any(|(new, _)| new == old));

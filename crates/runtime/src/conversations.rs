@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use sandtree_agents::Launch;
 use sandtree_backends::native::Plan;
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{RelPath, remove_tree};
+use sandtree_files::{Digest, RelPath, remove_tree};
 
 use crate::{Project, Record, Sandbox};
 
@@ -44,7 +44,7 @@ impl Sandbox<'_> {
         let top = if family.is_some() { &self.folder } else { &self.project.state }.join(FOLDER);
         let folder = |agent: &Launch, path: &RelPath| {
             // None lies in another, where a sandbox could put a link in its place.
-            let flat = format!("of-{}", path.to_string().trim_start_matches('.').replace('/', "-"));
+            let flat = format!("{}-{}", path.name().display(), Digest::of(path.as_bytes()).short());
             (top.join(&agent.name).join(flat), path.under(&view.home))
         };
         let all = agents.iter().flat_map(|agent| agent.conversations.iter().map(|path| folder(agent, path)));
@@ -55,6 +55,10 @@ impl Sandbox<'_> {
     }
 
     pub(crate) fn mount_conversations(&self, plan: &mut Plan) {
-        self.conversation_folders().iter().for_each(|(host, inside)| plan.add_route(host, inside));
+        for (host, inside) in self.conversation_folders() {
+            // An earlier sandbox may have closed it. One that is not there yet is made by the plan.
+            let _ = rustix::fs::chmod(&host, rustix::fs::Mode::RWXU);
+            plan.add_route(&host, &inside);
+        }
     }
 }

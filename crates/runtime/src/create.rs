@@ -32,10 +32,12 @@ impl Project {
     /// Creates a sandbox and records its merge bases. It starts on its first call.
     pub fn create(&self, name: &Name, creation: &Creation, progress: &dyn Progress) -> Result<Sandbox<'_>> {
         self.require_limits(&creation.policy)?;
+        let notes = self.require_logins(&creation.policy, None)?;
         let (draft, lock) = self.draft(name, creation)?;
         let folder = draft.folder.clone();
         let published = draft.publish(progress).and_then(|sandbox| sandbox.ok_or_else(|| name_is_taken(name)));
-        let sandbox = published.inspect_err(|_| drop(remove_tree(&folder)))?;
+        let mut sandbox = published.inspect_err(|_| drop(remove_tree(&folder)))?;
+        sandbox.notes.extend(notes);
         let settled = starts::mark(&sandbox.folder, None).and_then(|mark| sandbox.settle(progress).map(|()| mark));
         let mark = settled.inspect_err(|_| drop(remove_tree(&sandbox.folder)))?;
         // Now that the owners are known, the choice of workspace comes out differently.

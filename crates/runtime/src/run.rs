@@ -69,16 +69,19 @@ impl Project {
                 }
                 let variables = wishes.flags.iter().filter(|(key, _)| *key == "env");
                 sandbox.admit_variables(variables.map(|(_, given)| given))?;
-                sandbox.notes.extend(self.require_login(&sandbox.record.policy, wishes, call)?);
+                if !wishes.decline_presets() {
+                    sandbox.notes = self.require_logins(&sandbox.record.policy, Some(call))?;
+                    sandbox.notes.extend(self.lacking_preset(&sandbox.record.policy, call)?);
+                }
                 let connection = sandbox.call(&sandbox.record.launching(call, !wishes.decline_presets()))?;
                 return Ok(Run { connection, sandbox, lifetime, is_new: false });
             }
             let policy = self.policy_to_run(wishes, call)?;
-            let note = self.require_login(&policy, wishes, call)?;
+            let notes = self.require_logins(&policy, Some(call))?;
             let creation = Creation { policy, command: Some(label.clone()), tags: tags.clone() };
             let name = name.cloned().unwrap_or_else(|| Name::generate("run"));
             if let Some(mut run) = self.run_new(&name, &creation, lifetime, call, progress)? {
-                run.sandbox.notes.extend(note);
+                run.sandbox.notes.extend(notes);
                 return Ok(run);
             }
         }

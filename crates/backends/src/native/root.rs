@@ -95,7 +95,8 @@ impl<'a> Builder<'a> {
         skeleton.folder(Path::new(SHARED), 0o755)?;
         TEMPORARY.iter().try_for_each(|folder| skeleton.folder(&inside(LAYER, Path::new(folder)), 0o1777))?;
         skeleton.folder(&inside(LAYER, home), 0o700)?;
-        home_files.iter().try_for_each(|(file, bytes)| skeleton.file(&inside(LAYER, file), 0o644, bytes))?;
+        let mode = |bytes: &[u8]| if bytes.starts_with(b"#!") { 0o755 } else { 0o644 };
+        home_files.iter().try_for_each(|(file, bytes)| skeleton.file(&inside(LAYER, file), mode(bytes), bytes))?;
         folders.iter().try_for_each(|folder| skeleton.folder(&inside(LAYER, folder), 0o755))?;
         let mut outer: Vec<&Mount> = Vec::new();
         for mount in mounts {

@@ -38,7 +38,7 @@ fn works_by_login(command: &str, access: &str, log_in: impl Fn(&Fixture)) {
     let home = snapshot(&fixture.home, &[]);
     model.teach("look", &json!([{ "shell": SEARCH }]));
     model.accept_only(access);
-    model.host(&format!("st run --name s -- {command} play:look")).ok().says("  keys           the login in ");
+    model.host(&format!("st run --name s -- {command} play:look")).ok().says("  keys           the one in ");
     let found = model.results("look").remove(0);
     assert!(found.contains("searched") && !found.contains("canary") && !found.contains("/home/."), "{found}");
     assert_not_stored(&fixture);
@@ -154,10 +154,12 @@ fn a_login_is_in_no_memory_inside_and_makes_no_lasting_key() {
     let fixture = project();
     let Some(model) = model_for(&fixture, &[]) else { return };
     log_claude_in(&fixture, "access", LATER);
-    let post =
-        |path| format!("curl -s -XPOST -H \"Authorization: Bearer $CLAUDE_LOGIN\" https://api.anthropic.com{path}");
+    let post = |path| format!("curl -s -XPOST -H \"Authorization: Bearer $CLAUDE_LOGIN\" $ANTHROPIC_BASE_URL{path}");
     let script = format!("{}; {}; cat", post("/api/oauth/claude_cli/create_api_key"), post("/control"));
-    let mut run = model.script(&format!("{} st run -- claude", stand_in(&fixture, "claude", &script)));
+    let mut run = model.script(&format!(
+        "{} ANTHROPIC_BASE_URL=https://gate.model.test st run -- claude",
+        stand_in(&fixture, "claude", &script)
+    ));
     let mut running = run.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     eventually("the control has come", || !model.requests().is_empty());
     assert_eq!(model.requests()[0]["url"], "/control");
@@ -206,7 +208,46 @@ fn no_grant_shows_a_login() {
     fixture.host("mkdir ~/dots; mv ~/.claude ~/dots/claude").ok();
     run(moved, "").ok().prints("searched\n").says("dots/claude/.credentials.json");
     run(moved, "--read ~/dots").refuses("policy_exposes");
-    run(moved, "--read ~/dots --hide ~/dots/claude").ok().prints("searched\n");
+    run(moved, "--read ~/dots --hide ~/dots/claude").ok().prints("searched\n").says("has no key or login");
     fixture.host("mv ~/dots/claude .; ln -s $PWD/claude ~/.claude").ok();
     run("", "").refuses("policy_exposes").says("is in the project");
+}
+
+#[test]
+fn a_stale_login_is_told_at_creation_and_gives_way_to_a_key_that_is_asked_for() {
+    let fixture = project();
+    let shell =
+        stand_in(&fixture, "codex", "cat ~/.codex/auth.json") + &stand_in(&fixture, "claude", "ls -A ~/.claude");
+    let host = |script: &str| fixture.host(&format!("{shell} export OPENAI_API_KEY={CANARY}-key; {script}"));
+    let login = json!({ "auth_mode": "chatgpt", "tokens": { "access_token": jwt(&json!({ "exp": EARLIER / 1000 })) } });
+    in_home(&fixture, ".codex/auth.json", &login.to_string());
+    host("st run -- codex").refuses("login_expired").says("add --secret OPENAI_API_KEY@api.openai.com:443");
+    host("st create s --agent codex").ok().says("auth.json expired at");
+    host("st run --agent codex -- claude").ok().says("auth.json expired at");
+    let inside = host("st run --secret OPENAI_API_KEY@api.openai.com -- codex").ok().json();
+    assert_eq!([&inside["auth_mode"], &inside["tokens"]], [&json!("apikey"), &Value::Null]);
+    log_claude_in(&fixture, "old", EARLIER);
+    for way in ["CLAUDE_CODE_OAUTH_TOKEN=a-long-token st run", "st run --env ANTHROPIC_API_KEY=dummy"] {
+        assert!(!host(&format!("{way} -- claude")).ok().stdout().contains("credentials"));
+    }
+}
+
+#[test]
+fn what_one_agent_has_in_its_files_is_not_anothers() {
+    let fixture = project();
+    let Some(model) = model_for(&fixture, &["claude", "goose"]) else { return };
+    model.teach("hello", &json!([]));
+    let sent = |command: &str| {
+        model.host(&format!("st run --agent claude --agent goose -- {command} play:hello")).ok();
+        let request = model.last("hello");
+        [&request["host"], &request["key"]].map(|it| it.as_str().unwrap().to_owned())
+    };
+    log_claude_in(&fixture, "access", LATER);
+    in_home(&fixture, ".config/goose/config.yaml", "GOOSE_PROVIDER: anthropic\nGOOSE_MODEL: claude-sonnet-4-5\n");
+    in_home(&fixture, ".config/goose/secrets.yaml", &format!("ANTHROPIC_API_KEY: {}\n", token("goose")));
+    assert_eq!(sent("claude -p"), ["api.anthropic.com".into(), token("access")]);
+    let own = json!({ "ANTHROPIC_BASE_URL": "https://gate.model.test", "ANTHROPIC_API_KEY": token("gate") });
+    in_home(&fixture, ".claude/settings.json", &json!({ "env": own }).to_string());
+    assert_eq!(sent("claude -p"), ["gate.model.test".into(), token("gate")]);
+    assert_eq!(sent("goose run -t"), ["api.anthropic.com".into(), token("goose")]);
 }

@@ -35,7 +35,7 @@ fn a_preset_goes_by_the_commands_name_and_yields_to_the_user() {
     run("--profile cooperative -- claude go").ok().prints("go|sk-0123456789-Qz91ca|\n");
     run("--profile cooperative --agent claude -- true").refuses("policy_conflict");
     run("--agent clod -- true").refuses("agent_unknown").says("there are claude, codex, gemini, goose, opencode");
-    let in_place = run("--in-place -- claude").ok().says("with its prompts, since writes reach the host");
+    let in_place = run("--in-place -- claude").ok().says("with your permissions, since writes reach the host");
     assert!(!in_place.stdout().contains("skip-permissions"));
     run("--name bare -- true").ok();
     run("--name bare -- claude go").ok().prints("go||\n").says("created without --agent claude");
@@ -117,6 +117,12 @@ fn a_users_preset_brings_a_new_agent_that_can_be_given_goals() {
     );
     let refusal = delegate(json!({ "tasks": [{ "goal": "a" }, { "goal": "b", "agent": "codex" }] }));
     assert_eq!([&refusal["error"]["code"], &model.requests().len().into()], [&json!("agent_unknown"), &json!(2)]);
+    assert_eq!(
+        delegate(json!({ "goal": "a", "policy": { "allow_host": [], "secret": [] } }))["error"]["code"],
+        "usage"
+    );
+    let nested = "sandtree fork $SANDTREE_NAME deep; sandtree exec deep -- touch deep.txt; sandtree merge deep";
+    assert_eq!(delegate(json!({ "command": nested }))["results"][0]["changed"][0]["path"], "deep.txt");
     assert_eq!(delegate(json!({ "goal": "a", "command": "true" }))["error"]["code"], "usage");
 }
 
@@ -139,6 +145,7 @@ fn a_users_file_adds_to_one_of_ours_and_its_mistakes_are_named() {
         ("[[api]]\nkeys = ['K']", "has no `hosts`"),
         ("[[api]]\nhosts = ['*']\nkeys = ['K']", "every host"),
         ("[policy]\nalow_host = 'a.test'", "line 2: unknown key `alow_host`"),
+        ("[[settings]]\nfile = '~/a'\nwhen = 'often'", "line 3: unknown variant `often`"),
         ("extends = 'other'", "goes round in a circle"),
     ];
     preset(&fixture, "other", "extends = 'claude'");
@@ -147,6 +154,10 @@ fn a_users_file_adds_to_one_of_ours_and_its_mistakes_are_named() {
         run("claude").exits(125).prints("").says(".toml").says(words);
     }
     run("true").ok();
+    preset(&fixture, "wide", "program = 'true'\ncopy = ['~/.gitconfig']");
+    fixture.sandtree(&["run", "--agent", "wide", "--", "true"]).ok().says("  also shown     ~/.gitconfig\n");
+    preset(&fixture, "wide", "conversations = ['~/a']\nsettings = [{ file = '~/a/b.json', set.c = 1 }]");
+    fixture.sandtree(&["run", "--agent", "wide", "--", "true"]).refuses("preset_invalid").says("would overlap");
     let listed = fixture.sandtree(&["agents", "--json"]).ok().json();
     assert_eq!([&listed["agents"][0]["error"]["code"], &listed["agents"][1]["name"]], ["preset_invalid", "codex"]);
 }

@@ -82,11 +82,18 @@ fn a_gateway_on_loopback_takes_the_providers_place_and_an_inner_sandbox_is_no_ob
 }
 
 #[test]
-fn codex_has_its_own_sandbox_inside_where_that_is_asked_for() {
+fn codex_keeps_its_own_sandbox_where_that_is_asked_for_or_writes_reach_the_host() {
     let fixture = project();
-    let Some(model) = model_for(&fixture, &["codex"]).filter(|_| !is_root()) else { return };
+    let Some(model) = model_for(&fixture, &["codex"]) else { return };
     model.teach("try", &json!([{ "shell": "echo in >in.txt; touch /var/tmp/out" }]));
-    model.host(&format!("OPENAI_API_KEY={KEY} st run --nested -- codex exec -s workspace-write play:try")).ok();
-    assert!(model.results("try")[0].contains("Read-only file system"), "{:?}", model.results("try"));
+    in_home(&fixture, ".codex/config.toml", "sandbox_mode = 'read-only'");
+    in_home(&fixture, ".codex/own.config.toml", "model = 'gpt-6.3-astra'\nsandbox_mode = 'read-only'");
+    let run = |words: &str| model.host(&format!("OPENAI_API_KEY={KEY} st run {words} play:try"));
+    run("--in-place -- codex exec").says("with your permissions");
+    assert!(!fixture.exists("in.txt") && model.results("try").len() == 1);
+    // Root is refused that flag.
+    let words = if is_root() { "-- codex exec -p own" } else { "--nested -- codex exec -s workspace-write" };
+    run(words).ok();
+    assert_eq!(model.results("try")[0].contains("Read-only file system"), !is_root(), "{:?}", model.results("try"));
     fixture.sandtree(&["diff", "--name-status"]).ok().prints("A\tin.txt\n");
 }

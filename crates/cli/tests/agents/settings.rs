@@ -84,3 +84,33 @@ fn settings_that_cannot_be_used_are_named_and_not_quoted() {
     fixture.host("rm ~/.claude/settings.json; mkfifo ~/.claude/settings.json").ok();
     run("", "").exits(125).says("not a regular file");
 }
+
+#[test]
+fn the_scripts_that_settings_name_come_too_with_no_key_in_them() {
+    let fixture = project();
+    let shell =
+        stand_in(&fixture, "claude", &format!("~/.claude/line; cat ~/.claude/more.md; ls ~/.claude/*.log; {SEARCH}"));
+    let command = "\"$HOME/.claude/line\" <~/.claude/.credentials.json >>~/.claude/all.log";
+    let settings = json!({ "statusLine": { "command": command }, "env": { "AWS_BEARER_TOKEN_BEDROCK": CANARY } });
+    in_home(&fixture, ".claude/settings.json", &settings.to_string());
+    in_home(&fixture, ".claude/line", &format!("#!/bin/sh\necho ran {KEY}"));
+    in_home(&fixture, ".claude/more.md", "more\n");
+    in_home(&fixture, ".claude/all.log", "old\n");
+    in_home(&fixture, ".claude/.credentials.json", &json!({ "other": CANARY }).to_string());
+    let told = fixture.host(&format!("{shell} st run -- claude")).ok().prints("ran left-out\nmore\nsearched\n");
+    told.says("  left out       AWS_BEARER_TOKEN_BEDROCK\n");
+}
+
+#[test]
+fn a_word_for_a_local_servers_key_is_no_secret() {
+    let fixture = project();
+    let shell =
+        stand_in(&fixture, "claude", "echo $ANTHROPIC_AUTH_TOKEN | cut -c-8; grep -s _TOKEN ~/.claude/settings.json");
+    let run = |before: &str| {
+        fixture.host(&format!("{shell} ANTHROPIC_BASE_URL=http://localhost:1 {before} st run -- claude"))
+    };
+    run("ANTHROPIC_AUTH_TOKEN=ollama").prints("ollama\n");
+    run("ANTHROPIC_AUTH_TOKEN=sk-1234").prints("sandtree\n");
+    in_home(&fixture, ".claude/settings.json", r#"{"env": {"ANTHROPIC_AUTH_TOKEN": "test"}}"#);
+    assert!(run("").ok().stdout().contains(": \"test\""));
+}

@@ -42,6 +42,11 @@ impl Sandbox<'_> {
     }
 
     pub(super) fn effects(&self, from: u64, call: u64) -> Effects {
+        self.effects_with(from, call, false)
+    }
+
+    /// With `is_alone`, the sandbox is there for that call, so each change is its doing: also by a merge or a tool.
+    pub(super) fn effects_with(&self, from: u64, call: u64, is_alone: bool) -> Effects {
         let mut effects = Effects::default();
         // Artifacts are harvested right after a call's end.
         let mut is_just_over = false;
@@ -69,7 +74,9 @@ impl Sandbox<'_> {
             };
             let could_be_its =
                 |file: &FileChange| if file.ambiguous { file.candidates.contains(&call) } else { is_its };
-            event.files.into_iter().filter(could_be_its).for_each(|file| effects.add(file));
+            for file in event.files.into_iter().filter(|file| is_alone || could_be_its(file)) {
+                effects.add(FileChange { ambiguous: file.ambiguous && !is_alone, ..file });
+            }
         }
         effects
     }

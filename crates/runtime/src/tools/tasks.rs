@@ -108,7 +108,10 @@ fn plan<'a>(caller: &Caller, all: &'a Arguments, own: &'a Arguments) -> Result<P
     if own.flag("sandbox").or(all.flag("sandbox")) != Some(false) {
         let (name, options) = (name_of(own, "task")?, narrowing::options(caller, &levels)?);
         require_confined(&caller.own.record.policy, "a task a sandbox of its own")?;
-        caller.own.rehearse_fork(&name, &options)?;
+        let (policy, _) = caller.own.rehearse_fork(&name, &options)?;
+        if own.has("goal") && caller.own.record.policy.has_network() && !policy.has_network() {
+            return Err(usage("with this policy the agent would reach no model", "leave it its hosts and its key"));
+        }
         fork = Some((name, options));
     } else if narrowing::narrows(&levels) {
         let message = "a task with sandbox false cannot have a policy, limits or a scope";
@@ -183,7 +186,8 @@ impl<'a> Task<'a> {
         if let Some(Err(error)) = self.handle.as_ref().map(|_| self.sandbox.project.stop(&self.sandbox.name)) {
             reply.note(format_args!("it could not be stopped: {}", error.message));
         }
-        number.inspect(|&number| self.sandbox.effects(self.log_from, number).tell(&mut reply));
+        let is_alone = self.handle.is_some();
+        number.inspect(|&number| self.sandbox.effects_with(self.log_from, number, is_alone).tell(&mut reply));
         self.reply = Some(reply);
     }
 
