@@ -54,6 +54,7 @@ mod tree;
 mod undo;
 mod user;
 mod verify;
+mod wired;
 mod workspace;
 
 pub use agents::Agent;
@@ -81,6 +82,7 @@ pub use sandtree_backends::native::Health;
 pub use sandtree_layers::Ignored;
 pub use undo::{TakenBack, UndoOptions};
 pub use verify::{Enforcement, Fence, Verification};
+pub use wired::Whereabouts;
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, Project, Sandbox};
 
-const CEILING: &str = "/etc/sandtree";
+pub(crate) const CEILING: &str = "/etc/sandtree";
 const PROJECT_FILE: &str = "sandtree.toml";
 const TRUSTED: &str = "trusted.json";
 
@@ -135,7 +135,7 @@ fn as_on_this_machine(mut stated: Stated) -> Result<Stated> {
 }
 
 impl Project {
-    fn policy_file(&self) -> PathBuf {
+    pub fn policy_file(&self) -> PathBuf {
         self.root.join(PROJECT_FILE)
     }
 
