@@ -27,6 +27,8 @@ pub const PROTECTED: &[(&str, &[&str])] = &[
             ".codex",
             ".gemini",
             ".goose",
+            ".config/goose",
+            ".agents/plugins",
             ".opencode",
             "opencode.json",
             "opencode.jsonc",
