@@ -4,6 +4,7 @@ mod artifacts;
 mod mcp;
 mod network;
 mod record;
+mod wiring;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ pub use self::artifacts::Artifacts;
 pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
 pub use self::record::{Kill, Log, Numbered, Read, Undo, Wait};
+pub use self::wiring::{Hook, Unwire, Wire};
 use crate::exit;
 use crate::output::say;
 use crate::policy_flags::PolicyFlags;
@@ -87,6 +89,12 @@ pub enum Command {
     Mcp(Mcp),
     /// Print a new handle for a sandbox, for an agent that uses the MCP server
     Handle(Handle),
+    /// Put the MCP server, the hook and sandbox settings into the config of an agent that runs outside
+    Wire(Wire),
+    /// Take out what wire has put into an agent's config
+    Unwire(Unwire),
+    /// Judge one use of a tool against the policy; a wired agent runs this
+    Hook(Hook),
     /// Show, change, draft or check what a sandbox may do
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -424,6 +432,7 @@ impl Command {
         match self {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
             Self::Read(_) | Self::Wait(_) | Self::Mcp(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
+            Self::Hook(_) => false,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)
@@ -441,6 +450,8 @@ impl Command {
             | Self::Log(Log { format, .. })
             | Self::Kill(Kill { format, .. })
             | Self::Handle(Handle { format, .. })
+            | Self::Wire(Wire { format, .. })
+            | Self::Unwire(Unwire { format, .. })
             | Self::Stop(Stop { format, .. })
             | Self::Policy(PolicyCommand::Import(Import { format, .. }))
             | Self::Discard(Discard { format, .. }) => format.json,

@@ -8,6 +8,7 @@ mod calls;
 mod delegate;
 mod diff;
 mod doctor;
+mod hook;
 mod import;
 mod listing;
 mod log;
@@ -23,6 +24,7 @@ mod story;
 mod summary;
 mod terminal;
 mod verify;
+mod wire;
 
 use std::process::ExitCode;
 
@@ -38,6 +40,7 @@ mod exit {
     pub const CANNOT_START: u8 = 1;
     pub const LOG_BROKEN: u8 = 1;
     pub const NOT_ENFORCED: u8 = 1;
+    pub const NOT_WIRED: u8 = 1;
     pub const USAGE: u8 = 2;
     pub const HELD_BACK: u8 = 3;
     pub const TIMED_OUT: u8 = 124;
@@ -83,6 +86,9 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
     let project = match &command {
         Command::Policy(PolicyCommand::Schema) => return policy::schema(),
         Command::Doctor(format) => return doctor::doctor(&folder, format),
+        Command::Hook(asked) => return Ok(hook::hook(asked)),
+        Command::Wire(asked) => return wire::wire(&folder, asked),
+        Command::Unwire(asked) => return wire::unwire(asked),
         _ => Project::find(&folder)?,
     };
     project.recover()?.into_iter().for_each(summary::recovery);
@@ -111,6 +117,9 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Handle(handle) => manage::handle(&project, &handle),
         Command::Trust(trust) => policy::trust(&project, &trust),
         Command::Doctor(format) => doctor::doctor(&folder, &format),
+        Command::Hook(asked) => Ok(hook::hook(&asked)),
+        Command::Wire(asked) => wire::wire(&folder, &asked),
+        Command::Unwire(asked) => wire::unwire(&asked),
         Command::Discard(discard) => manage::discard(&project, &discard, &meter),
     }
 }

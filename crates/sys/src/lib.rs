@@ -10,6 +10,7 @@ pub mod disk;
 pub mod file_events;
 pub mod folder_events;
 pub mod landlock;
+pub mod last_words;
 pub mod memory;
 pub mod mount;
 pub mod network;

@@ -1,4 +1,4 @@
-//! Signals as readable events. sandtree installs no handlers, so nothing runs in signal context.
+//! Signals as readable events, so that nothing runs in signal context.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};

@@ -20,7 +20,7 @@ use crate::arguments::{Arguments, Chosen, Command, Fork, Merge, PolicyCommand, U
 use crate::diff::Viewer;
 use crate::policy_flags::PolicyFlags;
 use crate::relay::{Wiring, attend};
-use crate::{artifacts, calls, mcp, policy};
+use crate::{artifacts, calls, hook, mcp, policy};
 
 const ON_THE_HOST: &str = "it is for the user, on the host; inside, the commands that act on descendants work";
 
@@ -35,6 +35,7 @@ pub fn ask(socket: &OsStr, Arguments { folder, command }: Arguments) -> Result<u
     match command {
         Command::Mcp(mcp) => mcp::inside(asker, mcp),
         Command::Policy(PolicyCommand::Schema) => policy::schema(),
+        Command::Hook(asked) => Ok(hook::hook(&asked)),
         Command::Exec(exec) if !exec.background => {
             let call = calls::of_exec(&exec)?;
             let mut connection = send(Wish::Call(values(exec.name.clone(), &call)))?;
@@ -134,7 +135,9 @@ fn order(command: Command) -> Result<Order> {
         Command::Doctor(_) => return Err(refused("doctor", ON_THE_HOST)),
         Command::Policy(_) => return Err(refused("policy", ON_THE_HOST)),
         Command::Publish(_) => return Err(refused("publish", ON_THE_HOST)),
-        Command::Shell(_) | Command::Mcp(_) => return Err(refused("this call", ON_THE_HOST)),
+        Command::Wire(_) => return Err(refused("wire", ON_THE_HOST)),
+        Command::Unwire(_) => return Err(refused("unwire", ON_THE_HOST)),
+        Command::Shell(_) | Command::Mcp(_) | Command::Hook(_) => return Err(refused("this call", ON_THE_HOST)),
     })
 }
 
