@@ -1,0 +1,13 @@
+//! `wire`, `unwire` and `hook`, with the real binary and the real agents.
+
+#![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
+
+mod agents;
+mod check;
+mod configs;
+mod failures;
+#[path = "../agents/model.rs"]
+mod model;
+mod scene;
+mod shell;
+mod tools;
