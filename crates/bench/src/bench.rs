@@ -61,6 +61,7 @@ impl Bench {
                 ("USER", "bench".into()),
                 ("LANG", "C.UTF-8".into()),
             ],
+            input: None,
         }
     }
 

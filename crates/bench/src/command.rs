@@ -20,6 +20,8 @@ pub struct Command {
     pub folder: PathBuf,
     /// The whole environment.
     pub variables: Vec<(&'static str, OsString)>,
+    /// The file on its standard input.
+    pub input: Option<PathBuf>,
 }
 
 pub struct Outcome {
@@ -52,7 +54,11 @@ impl Command {
         // Files rather than pipes, so that no reader competes with the command for a processor.
         let (stdout, stderr) = (capture()?, capture()?);
         let mut command = self.prepared();
-        command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        let input = self.input.as_ref().map(File::open).transpose()?;
+        command
+            .stdin(input.map_or_else(Stdio::null, Into::into))
+            .stdout(stdout.try_clone()?)
+            .stderr(stderr.try_clone()?);
         let start = Instant::now();
         let status = command.status();
         let time = start.elapsed();

@@ -3,6 +3,7 @@
 mod build;
 mod egress;
 mod fork;
+mod hook;
 mod mcp;
 mod memory;
 mod policy;
@@ -43,6 +44,8 @@ pub enum Row {
     Egress,
     /// The MCP server's tools against a bare spawn, and against ripgrep
     Mcp,
+    /// `hook` against a bare spawn
+    Hook,
 }
 
 impl Row {
@@ -58,6 +61,7 @@ impl Row {
             Self::Fork => fork::measure(bench, report),
             Self::Egress => egress::measure(bench, report),
             Self::Mcp => mcp::measure(bench, report),
+            Self::Hook => hook::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }
