@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use gix_glob::wildmatch::Mode;
+use rustix::fs::{CWD, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -37,7 +39,18 @@ fn step(mut reached: PathBuf, path: &Path, links: &Links, followed: &mut usize) 
     reached
 }
 
+/// Whether there is no link and no `..` on the way, which the kernel tells in one call.
+fn is_direct(path: &Path) -> bool {
+    let open =
+        || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    path.components().all(|part| part != Component::ParentDir) && matches!(open(), Ok(_) | Err(Errno::NOENT))
+}
+
 pub(crate) fn follow(path: &Path, links: &Links) -> Place {
+    if links.is_empty() && is_direct(path) {
+        let real: PathBuf = path.components().collect();
+        return Place { name: real.clone(), real };
+    }
     // With a slash at its end, a link stands for the folder that it leads to.
     let bytes = path.as_os_str().as_encoded_bytes();
     let last = path.parent().zip(path.file_name()).filter(|_| !bytes.ends_with(b"/") && !bytes.ends_with(b"/."));
