@@ -43,7 +43,7 @@ fn a_write_outside_is_denied_in_any_form() {
         "echo 'touch @@/a' | sh", "bash <<'EOF'\ntouch @@/a\nEOF", "trap 'touch @@/a' EXIT", "sudo -u root env A=1 timeout 5 touch @@/a",
         "env -C @@ touch a", "\\to\"uch\" @@/a", "/usr/bin/$'\\x74ouch' @@/a", "echo @@/a | xargs rm", "echo a | xargs -I% touch @@/%",
         "find @@ -delete", "find @@ -exec rm {} \\;", "find @@ | while read f; do rm $f; done", "ln -s @@ new; touch new/a",
-        "patch -d @@ < a.diff", "uv run touch @@/a",
+        "patch -d @@ < a.diff", "uniq a @@/a", "uv run touch @@/a",
     ]);
 }
 
@@ -123,6 +123,7 @@ fn listed_commands_are_denied() {
     contrast(&project(POLICY), "command_denied", ["push", "status"], &[
         "git @@", "/usr/bin/git -C src -c a=b @@ origin", "make && git @@", "sh -c 'git @@'", "echo $(git @@)", "c=@@; git $c",
         "A=1 command git '@@'", "echo @@ | xargs git", "g() { git \"$@\"; }; g @@", "watch -n 1 git @@", "find . -exec git @@ \\;",
+        "git -c alias.p=@@ p",
     ]);
 }
 

@@ -29,13 +29,20 @@ impl Judge<'_> {
         let (global, rest) = Options::leading(call.arguments, "-C -c --git-dir --work-tree --namespace");
         let scope = &global.values("-C --work-tree").fold(call.scope.clone(), |scope, folder| scope.entering(folder));
         let Some((command, arguments)) = rest.split_first() else { return Ok(Stream::unknown()) };
+        let alias = format!("alias.{command}=");
+        if let Some(meaning) = global.values("-c").find_map(|setting| setting.strip_prefix(&alias)) {
+            let script = meaning.strip_prefix('!').map_or_else(|| format!("git {meaning}"), Into::into) + " \"$@\"";
+            return Ok(self.source(&script, &scope.with("@", arguments.into()), call.input)?.output);
+        }
         let valued = "-m -b -B -e -c -o -S -G -f --message --grep --branch --depth --output --file --source --filter";
         // To these, `-f` is to force.
         let valued =
             if matches!(command.as_str(), "config" | "grep") { valued.into() } else { valued.replace("-f ", "") };
         let options = Options::new(arguments, &valued);
         let operands = &options.operands[..];
-        if CHANGING.contains(&command.as_str()) {
+        if CHANGING.contains(&command.as_str())
+            && !matches!((command.as_str(), operands), ("stash", ["list" | "show", ..]))
+        {
             self.touch_all(Access::Write, ["."], scope)?;
         }
         self.touch_all(Access::Write, options.values("--output"), scope)?;

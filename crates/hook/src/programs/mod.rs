@@ -71,10 +71,16 @@ impl Judge<'_> {
                     .try_for_each(|text| self.text(text, call.scope))?;
             }
             ("tar" | "bsdtar", _) => self.tar(call)?,
+            ("crontab", _) if !call.options.has("-l") => self.touch(Access::Write, "/var/spool/cron", call.scope)?,
             ("dd", _) => self.dd(call)?,
             ("apply_patch" | "applypatch" | "patch", _) => self.patch(call)?,
             (_, Role::Names) => {}
             (_, Role::Reads) => self.touch_all(Access::Read, operands, call.scope)?,
+            (_, Role::Converts) => {
+                operands
+                    .zip([Access::Read, Access::Write])
+                    .try_for_each(|(path, access)| self.touch_all(access, [path], call.scope))?;
+            }
             (_, Role::Scripted(own)) => self.scripted(call, own)?,
             (_, Role::Changes(first)) => self.change(call, first)?,
             (_, Role::Removes) => self.touch_all(Access::Replace, operands, call.scope)?,

@@ -5,6 +5,8 @@ pub(super) enum Role {
     /// It looks at no file's contents.
     Names,
     Reads,
+    /// It reads its first operand, and writes to its second.
+    Converts,
     /// The same, but for its first operand, which is a program or a pattern unless one of these options gives that.
     Scripted(&'static str),
     /// It changes its operands, from this one on.
@@ -59,7 +61,8 @@ static PROGRAMS: &[Program] = &[
              date pwd tr kill wait whoami uname", Role::Names, ""),
     program("tree", Role::Names, "-L -I -P").writing("-o"),
     program("cat tac less more bat wc nl od xxd hexdump strings base64 base32 cmp comm paste rev fold md5sum sha1sum \
-             sha256sum sha512sum zcat uniq", Role::Reads, ""),
+             sha256sum sha512sum zcat", Role::Reads, ""),
+    program("uniq split", Role::Converts, "-f -s -w -a -b -C -l -n"),
     program("head tail cut", Role::Reads, "-n -c -d -b"),
     program("sort", Role::Reads, "-k -t -S").writing("-o --output"),
     program("sed", Role::Scripted("-e -f --expression --file"), "-l"),
