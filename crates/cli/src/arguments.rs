@@ -105,6 +105,7 @@ pub enum Command {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum PolicyCommand {
     /// Show what will be enforced for a sandbox, or for a new one with these flags
     Show(Box<Show>),
