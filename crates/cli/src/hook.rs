@@ -9,12 +9,29 @@ use sandtree_hook::{BLOCK, Request, Surroundings, answer, is_denial, start_folde
 use sandtree_policy::{Policy, Profile};
 use sandtree_runtime::{Project, Wishes};
 use sandtree_sys::last_words;
-use sandtree_wiring::{DEADLINE, Places};
+use sandtree_sys::process::exit_now;
+use sandtree_wiring::{Agent, DEADLINE, Places};
 
 use crate::arguments::{Hook, Writers};
 use crate::output::{self, say};
 
 const MOST_MEMORY: u64 = 1 << 30;
+
+/// Serves the two command lines that `wire` writes, and exits. An agent waits for this at every use of a tool, and to
+/// build the parser for all commands would be a fifth of the time.
+pub fn answer_if_wired() {
+    let mut words = std::env::args_os().skip(1);
+    let Some(agent) = words.next().filter(|first| first == "hook").and_then(|_| Agent::named(words.next()?.to_str()?))
+    else {
+        return;
+    };
+    let write_policy = match &Vec::from_iter(words)[..] {
+        [] => Writers::Open,
+        [flag, value] if flag == "--write-policy" && value == "orchestrator-only" => Writers::OrchestratorOnly,
+        _ => return,
+    };
+    exit_now(hook(&Hook { agent, write_policy, deadline: None }).into())
+}
 
 pub fn hook(asked: &Hook) -> u8 {
     let mut is_cooperative = false;

@@ -51,6 +51,7 @@ mod exit {
 }
 
 fn main() -> ExitCode {
+    hook::answer_if_wired();
     if let Some(status) =
         sandtree_runtime::keep_if_asked().or_else(delegate::serve_if_asked).or_else(mcp::serve_if_asked)
     {

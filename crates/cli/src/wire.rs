@@ -162,9 +162,7 @@ fn check(machine: &Machine, asked: &Wire) -> Result<u8> {
     if checked.is_empty() {
         say("sandtree: no agent is wired; `sandtree wire AGENT` does that");
     } else if !is_ok {
-        say(
-            "hint: look at what has changed; `sandtree wire AGENT`, with the flags that you gave it, repairs its own entries and accepts the rest",
-        );
+        say("hint: `sandtree wire AGENT`, with its flags as before, repairs its entries and accepts all other changes");
     }
     Ok(if is_ok { 0 } else { exit::NOT_WIRED })
 }

@@ -9,13 +9,13 @@ use sandtree_files::RelPath;
 use sandtree_git::{Config, Index, Repository};
 use sandtree_merge::Admission;
 use sandtree_policy::folders::{TEMPORARY, TOOLCHAINS};
-use sandtree_policy::protected::{Caution, caution, is_dot_git};
+use sandtree_policy::protected::{Caution, caution, is_dot_git, starting_with};
 use sandtree_policy::secrets::{PACKAGES, is_secret};
 use sandtree_policy::{Policy, Profile};
 use sandtree_wiring::{Agent, Places};
 
 use crate::denial;
-use crate::paths::{Links, Place, follow};
+use crate::paths::{Links, Place, follow, names_in};
 
 /// The paths are real ones, but for `config`.
 pub struct Surroundings<'a> {
@@ -51,6 +51,12 @@ const GIT_SCRATCH: &[&str] = &["index.lock", "HEAD.lock", "info/exclude", "COMMI
 
 /// Below home, beside what the exclusive profile would take for a secret and the toolchains' logins.
 const LOGINS: &[&str] = &[".config/gh/hosts.yml", ".config/gcloud", ".docker/config.json", ".kube/config", ".azure"];
+
+/// One listing rules out most of the protected names, which saves a look at each.
+fn has_protected_link(project: &Path) -> bool {
+    let is_linked = |name: &str| Path::new(name).ancestors().any(|step| project.join(step).is_symlink());
+    names_in(project).any(|first| starting_with(first.as_bytes()).any(is_linked))
+}
 
 pub(crate) struct Bounds<'a> {
     pub around: &'a Surroundings<'a>,
@@ -91,7 +97,7 @@ impl<'a> Bounds<'a> {
             return Ok(());
         }
         let writes = matches!(access, Access::Write | Access::Replace);
-        if writes && self.around.places.is_note(self.agent, reached) {
+        if writes && !reached.starts_with(self.around.project) && self.around.places.is_note(self.agent, reached) {
             return Ok(());
         }
         for path in [&name].into_iter().chain((*reached != name).then_some(reached)) {
@@ -191,7 +197,9 @@ impl<'a> Bounds<'a> {
         let study = || {
             let mut admission = Admission::default();
             admission.study_policy(self.around.policy);
-            admission.study_links(self.around.project, &[]);
+            if has_protected_link(self.around.project) {
+                admission.study_links(self.around.project, &[]);
+            }
             admission.study_project(self.around.project, self.repositories(), self.around.git).map(|()| admission)
         };
         self.admission.get_or_init(study).as_ref().map_err(Clone::clone)

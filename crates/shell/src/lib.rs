@@ -1,8 +1,8 @@
 //! Parses bash's grammar into a tree, by recursive descent. It runs and expands nothing.
 //!
-//! Words are parsed with the commands around them, as bash does it. A parser that first cuts the text into tokens cannot
-//! tell where `"$(cat <<'EOF' … )"` ends once the document has a bracket or a quote in it, and agents write their commit
-//! messages in that way. The tests compare this one with bash itself.
+//! Words are parsed with the commands around them, as bash does it. A parser that first cuts the text into tokens
+//! cannot tell where `"$(cat <<'EOF' … )"` ends once the document has a bracket or a quote in it, and agents write
+//! their commit messages in that way. The tests compare this one with bash itself.
 
 mod compound;
 mod cursor;

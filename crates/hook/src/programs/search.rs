@@ -12,8 +12,8 @@ use crate::sweep::Filter;
 /// The endings of ripgrep's commonest types, where they are not the type's own name.
 #[rustfmt::skip]
 const TYPES: &[(&str, &str)] = &[
-    ("rust", "rs"), ("python", "py"), ("ruby", "rb"), ("markdown", "md"), ("yaml", "{yaml,yml}"), ("sh", "{sh,bash,env}"),
-    ("config", "{cfg,conf,config,ini}"),
+    ("rust", "rs"), ("python", "py"), ("ruby", "rb"), ("markdown", "md"), ("yaml", "{yaml,yml}"),
+    ("sh", "{sh,bash,env}"), ("config", "{cfg,conf,config,ini}"),
 ];
 
 pub(crate) fn glob_of_type(name: &str) -> String {

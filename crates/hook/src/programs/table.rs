@@ -106,7 +106,8 @@ static PROGRAMS: &[Program] = &[
     program("curl", Role::Other, "-H -d -X -u -A -F -w -m -x -e -b -T")
         .writing("-o -D -c --output --output-dir --dump-header --cookie-jar"),
     program("wget", Role::Other, "-U -t -T").writing("-O -P -o -a --output-document --directory-prefix --output-file"),
-    program("cc c++ gcc g++ clang clang++ rustc ld as go pandoc", Role::Other, "-I -L -l -D -W -f -m -s -x").writing("-o"),
+    program("cc c++ gcc g++ clang clang++ rustc ld as go pandoc", Role::Other, "-I -L -l -D -W -f -m -s -x")
+        .writing("-o"),
     program("unzip", Role::Other, "-P").writing("-d"),
     program("patch", Role::Other, "-p -i -F").writing("-o -d -r --output --directory"),
     program("mktemp", Role::Other, "").writing("-p --tmpdir"),

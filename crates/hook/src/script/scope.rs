@@ -1,6 +1,6 @@
 //! What is known at one point of a script, and what a command leaves behind.
 //!
-//! Text that only a run would tell has a stand-in: [`UNKNOWN`] for any at all, and [`NAME`] for one within a file's name.
+//! Text that only a run would tell has a stand-in: [`UNKNOWN`] for any at all, and [`NAME`] for part of a name.
 
 use std::collections::BTreeMap;
 use std::env;
