@@ -14,7 +14,7 @@ use crate::document::{Cause, Document, at};
 use crate::edit::{self, Settings};
 use crate::entries::{Kind, Part, command_in, find_hook, parts};
 use crate::record::{self, Edited, FORMAT, Record};
-use crate::replace::{Draft, missing_folders, read};
+use crate::replace::{Draft, draft_of, missing_folders, read};
 use crate::{Agent, Places, Terms};
 
 /// One agent on this machine.
@@ -152,6 +152,10 @@ impl Wiring<'_> {
         let place = self.place();
         let _lock = record::lock(&place)?;
         let mut plan = plan()?;
+        let usual = parts(self.agent, self.places, &Terms::default()).into_iter().map(|part| part.file);
+        usual
+            .chain(plan.steps.iter().map(|step| step.file.clone()))
+            .for_each(|file| drop(fs::remove_file(draft_of(&file))));
         let drafts = plan.steps.iter().map(|step| Draft::new(&step.file, step.after.as_deref()));
         let drafts: Vec<Draft> = drafts.collect::<Result<_>>()?;
         // A running agent writes its own config, and takes no lock of ours.

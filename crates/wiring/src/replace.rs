@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 use sandtree_error::{Context, Result};
-use sandtree_files::{durable, optional, random_hex};
+use sandtree_files::{durable, optional};
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -36,6 +36,11 @@ pub(crate) fn missing_folders(file: &Path) -> Vec<PathBuf> {
     real(file).ancestors().skip(1).take_while(|folder| !folder.exists()).map(Into::into).collect()
 }
 
+/// Only the holder of the records' lock writes there, so one that it finds was left by a crash.
+pub(crate) fn draft_of(file: &Path) -> PathBuf {
+    real(file).with_added_extension("sandtree-new")
+}
+
 /// New contents, on the disk beside their file. They are removed unless they are put in its place.
 pub(crate) struct Draft {
     target: PathBuf,
@@ -45,8 +50,7 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn new(file: &Path, contents: Option<&[u8]>) -> Result<Self> {
-        let target = real(file);
-        let draft = contents.map(|_| target.with_added_extension(format!("sandtree-{}", random_hex(8))));
+        let (target, draft) = (real(file), contents.map(|_| draft_of(file)));
         let this = Self { target, draft };
         this.write(contents.unwrap_or_default()).doing(|| format!("write {}", file.display()))?;
         Ok(this)

@@ -5,9 +5,14 @@
 mod agents;
 mod check;
 mod configs;
+mod crashes;
 mod failures;
 #[path = "../agents/model.rs"]
 mod model;
+mod paths;
 mod scene;
 mod shell;
 mod tools;
+#[allow(dead_code, reason = "the rest is for merges")]
+#[path = "../merge/tracing.rs"]
+mod tracing;
