@@ -2,12 +2,43 @@
 
 use std::collections::BTreeSet;
 
+use sandtree_error::Result;
+use sandtree_files::escape;
 use sandtree_policy::network::SecretSource;
 use sandtree_policy::{Rule, Source, quoted};
 use sandtree_protocol::Program;
-use sandtree_runtime::Record;
+use sandtree_runtime::{Agent, Project, Record};
+use serde_json::json;
 
-use crate::output::say;
+use crate::arguments::Agents;
+use crate::manage::report;
+use crate::output::{self, say};
+
+pub fn agents(project: &Project, Agents { name, forget, format }: &Agents) -> Result<u8> {
+    if let Some(agent) = forget {
+        let forgotten = project.forget_conversations(agent)?;
+        let done = if forgotten { "deleted this project's" } else { "this project has no" };
+        let words = format_args!("sandtree: {done} conversations with {agent}");
+        return report(format, json!({ "agent": agent, "forgotten": forgotten }), words);
+    }
+    match name {
+        Some(name) => output::print(&project.preset_text(name)?),
+        None if format.json => output::json(&json!({ "agents": project.agents() })),
+        None => output::print(&escape::text(String::from_iter(project.agents().iter().map(described)).as_bytes())),
+    }
+    .map(|()| 0)
+}
+
+fn described(Agent { name, file, rules, conversations, error, .. }: &Agent) -> String {
+    let grants = Vec::from_iter(rules.iter().filter(|rule| !rule.starts_with("env ")).cloned());
+    let lacks_key = error.is_none() && !grants.iter().any(|rule| rule.starts_with("secret "));
+    let lines = (file.iter().map(|file| format!("with {file}")))
+        .chain(grants)
+        .chain(lacks_key.then(|| "no key or login was found".into()))
+        .chain(conversations.iter().map(|folder| format!("conversations in {folder}")))
+        .chain(error.iter().map(|error| error.message.clone()));
+    format!("{name}\n{}", String::from_iter(lines.map(|line| format!("  {line}\n"))))
+}
 
 /// Tells what the presets of a sandbox grant, for a call of `program`.
 pub fn grants(record: &Record, program: &Program) {

@@ -1,5 +1,6 @@
 //! The command line. Commands and flags are a public interface: none is ever renamed or removed.
 
+mod agents;
 mod artifacts;
 mod mcp;
 mod network;
@@ -18,6 +19,7 @@ use sandtree_policy::Time;
 use sandtree_runtime::{Ignored, Name, Selection, Tags};
 use serde::{Deserialize, Serialize};
 
+pub use self::agents::Agents;
 pub use self::artifacts::Artifacts;
 pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
@@ -85,6 +87,8 @@ pub enum Command {
     Discard(Discard),
     /// Drop expired sandboxes that have no unmerged work, and free what no sandbox uses
     Gc(Format),
+    /// List the presets for agents that run inside, or print one
+    Agents(Agents),
     /// Give an agent a sandbox, and forks for its subagents, as an MCP server on standard input and output
     Mcp(Mcp),
     /// Print a new handle for a sandbox, for an agent that uses the MCP server
@@ -437,6 +441,7 @@ impl Command {
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)
+            | Self::Agents(Agents { format, .. })
             | Self::Artifacts(Artifacts { format, .. })
             | Self::Publish(Publish { format, .. })
             | Self::Policy(PolicyCommand::Allow(Allow { format, .. }) | PolicyCommand::Deny(Deny { format, .. }))

@@ -114,6 +114,7 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Stop(stop) => manage::stop(&project, &stop),
         Command::Policy(command) => policy::policy(&project, &command, &meter),
         Command::Publish(publish) => network::publish(&project, &publish),
+        Command::Agents(asked) => agents::agents(&project, &asked),
         Command::Mcp(mcp) => mcp::on_host(&project, mcp),
         Command::Handle(handle) => manage::handle(&project, &handle),
         Command::Trust(trust) => policy::trust(&project, &trust),

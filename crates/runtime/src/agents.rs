@@ -81,9 +81,12 @@ impl Project {
 
     /// The text of one of ours, or else of the user's.
     pub fn preset_text(&self, name: &str) -> Result<String> {
+        if let Some(text) = Shelf::built_in(name) {
+            return Ok(text.into());
+        }
+        Stated::from_flag("agent", name.as_ref(), &self.anchors(&self.root))?;
         self.shelf().load(name)?;
-        let own = || String::from_utf8_lossy(&std::fs::read(self.shelf().file(name)).unwrap_or_default()).into_owned();
-        Ok(Shelf::built_in(name).map_or_else(own, Into::into))
+        Ok(String::from_utf8_lossy(&std::fs::read(self.shelf().file(name)).unwrap_or_default()).into_owned())
     }
 
     /// Adds the rules of the presets that `rules` name. The last source that says `none` drops those before it.
@@ -152,7 +155,7 @@ impl Project {
             return Ok(outfit);
         }
         let [program, socket] = [PROGRAM, SOCKET].map(|name| place_for_objects(policy).join(name));
-        let unwire = |_: &str, _: &Path, bytes: &[u8]| Some(bytes.to_vec());
+        let unwire = sandtree_wiring::without_wiring;
         let inside = Inside { policy, project: &self.root, program: &program, socket: &socket, unwire };
         for name in policy.agents() {
             outfit.add(&self.shelf().load(name)?, self.agents_host(policy.rules()), &inside)?;

@@ -129,6 +129,7 @@ fn order(command: Command) -> Result<Order> {
         Command::Run(_) => return Err(refused("run", "use `sandtree fork $SANDTREE_NAME CHILD`, and then exec")),
         Command::Create(_) => return Err(refused("create", "use `sandtree fork $SANDTREE_NAME CHILD`")),
         Command::Cp(_) => return Err(refused("cp", "pipe the bytes, as in: sandtree exec CHILD -- cat FILE >FILE")),
+        Command::Agents(_) => return Err(refused("agents", ON_THE_HOST)),
         Command::Gc(_) => return Err(refused("gc", ON_THE_HOST)),
         Command::Trust(_) => return Err(refused("trust", ON_THE_HOST)),
         Command::Undo(_) => return Err(refused("undo --project", ON_THE_HOST)),

@@ -35,7 +35,7 @@ fn conversations_are_forgotten_on_request_once_no_sandbox_has_them() {
     host("st create s --agent claude; st exec s -- claude one").ok();
     assert!(host("st agents --json").json()["agents"][0]["conversations"].is_string());
     host("st agents --forget claude").refuses("sandbox_busy");
-    host("st agents --forget ..").exits(125);
+    host("st agents --forget ..").exits(2);
     host("st stop s; st agents --forget claude; st exec s -- claude two").ok().prints("");
 }
 

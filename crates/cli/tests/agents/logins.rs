@@ -35,6 +35,8 @@ fn works_by_login(command: &str, access: &str, log_in: impl Fn(&Fixture)) {
     let fixture = project();
     let Some(model) = model_for(&fixture, &[command.split(' ').next().unwrap()]) else { return };
     log_in(&fixture);
+    // The hook would not find its binary inside, and deny everything.
+    fixture.sandtree(&["wire", command.split(' ').next().unwrap()]).ok();
     let home = snapshot(&fixture.home, &[]);
     model.teach("look", &json!([{ "shell": SEARCH }]));
     model.accept_only(access);
