@@ -83,6 +83,10 @@ impl<'a> Bounds<'a> {
         self.around.places.is_note(self.agent, &follow(path, &[]).real)
     }
 
+    pub fn agent_sets_temporary(&self) -> bool {
+        self.around.places.sets_temporary(self.agent, &[self.around.project, self.around.start])
+    }
+
     /// `path` is absolute.
     pub fn check(&self, access: Access, path: &Path, links: &Links) -> Result<()> {
         let is_device = path.strip_prefix("/dev").is_ok_and(|rest| {

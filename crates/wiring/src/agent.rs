@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
 use crate::entries::NAME;
+use crate::switches::config_in;
+
+pub(crate) const CLAUDE_MANAGED: &str = "/etc/claude-code/managed-settings.json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Agent {
@@ -118,6 +121,17 @@ impl Places {
         };
         paths.push(folder);
         paths
+    }
+
+    /// Whether `agent`, started in `folders`, gives its shell a `TMPDIR` that its hooks do not get.
+    ///
+    /// Claude Code does while its own sandbox is on, and tells its model to keep every temporary file there.
+    pub fn sets_temporary(&self, agent: Agent, folders: &[&Path]) -> bool {
+        let names = [".claude/settings.json", ".claude/settings.local.json"];
+        let of_project = folders.iter().flat_map(|folder| names.map(|name| folder.join(name)));
+        let files = of_project.chain([self.folder(agent).join("settings.json"), CLAUDE_MANAGED.into()]);
+        let mut stated = files.filter_map(|file| config_in(&file)["sandbox"]["enabled"].as_bool());
+        agent == Agent::Claude && stated.next() == Some(true) && stated.all(|is_on| is_on)
     }
 
     /// Whether `path`, a real one, is where `agent` has its model keep plans and memories with the tools for files.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::agent::CLAUDE_MANAGED;
 use crate::document::{Document, at};
 use crate::entries::{NAME, server_keys};
 use crate::replace::read;
@@ -63,11 +64,7 @@ impl Wiring<'_> {
         let system = |variable, usual: &str| places.moved(variable).unwrap_or_else(|| usual.into());
         let (mut files, in_project): (Vec<PathBuf>, &[&str]) = match self.agent {
             Agent::Claude => (
-                vec![
-                    folder.join("settings.json"),
-                    places.claude_state(),
-                    "/etc/claude-code/managed-settings.json".into(),
-                ],
+                vec![folder.join("settings.json"), places.claude_state(), CLAUDE_MANAGED.into()],
                 &[".claude/settings.json", ".claude/settings.local.json", ".mcp.json"],
             ),
             Agent::Codex => {

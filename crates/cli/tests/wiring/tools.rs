@@ -137,3 +137,17 @@ fn with_orchestrator_only_the_agents_own_tools_only_read() {
     let tasks = json!({ "tasks": [{ "command": "ls" }, { "command": "git push" }] });
     assert_eq!(verdict(&run("goose", "sandtree__delegate_task", tasks)), "command_denied");
 }
+
+#[test]
+fn the_temporary_folder_of_claudes_sandbox_is_known_while_that_is_on() {
+    let fixture = project(POLICY);
+    let run = |agent: &str| {
+        let input = request(agent, &fixture.project, "Bash", &json!({ "command": "echo > $TMPDIR/a" }));
+        verdict(&feed(hook(&fixture, agent).env_remove("TMPDIR"), &input))
+    };
+    assert_eq!(run("claude"), "command_unclear");
+    fixture.sandtree(&["wire", "claude"]).ok();
+    assert_eq!(["claude", "codex"].map(run), ["pass", "command_unclear"]);
+    fixture.write(".claude/settings.local.json", r#"{"sandbox": {"enabled": false}}"#);
+    assert_eq!(run("claude"), "command_unclear");
+}

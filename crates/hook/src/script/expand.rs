@@ -140,7 +140,10 @@ impl Judge<'_> {
     }
 
     fn variable(&mut self, name: &str, rest: &Word, scope: &Scope) -> Result<Vec<String>> {
-        let (rest, known) = (self.joined(rest, scope)?, scope.get(name));
+        let from_agent =
+            || (name == "TMPDIR" && self.bounds.agent_sets_temporary()).then(|| vec![format!("/tmp/{NAME}")]);
+        let known = scope.get(name).or_else(from_agent);
+        let rest = self.joined(rest, scope)?;
         let (subscript, rest) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("", &rest));
         let mut values = known.clone().unwrap_or_else(|| vec![UNKNOWN.into()]);
         if !matches!((name, subscript), ("@" | "*", _) | (_, "@" | "*")) {
