@@ -166,8 +166,10 @@ impl Request {
             if tool == Tool::ReadMany && !glob.contains(['*', '?', '{']) {
                 tops.push(glob);
             } else {
-                // Claude Code takes several with spaces between.
-                glob.split_whitespace().for_each(|glob| filter.choose(glob));
+                // Claude Code takes several with spaces between, or with commas where there are no braces.
+                let globs =
+                    glob.split_whitespace().flat_map(|word| word.split(|one| one == ',' && !word.contains('{')));
+                globs.for_each(|glob| filter.choose(glob));
             }
         }
         let mut searches = Vec::from_iter(tops.iter().map(|&top| (top, filter.clone())));

@@ -88,6 +88,9 @@ fn hidden_paths_cannot_be_read() {
         &[
             "grep -r a @@",
             "cd @@ && rg a",
+            "cd @@ && git grep -n -A 2 a",
+            "git grep -e a -- @@",
+            "git grep a '@@/*'",
             "cp -r @@ /tmp/a",
             "tar czf /tmp/a.tgz @@",
             "zip -r /tmp/a.zip @@",
@@ -107,7 +110,8 @@ fn hidden_paths_cannot_be_read() {
         "pass",
         &["rg KEY", "rg --hidden KEY", "rg -u KEY", "grep -r --exclude=.env KEY .", "git clean -fd"],
     );
-    expect(&fixture, "path_hidden", &["rg -uu KEY", "rg -g '.env*' KEY", "grep -r KEY"]);
+    expect(&fixture, "pass", &["git grep KEY", "git grep --no-index KEY -- ':!.env'"]);
+    expect(&fixture, "path_hidden", &["git grep --no-index KEY", "rg -uu KEY", "rg -g '.env*' KEY", "grep -r KEY"]);
 }
 
 #[test]

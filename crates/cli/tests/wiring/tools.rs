@@ -85,6 +85,7 @@ fn the_tools_for_files_are_judged_as_commands_are() {
     }
     let grep = |input: Value| ask(&fixture, "claude", "Grep", &input);
     assert_eq!([grep(json!({})), grep(json!({ "glob": "*.{rs,pem}" }))], ["path_hidden"; 2]);
+    assert_eq!(["*.rs,*.pem", "*.rs,*.md"].map(|glob| grep(json!({ "glob": glob }))), ["path_hidden", "pass"]);
     assert_eq!([grep(json!({ "glob": "**/*.{rs,md}" })), grep(json!({ "type": "rust" }))], ["pass"; 2]);
 }
 

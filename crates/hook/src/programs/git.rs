@@ -36,8 +36,7 @@ impl Judge<'_> {
         }
         let valued = "-m -b -B -e -c -o -S -G -f --message --grep --branch --depth --output --file --source --filter";
         // To these, `-f` is to force.
-        let valued =
-            if matches!(command.as_str(), "config" | "grep") { valued.into() } else { valued.replace("-f ", "") };
+        let valued = if command == "config" { valued.into() } else { valued.replace("-f ", "") };
         let options = Options::new(arguments, &valued);
         let operands = &options.operands[..];
         if CHANGING.contains(&command.as_str())
@@ -65,7 +64,7 @@ impl Judge<'_> {
                     .try_for_each(|top| self.sweep(top, &filter, scope))?;
             }
             ("check-ignore" | "ls-files" | "status", _) => {}
-            ("grep", [_, paths @ ..]) => self.mention_all(paths, scope)?,
+            ("grep", _) => self.git_grep(arguments, scope)?,
             _ => self.mention_all(operands, scope)?,
         }
         Ok(match command.as_str() {
@@ -82,6 +81,25 @@ impl Judge<'_> {
                 Stream::Text(format!("./{NAME}"))
             }
             _ => Stream::unknown(),
+        })
+    }
+
+    /// A revision among the operands is no path, so nothing is found below it.
+    fn git_grep(&self, arguments: &[String], scope: &Scope) -> Result<()> {
+        let options = Options::new(arguments, "-e -f -m -A -B -C --max-count --max-depth --context");
+        let mut filter =
+            Filter { skips_ignored: !options.has("--no-index --no-exclude-standard"), ..Filter::default() };
+        let mut tops = Vec::new();
+        for &word in options.operands.iter().skip(usize::from(!options.has("-e -f"))).filter(|word| **word != "--") {
+            match [":!", ":^", ":(exclude)"].into_iter().find_map(|sign| word.strip_prefix(sign)) {
+                Some(glob) => filter.leave_out(glob),
+                None => tops.push(word),
+            }
+        }
+        self.touch_all(Access::Read, options.values("-f"), scope)?;
+        (if tops.is_empty() { vec!["."] } else { tops }).into_iter().try_for_each(|top| match top.contains('*') {
+            true => self.sweep(".", &Filter { chosen: vec![top.into()], ..filter.clone() }, scope),
+            false => self.sweep(top, &filter, scope),
         })
     }
 
