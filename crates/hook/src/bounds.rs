@@ -52,6 +52,9 @@ const GIT_SCRATCH: &[&str] = &["index.lock", "HEAD.lock", "info/exclude", "COMMI
 /// Below home, beside what the exclusive profile would take for a secret and the toolchains' logins.
 const LOGINS: &[&str] = &[".config/gh/hosts.yml", ".config/gcloud", ".docker/config.json", ".kube/config", ".azure"];
 
+/// Claude Code moves into a copy of the project there, on request or for a subagent, and its hooks stay with the project.
+const WORKTREES: &str = ".claude/worktrees";
+
 /// One listing rules out most of the protected names, which saves a look at each.
 fn has_protected_link(project: &Path) -> bool {
     let is_linked = |name: &str| Path::new(name).ancestors().any(|step| project.join(step).is_symlink());
@@ -128,6 +131,22 @@ impl<'a> Bounds<'a> {
             || temporary.map(|top| follow(&top, &[]).real).filter(|top| top.parent().is_some()).any(is_in)
     }
 
+    /// The path in the project of which `path` is the copy, in one of the worktrees that Claude Code makes.
+    fn original_of(&self, path: &Path) -> Option<PathBuf> {
+        let project = self.around.project;
+        let mut parts = path.strip_prefix(project).ok()?.strip_prefix(WORKTREES).ok()?.iter();
+        parts.next()?;
+        // The worktree itself may come and go.
+        Some(parts.as_path()).filter(|rest| *rest != Path::new("")).map(|rest| project.join(rest))
+    }
+
+    /// Where each worktree has its copy of `path`.
+    pub fn copies_of(&self, path: &Path) -> Vec<PathBuf> {
+        let Ok(rest) = path.strip_prefix(self.around.project) else { return Vec::new() };
+        let folder = self.around.project.join(WORKTREES);
+        names_in(&folder).map(|name| folder.join(name).join(rest)).collect()
+    }
+
     /// The hidden paths that no search of the project finds.
     pub fn hidden_paths(&self) -> impl Iterator<Item = PathBuf> {
         let Surroundings { policy, state, .. } = self.around;
@@ -143,7 +162,9 @@ impl<'a> Bounds<'a> {
 
     pub fn is_hidden(&self, path: &Path) -> Result<bool> {
         let Surroundings { policy, project, .. } = self.around;
-        if self.hidden_paths().any(|hidden| path.starts_with(hidden)) {
+        if self.hidden_paths().any(|hidden| path.starts_with(hidden))
+            || self.original_of(path).map_or(Ok(false), |original| self.is_hidden(&original))?
+        {
             return Ok(true);
         }
         match RelPath::below(project, path) {
@@ -212,6 +233,10 @@ impl<'a> Bounds<'a> {
     /// Whether a rule forbids a change to `path` itself, wherever else writes may go.
     pub fn require_changeable(&self, path: &Path, access: Access) -> Result<()> {
         let Surroundings { policy, project, start, .. } = self.around;
+        // A worktree's own `.git` is only a pointer, and is judged where it is.
+        if let Some(original) = self.original_of(path).filter(|_| !path.ends_with(".git")) {
+            self.require_changeable(&original, Access::Write)?;
+        }
         let bears_on = |rule: &Path| path.starts_with(rule) || (access == Access::Replace && rule.starts_with(path));
         // The project may itself be kept in the agent's folder.
         let holds_project = |rule: &Path| project.starts_with(rule) && project != &rule && path.starts_with(project);

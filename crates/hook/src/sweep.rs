@@ -69,6 +69,7 @@ impl Bounds<'_> {
         let (policy, home) = (self.around.policy, self.around.home);
         let has_patterns = policy.hidden_patterns().next().is_some();
         let mut starts: Vec<PathBuf> = self.hidden_paths().collect();
+        starts.extend(self.hidden_paths().flat_map(|path| self.copies_of(&path)));
         if top.starts_with(home) && !top.starts_with(self.around.project) || home.starts_with(top) {
             let logins = names_in(home).map(|name| home.join(name)).chain(self.logins());
             starts.extend(logins.filter(|path| self.is_hidden(path).unwrap_or(true)));

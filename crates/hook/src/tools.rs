@@ -27,6 +27,8 @@ enum Tool {
     Read,
     ReadMany,
     Search,
+    /// It makes a branch and a checkout on the host.
+    Worktree,
     /// One of the MCP server's.
     Ours,
     Other,
@@ -42,6 +44,7 @@ const TOOLS: &[(Tool, &[&str])] = &[
     (Tool::Read, &["read", "notebookread", "read_file", "read_image", "view_image"]),
     (Tool::ReadMany, &["read_many_files"]),
     (Tool::Search, &["grep", "grep_search", "search_file_content"]),
+    (Tool::Worktree, &["enterworktree"]),
 ];
 
 const OURS: &[&str] = &["mcp__sandtree__", "mcp_sandtree_", "sandtree__", "sandtree_"];
@@ -102,7 +105,9 @@ impl Request {
             self.texts(FOLDER).iter().take(1).for_each(|folder| scope = scope.entering(folder));
         }
         match tool {
-            Tool::Shell if writers == Writers::OrchestratorOnly => Err(denial::orchestrator_only(&self.tool)),
+            Tool::Shell | Tool::Worktree if writers == Writers::OrchestratorOnly => {
+                Err(denial::orchestrator_only(&self.tool))
+            }
             Tool::Shell => match &self.required(&["command", "cmd"])?[..] {
                 words if self.input["command"].is_array() => {
                     judge.words(&Vec::from_iter(words.iter().map(|&word| word.into())), &scope)
@@ -118,7 +123,7 @@ impl Request {
                     false => Err(denial::orchestrator_only(&self.tool)),
                 }
             }),
-            Tool::Read | Tool::Other => {
+            Tool::Read | Tool::Worktree | Tool::Other => {
                 let (access, paths) = match tool {
                     Tool::Read => (Access::Read, self.required(FILE)?),
                     _ => (Access::Mention, self.texts(&[FILE, FOLDER, &["file_paths", "paths"]].concat())),

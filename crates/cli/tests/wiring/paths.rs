@@ -122,3 +122,18 @@ fn the_exclusive_profile_hides_untracked_secrets() {
     expect(&confined, "pass", &scripts);
     expect(&exclusive, "pass", &["cat certs/tls.pem", "grep -r KEY src", "echo > .env.example"]);
 }
+
+#[test]
+fn the_policy_holds_in_the_worktrees_of_claude_code() {
+    let fixture = project("hide = 'vault'\nread_only = 'migrations'\nprotect = 'deploy/*.sh'");
+    fixture.host("git worktree add -q .claude/worktrees/a").ok();
+    for (code, path, script) in [
+        ("path_hidden", "vault", "cat @@/*"),
+        ("path_hidden", ".", "grep -r a @@"),
+        ("path_read_only", "migrations", "touch @@/a"),
+        ("path_read_only", "migrations", "rm -r @@"),
+        ("path_protected", "deploy", "touch @@/run.sh"),
+    ] {
+        contrast(&fixture, code, [path, "src"], &[&format!("cd .claude/worktrees/a; {script}")]);
+    }
+}

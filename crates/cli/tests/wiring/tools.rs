@@ -131,6 +131,8 @@ fn with_orchestrator_only_the_agents_own_tools_only_read() {
         assert!(String::from_utf8_lossy(&denied.stderr).contains("execute, write_file and edit_file"));
     }
     assert_eq!(verdict(&run("claude", "Write", json!({ "file_path": "a" }))), "orchestrator_only");
+    assert_eq!(verdict(&run("claude", "EnterWorktree", json!({}))), "orchestrator_only");
+    assert_eq!(ask(&fixture, "claude", "EnterWorktree", &json!({})), "pass");
     assert_eq!(verdict(&run("claude", "Write", json!({ "file_path": "~/.claude/plans/a.md" }))), "pass");
     assert_eq!(verdict(&run("claude", "Read", json!({ "file_path": "src/lib.rs" }))), "pass");
     assert_eq!(verdict(&run("claude", "mcp__sandtree__write_file", json!({ "path": ".mcp.json" }))), "pass");
