@@ -157,7 +157,10 @@ impl<'a> Bounds<'a> {
         let of_toolchains = TOOLCHAINS
             .iter()
             .flat_map(|toolchain| toolchain.credentials.iter().map(|name| Path::new(toolchain.folder).join(name)));
-        LOGINS.iter().map(PathBuf::from).chain(of_toolchains).map(|path| self.around.home.join(path))
+        let Surroundings { home, places, .. } = self.around;
+        // Home may be named by a link, and an agent's folder may be one.
+        let of_agents = places.logins().into_iter().map(|path| follow(&path, &[]).name);
+        LOGINS.iter().map(PathBuf::from).chain(of_toolchains).map(|path| home.join(path)).chain(of_agents)
     }
 
     pub fn is_hidden(&self, path: &Path) -> Result<bool> {

@@ -123,6 +123,17 @@ impl Places {
         paths
     }
 
+    /// Where the agents keep their logins.
+    pub fn logins(&self) -> [PathBuf; 5] {
+        [
+            self.folder(Agent::Claude).join(".credentials.json"),
+            self.folder(Agent::Codex).join("auth.json"),
+            self.folder(Agent::Gemini).join("oauth_creds.json"),
+            self.folder(Agent::Goose).join("secrets.yaml"),
+            self.xdg("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"),
+        ]
+    }
+
     /// Whether `agent`, started in `folders`, gives its shell a `TMPDIR` that its hooks do not get.
     ///
     /// Claude Code does while its own sandbox is on, and tells its model to keep every temporary file there.

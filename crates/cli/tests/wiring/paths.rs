@@ -137,3 +137,20 @@ fn the_policy_holds_in_the_worktrees_of_claude_code() {
         contrast(&fixture, code, [path, "src"], &[&format!("cd .claude/worktrees/a; {script}")]);
     }
 }
+
+#[test]
+fn the_agents_own_logins_are_hidden() {
+    let fixture = project("");
+    fixture.host("cd; mkdir dots; ln -s dots .codex").ok();
+    for login in [
+        ".claude/.credentials.json",
+        ".codex/auth.json",
+        ".gemini/oauth_creds.json",
+        ".config/goose/secrets.yaml",
+        ".local/share/opencode/auth.json",
+    ] {
+        fixture.write(fixture.home.join(login), "hunter2\n");
+        contrast(&fixture, "path_hidden", [login, &format!("{login}.md")], &["cat ~/@@"]);
+    }
+    contrast(&fixture, "path_hidden", [".codex", "notes"], &["grep -r a ~/@@"]);
+}
