@@ -92,10 +92,11 @@ impl<'a> Bounds<'a> {
 
     /// `path` is absolute.
     pub fn check(&self, access: Access, path: &Path, links: &Links) -> Result<()> {
+        let is_descriptor = path.parent() == Some(Path::new("/proc/self/fd"));
         let is_device = path.strip_prefix("/dev").is_ok_and(|rest| {
             rest.iter().all(|part| part != "..") && DEVICES.iter().any(|device| rest.starts_with(device))
         });
-        if is_device && access != Access::Replace {
+        if (is_device || is_descriptor) && access != Access::Replace {
             return Ok(());
         }
         let Place { name, real } = follow(path, links);

@@ -4,6 +4,7 @@ use sandtree_error::Result;
 
 use crate::denial;
 use crate::paths::matches;
+use crate::programs::{GIT_VALUED, Options};
 use crate::script::{UNKNOWN, base_name};
 
 /// The agents' own ways to change what `wire` has set.
@@ -50,9 +51,11 @@ fn is_named(words: &[String], rule: &str) -> bool {
     let mut parts = rule.split(' ');
     let (Some(program), Some((first, arguments))) = (parts.next(), words.split_first()) else { return false };
     let (options, operands): (Vec<&str>, Vec<&str>) = parts.partition(|part| is_option(part));
+    // Which of git's own options take a value is known, so its subcommand needs no guess.
+    let rest = || if base_name(first) == "git" { Options::leading(arguments, GIT_VALUED).1 } else { arguments };
     matches(base_name(program), base_name(first))
         && options.iter().all(|option| has_option(arguments, option))
-        && starts_with_operands(arguments, &operands, false)
+        && starts_with_operands(rest(), &operands, false)
 }
 
 pub(crate) fn require_unlisted<'a>(words: &[String], mut rules: impl Iterator<Item = &'a String>) -> Result<()> {

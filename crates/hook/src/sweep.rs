@@ -23,6 +23,7 @@ pub(crate) struct Filter {
     pub skips_ignored: bool,
     pub skips_dots: bool,
     pub takes_only_folders: bool,
+    pub takes_only_empty: bool,
     pub deepest: Option<usize>,
 }
 
@@ -32,6 +33,14 @@ fn fits(glob: &str, path: &Path) -> bool {
     match glob.contains('/') {
         true => matches(&format!("*{}", glob.replace("**/", "*")), &path.to_string_lossy()),
         false => matches(glob, &path.file_name().unwrap_or_default().to_string_lossy()),
+    }
+}
+
+fn is_empty(path: &Path, is_folder: bool) -> bool {
+    if is_folder {
+        names_in(path).next().is_none()
+    } else {
+        path.symlink_metadata().is_ok_and(|found| found.len() == 0)
     }
 }
 
@@ -120,7 +129,9 @@ impl Bounds<'_> {
             if filter.passes_over(&path, top, is_folder) || (is_folder && path != top && is_ignored(&path, true)?) {
                 continue;
             }
-            let is_taken = path != top && (filter.chosen.is_empty() || filter.is_chosen(&path));
+            let is_taken = path != top
+                && (filter.chosen.is_empty() || filter.is_chosen(&path))
+                && (!filter.takes_only_empty || is_empty(&path, is_folder));
             if is_taken && is_wanted(&path)? && (is_folder || !is_ignored(&path, false)?) {
                 return Ok(Some(path));
             }

@@ -36,6 +36,17 @@ fn protected_and_read_only_paths_cannot_be_changed() {
         [".mcp.json", "a"],
         &["git apply <<EOF\n--- a/@@\n+++ b/@@\nEOF", "git rm -f @@", "ln @@ b"],
     );
+    expect(
+        &fixture,
+        "path_protected",
+        &[
+            "git checkout $UNSET -- .mcp.json",
+            "git restore --staged --worktree .mcp.json",
+            "find deploy ! -empty -delete",
+            r"git ls-files | grep '\.json$' | xargs sed -i s/a/b/",
+            r"git ls-files deploy | grep -v '\.rs$' | xargs sed -i s/a/b/",
+        ],
+    );
     expect(&fixture, "path_protected", &["rm -rf .git", "find . -name '*.json' | xargs sed -i s/a/b/"]);
     contrast(
         &fixture,

@@ -46,6 +46,10 @@ fn everyday_commands_pass() {
             "f() { f; }; f; command -v git",
             "cat $UNSET | jq .env",
             "sandtree diff --stat",
+            "git --no-pager diff $(git merge-base HEAD main); git -C \"$UNSET\" status; git --no-pager stash push",
+            "git checkout \"$(git merge-base HEAD main)\" -- src",
+            "find . -type d -empty -delete; echo > /proc/self/fd/1",
+            r"git ls-files | grep -E '\.(rs|md)$' | xargs sed -i s/a/b/",
         ],
     );
 }
@@ -166,6 +170,7 @@ fn listed_commands_are_denied() {
             "watch -n 1 git @@",
             "find . -exec git @@ \\;",
             "git -c alias.p=@@ p",
+            "git --no-pager -C $UNSET @@",
         ],
     );
 }

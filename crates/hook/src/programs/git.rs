@@ -7,8 +7,11 @@ use super::{Call, Options};
 use crate::bounds::Access;
 use crate::denial;
 use crate::paths::follow;
-use crate::script::{Judge, NAME, Scope, Stream};
+use crate::script::{Judge, NAME, Scope, Stream, UNKNOWN};
 use crate::sweep::Filter;
+
+/// The options before the subcommand that take a value.
+pub(crate) const GIT_VALUED: &str = "-C -c --git-dir --work-tree --namespace --config-env --attr-source";
 
 /// These change a repository, which must therefore be where writes may go.
 #[rustfmt::skip]
@@ -26,7 +29,7 @@ const PLAIN_SETTINGS: &[&str] = &[
 
 impl Judge<'_> {
     pub(super) fn git(&mut self, call: &Call) -> Result<Stream> {
-        let (global, rest) = Options::leading(call.arguments, "-C -c --git-dir --work-tree --namespace");
+        let (global, rest) = Options::leading(call.arguments, GIT_VALUED);
         let scope = &global.values("-C --work-tree").fold(call.scope.clone(), |scope, folder| scope.entering(folder));
         let Some((command, arguments)) = rest.split_first() else { return Ok(Stream::unknown()) };
         let alias = format!("alias.{command}=");
@@ -53,7 +56,11 @@ impl Judge<'_> {
             ("rm", _) if options.has("--cached") => {}
             ("rm", _) => self.touch_all(Access::Replace, operands.iter().copied(), scope)?,
             ("mv", _) => drop(self.run(rest, scope, call.input)?),
-            ("checkout" | "restore", _) if !options.has("--staged") => {
+            // Its first operand may be a revision.
+            ("checkout", [UNKNOWN, paths @ ..]) if arguments.first().is_some_and(|first| first != "--") => {
+                self.touch_all(Access::Write, paths.iter().copied(), scope)?
+            }
+            ("checkout" | "restore", _) if !options.has("--staged") || options.has("-W --worktree") => {
                 self.touch_all(Access::Write, operands.iter().copied(), scope)?
             }
             ("apply" | "am", _) => self.patch_from(call.input, scope)?,

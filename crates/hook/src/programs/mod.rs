@@ -10,6 +10,7 @@ mod wrappers;
 
 use sandtree_error::Result;
 
+pub(crate) use self::git::GIT_VALUED;
 pub(crate) use self::options::Options;
 pub(crate) use self::search::glob_of_type;
 use self::table::{Program, Role};

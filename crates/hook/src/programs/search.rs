@@ -26,9 +26,11 @@ pub(super) fn found(tops: &[&str], filter: Filter, scope: &Scope) -> Stream {
     Stream::Found(Rc::new((tops, filter, scope.cwd.as_str().into())))
 }
 
-/// Only tests of names, kind and depth are taken into account, so this takes more than `find` would.
+/// Only tests of names, kind, depth and emptiness are taken into account, so this takes more than `find` would.
 fn filter_of(tests: &[String]) -> Filter {
-    let mut filter = Filter::default();
+    let has = |words: &[&str]| tests.iter().any(|test| words.contains(&test.as_str()));
+    let takes_only_empty = has(&["-empty"]) && !has(&["!", "-not", "-o", "-or", ","]);
+    let mut filter = Filter { takes_only_empty, ..Filter::default() };
     for (at, pair) in tests.windows(2).enumerate() {
         let is_negated = at > 0 && matches!(tests[at - 1].as_str(), "!" | "-not");
         let mut ahead = tests[at..].iter().take_while(|word| !matches!(word.as_str(), "-print" | "-exec" | "-delete"));
@@ -43,6 +45,21 @@ fn filter_of(tests: &[String]) -> Filter {
         }
     }
     filter
+}
+
+/// What a `grep` in a pipe lets through. Of patterns, only an ending such as `\.py$` or `\.(js|ts)$` is understood.
+fn sifted(Call { options, input, .. }: &Call) -> Stream {
+    let (Stream::Found(found), [pattern]) = (input, &options.operands[..]) else { return (*input).clone() };
+    let (tops, filter, cwd) = &**found;
+    let ending = pattern.strip_prefix("\\.").and_then(|rest| rest.strip_suffix('$')).unwrap_or_default();
+    let endings = ending.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let endings = endings.map_or_else(|| vec![ending], |several| several.split('|').collect());
+    let is_plain = |ending: &&str| !ending.is_empty() && ending.chars().all(|one| one.is_ascii_alphanumeric());
+    if !endings.iter().all(is_plain) || options.has("-v -i -A -B -C --invert-match --ignore-case") {
+        return (*input).clone();
+    }
+    let chosen = endings.iter().map(|ending| format!("*.{ending}")).collect();
+    Stream::Found(Rc::new((tops.clone(), Filter { chosen, ..filter.clone() }, cwd.clone())))
 }
 
 impl Judge<'_> {
@@ -89,7 +106,7 @@ impl Judge<'_> {
         self.touch_all(Access::Read, options.values("-f --file"), scope)?;
         let is_filter = paths.is_empty() && (!recurses || (!is_plain && *call.input != Stream::File));
         if is_filter {
-            return Ok(if options.has("-o -c -n") { Stream::unknown() } else { call.input.clone() });
+            return Ok(if options.has("-o -c -n") { Stream::unknown() } else { sifted(call) });
         }
         let mut filter = Filter {
             skips_ignored: !is_plain && !options.has("-u --no-ignore --no-ignore-vcs --unrestricted"),
