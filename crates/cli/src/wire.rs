@@ -80,7 +80,7 @@ pub fn wire(folder: &Path, asked: &Wire) -> Result<u8> {
     let Some(agent) = asked.agent.filter(|_| !asked.check) else { return check(&machine, asked) };
     let (wiring, terms) = (machine.wiring(agent), terms(asked, &machine.user)?);
     let plan = || wiring.plan_to_wire(&terms);
-    let mut plan = if asked.dry_run { plan() } else { wiring.carry_out(plan) }?;
+    let mut plan = if asked.dry_run { plan().and_then(Plan::rehearsed) } else { wiring.carry_out(plan) }?;
     plan.notes.extend(wiring.cautions(&terms));
     report(agent, &plan, '+', asked.dry_run, &asked.format)?;
     if !asked.dry_run {
@@ -96,7 +96,7 @@ pub fn unwire(asked: &Unwire) -> Result<u8> {
     let machine = Machine::new(None)?;
     let wiring = machine.wiring(asked.agent);
     let (plan, is_wired) = (|| wiring.plan_to_unwire(), wiring.is_wired());
-    let plan = if asked.dry_run || !is_wired { plan() } else { wiring.carry_out(plan) }?;
+    let plan = if asked.dry_run || !is_wired { plan().and_then(Plan::rehearsed) } else { wiring.carry_out(plan) }?;
     report(asked.agent, &plan, '-', asked.dry_run, &asked.format)?;
     if !asked.dry_run {
         say(format_args!(

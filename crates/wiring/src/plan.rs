@@ -14,7 +14,7 @@ use crate::document::{Cause, Document, at};
 use crate::edit::{self, Settings};
 use crate::entries::{Kind, Part, command_in, find_hook, parts};
 use crate::record::{self, Edited, FORMAT, Record};
-use crate::replace::{Draft, draft_of, missing_folders, read};
+use crate::replace::{Draft, draft_of, missing_folders, read, require_writable};
 use crate::{Agent, Places, Terms};
 
 /// One agent on this machine.
@@ -47,6 +47,13 @@ pub struct Plan {
     folders: Vec<HostPath>,
 }
 
+impl Plan {
+    /// Fails as carrying it out would, where a file may not be replaced.
+    pub fn rehearsed(self) -> Result<Self> {
+        self.steps.iter().try_for_each(|step| require_writable(&step.file)).map(|()| self)
+    }
+}
+
 pub(crate) fn unreadable(file: &Path, cause: &Cause) -> Error {
     let message = format!("cannot edit {}: {cause}", file.display());
     Error::new("config_invalid", message, "nothing was changed; correct the file, or move it away")
@@ -71,12 +78,22 @@ impl Wiring<'_> {
     }
 
     fn has_hook(&self) -> bool {
-        parts(self.agent, self.places, &Terms::default()).first().is_some_and(|Part { file, .. }| {
-            let bytes = read(file).ok().flatten().unwrap_or_default();
-            let config = value_of(file, Some(&bytes)).unwrap_or_default();
-            find_hook(self.agent, at(&config, &["hooks", self.agent.event()])).is_some()
-                || command_in(&String::from_utf8_lossy(&bytes)).is_some()
-        })
+        self.hook_command().is_some()
+    }
+
+    fn is_orchestrator_only(&self) -> bool {
+        self.hook_command().is_some_and(|command| command.contains("--write-policy orchestrator-only"))
+    }
+
+    fn hook_command(&self) -> Option<String> {
+        let Part { file, .. } = parts(self.agent, self.places, &Terms::default()).into_iter().next()?;
+        let bytes = read(&file).ok()??;
+        let config = value_of(&file, Some(&bytes)).unwrap_or_default();
+        let groups = at(&config, &["hooks", self.agent.event()]);
+        match find_hook(self.agent, groups) {
+            Some((group, place)) => groups[group]["hooks"][place]["command"].as_str().map(Into::into),
+            None => command_in(&String::from_utf8_lossy(&bytes)),
+        }
     }
 
     /// Every file that has or gets a part of the wiring, with `after` as it is without.
@@ -121,7 +138,9 @@ impl Wiring<'_> {
         let (earlier, parts) = (record::load(&self.place())?, parts(self.agent, self.places, terms));
         let mut steps = self.unwired(&parts, earlier.as_ref())?;
         let (mut folders, seen) = earlier.map(|record| (record.folders, record.seen)).unwrap_or_default();
-        let (mut files, mut notes) = (Vec::new(), Vec::new());
+        let ends = "this ends orchestrator-only writes; to keep them, wire with --write-policy orchestrator-only";
+        let is_loosened = self.is_orchestrator_only() && !terms.is_orchestrator_only;
+        let (mut files, mut notes) = (Vec::new(), Vec::from_iter(is_loosened.then(|| ends.into())));
         for step in &mut steps {
             let (file, original) = (&step.file, step.after.as_deref());
             let Some(part) = parts.iter().find(|part| part.file == *file) else { continue };

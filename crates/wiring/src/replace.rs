@@ -36,6 +36,15 @@ pub(crate) fn missing_folders(file: &Path) -> Vec<PathBuf> {
     real(file).ancestors().skip(1).take_while(|folder| !folder.exists()).map(Into::into).collect()
 }
 
+/// Both the file and its folder, since a rename would get past a mode that is meant to keep the file as it is.
+pub(crate) fn require_writable(file: &Path) -> Result<()> {
+    let target = real(file);
+    let folder = target.ancestors().skip(1).find(|folder| folder.exists());
+    let mut paths = folder.into_iter().chain([&*target]);
+    let tried = paths.try_for_each(|path| optional(rustix::fs::access(path, Access::WRITE_OK)).map(drop));
+    tried.doing(|| format!("write {}", file.display()))
+}
+
 /// Only the holder of the records' lock writes there, so one that it finds was left by a crash.
 pub(crate) fn draft_of(file: &Path) -> PathBuf {
     real(file).with_added_extension("sandtree-new")
@@ -50,6 +59,7 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn new(file: &Path, contents: Option<&[u8]>) -> Result<Self> {
+        require_writable(file)?;
         let (target, draft) = (real(file), contents.map(|_| draft_of(file)));
         let this = Self { target, draft };
         this.write(contents.unwrap_or_default()).doing(|| format!("write {}", file.display()))?;
@@ -58,8 +68,6 @@ impl Draft {
 
     fn write(&self, contents: &[u8]) -> io::Result<()> {
         let earlier = optional(self.target.metadata())?;
-        // A rename would get past a mode that is meant to keep the file as it is.
-        optional(rustix::fs::access(&self.target, Access::WRITE_OK))?;
         let Some(draft) = &self.draft else { return Ok(()) };
         draft.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;

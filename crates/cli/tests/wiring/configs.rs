@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use sandtree_testkit::{Fixture, Run, fixture, snapshot};
+use sandtree_testkit::{Fixture, Run, fixture, is_root, snapshot};
 use sandtree_wiring::without_wiring;
 use serde_json::{Value, json};
 
@@ -55,7 +55,7 @@ fn unwire_gives_back_every_byte_and_wire_keeps_every_comment() {
         assert!(fixture.sandtree(&["wire", agent, "--dry-run"]).ok().stdout().contains(".sandtree = {"));
         assert_eq!(home(), before);
         fixture.sandtree(&["wire", agent, "--write-policy", "orchestrator-only"]).ok();
-        fixture.sandtree(&["wire", agent]).ok();
+        fixture.sandtree(&["wire", agent]).ok().says("this ends orchestrator-only");
         for (_, file, text) in CONFIGS.iter().filter(|(owner, ..)| *owner == agent) {
             let now = fixture.read(fixture.home.join(file));
             assert!(now.contains("sandtree") && !now.contains("orchestrator-only"), "{now}");
@@ -63,7 +63,8 @@ fn unwire_gives_back_every_byte_and_wire_keeps_every_comment() {
             assert!(!text.contains('\r') || now.matches('\n').count() == now.matches("\r\n").count(), "{now:?}");
         }
         let wired = home();
-        assert_eq!(fixture.sandtree(&["wire", agent, "--json"]).ok().json()["files"], json!([]));
+        let again = fixture.sandtree(&["wire", agent, "--json"]).ok().json();
+        assert!(again["files"] == json!([]) && !again["notes"].to_string().contains("orchestrator"), "{again}");
         fixture.sandtree(&["unwire", agent, "--dry-run"]).ok();
         assert_eq!(home(), wired);
         fixture.sandtree(&["unwire", agent]).ok();
@@ -246,4 +247,21 @@ fn the_wiring_can_be_taken_out_with_no_record() {
     fs::remove_dir_all(&fixture.state).unwrap();
     AGENTS.iter().for_each(|agent| drop(fixture.sandtree(&["unwire", agent]).ok().says("no record")));
     fixture.host("grep -r sandtree ~").exits(1);
+}
+
+#[test]
+fn a_dry_run_fails_on_a_read_only_config_as_the_real_one_does() {
+    let fixture = with_configs();
+    // Root would write whatever the mode.
+    let plain = if is_root() { "setpriv --bounding-set -dac_override --inh-caps -dac_override" } else { "" };
+    let wire = |flag: &str| fixture.host(&format!("{plain} \"$SANDTREE\" wire codex {flag}"));
+    for path in ["~/.codex/config.toml", "~/.codex"] {
+        fixture.host(&format!("chmod a-w {path}")).ok();
+        let outcomes = ["--dry-run", ""].map(wire);
+        fixture.host(&format!("chmod u+w {path}")).ok();
+        for outcome in outcomes {
+            outcome.refuses("permission_denied");
+        }
+        wire("--dry-run").ok();
+    }
 }
