@@ -52,6 +52,12 @@ fn finding(subject: Subject, outcome: Result<String, String>) -> Finding {
     Finding { subject, verdict, detail: outcome.unwrap_or_else(|why| why) }
 }
 
+/// The program of a server's entry, where that is a path with no file.
+fn missing_program(server: &Value) -> Option<String> {
+    let program = [&server["command"], &server["command"][0], &server["cmd"]].into_iter().find_map(Value::as_str)?;
+    (program.starts_with('/') && !Path::new(program).is_file()).then(|| program.into())
+}
+
 /// Gives the exit status, and what was said.
 fn run(command: &str, folder: &Path, request: &Value) -> io::Result<(Option<i32>, String)> {
     let mut shell = Command::new("/bin/sh");
@@ -83,6 +89,8 @@ impl Wiring<'_> {
         findings.extend(command.as_ref().err().map(|why| finding(Subject::Hook, Err(why.clone()))));
         let servers = [servers.clone(), servers.with_extension("json")];
         let server = servers.iter().find(|file| !self.server_in(file).is_null());
+        let gone = server.and_then(|file| missing_program(&self.server_in(file)));
+        findings.extend(gone.map(|program| finding(Subject::Server, Err(format!("runs {program}, which is gone")))));
         let mut fine = vec![(Subject::Hook, command.unwrap_or_default())];
         match server {
             Some(file) => fine.push((Subject::Server, format!("is in {}", file.display()))),

@@ -20,6 +20,8 @@ fn switches(agent: Agent) -> &'static [Switch] {
             ("disableAllHooks", "true", Subject::Hook),
             ("allowManagedHooksOnly", "true", Subject::Hook),
             ("env.CLAUDE_CODE_SIMPLE", "1", Subject::Hook),
+            ("permissions.deny", "mcp__sandtree", Subject::Server),
+            ("permissions.deny", "mcp__sandtree__*", Subject::Server),
         ],
         Agent::Codex => &[
             ("features.hooks", "false", Subject::Hook),
@@ -115,6 +117,10 @@ impl Wiring<'_> {
                 if is(at(&config, &Vec::from_iter(key.split('.'))), value) {
                     found.push((*subject, format!("`{key}` in {} switches it off", file.display())));
                 }
+            }
+            let allowed = &config["mcp"]["allowed"];
+            if self.agent == Agent::Gemini && !allowed[0].is_null() && !is(allowed, NAME) {
+                found.push((Subject::Server, format!("`mcp.allowed` in {} leaves it out", file.display())));
             }
         }
         let folder = self.places.folder(self.agent);

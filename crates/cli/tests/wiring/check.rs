@@ -46,6 +46,13 @@ fn whatever_leaves_the_wiring_idle_is_a_failure() {
         ("claude", "echo '// Claude Code reads no comments' >> ~/.claude/settings.json", "hook failed"),
         ("claude", "mkdir .claude; echo '{\"disableAllHooks\": true}' > .claude/settings.local.json", "hook failed"),
         ("claude", "echo {} > ~/.claude.json", "server failed"),
+        ("claude", r#"sed -i 's,"command": ",&/gone,' ~/.claude.json"#, "server failed"),
+        (
+            "claude",
+            r#"mkdir .claude; echo '{"permissions": {"deny": ["mcp__sandtree"]}}' > .claude/settings.json"#,
+            "server failed",
+        ),
+        ("gemini", r#"sed -i '1s/{/{"mcp": {"allowed": ["other"]},/' ~/.gemini/settings.json"#, "server failed"),
         ("codex", "sed -i 's/^timeout = 30/timeout = 40/' ~/.codex/config.toml", "hook failed"),
         ("codex", "mkdir .codex; echo 'features.hooks = false' > .codex/config.toml", "hook failed"),
         (
