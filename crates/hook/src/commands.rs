@@ -52,7 +52,8 @@ fn is_named(words: &[String], rule: &str) -> bool {
     let (Some(program), Some((first, arguments))) = (parts.next(), words.split_first()) else { return false };
     let (options, operands): (Vec<&str>, Vec<&str>) = parts.partition(|part| is_option(part));
     // Which of git's own options take a value is known, so its subcommand needs no guess.
-    let rest = || if base_name(first) == "git" { Options::leading(arguments, GIT_VALUED).1 } else { arguments };
+    let is_for_subcommand = || base_name(first) == "git" && rule.split(' ').nth(1).is_none_or(|word| !is_option(word));
+    let rest = || if is_for_subcommand() { Options::leading(arguments, GIT_VALUED).1 } else { arguments };
     matches(base_name(program), base_name(first))
         && options.iter().all(|option| has_option(arguments, option))
         && starts_with_operands(rest(), &operands, false)
@@ -101,6 +102,7 @@ mod tests {
             ),
             ("git push", &["git --git-dir=a push"], &["git commit -m push", "git --git-dir=a log push"]),
             ("git push --force", &["git push a --force"], &["git push", "git push --force-with-lease"]),
+            ("git -c core.*", &["git -c core.pager=a log"], &["git -c color.ui=never log"]),
             ("rm -rf", &["rm -fr a", "rm a -r -vf"], &["rm -r a", "rm -r --force a", "rm -- -rf"]),
             ("cargo publish", &["cargo +nightly publish"], &["cargo test publish"]),
             ("mkfs* /dev/*", &["mkfs.ext4 /dev/sda"], &["mkfs.ext4 image"]),
