@@ -30,7 +30,9 @@ pub fn agents(project: &Project, Agents { name, forget, format }: &Agents) -> Re
 }
 
 fn described(Agent { name, file, rules, conversations, error, .. }: &Agent) -> String {
-    let grants = Vec::from_iter(rules.iter().filter(|rule| !rule.starts_with("env ")).cloned());
+    let grants = Vec::from_iter(
+        rules.iter().filter(|rule| !["env ", "endpoint "].iter().any(|key| rule.starts_with(key))).cloned(),
+    );
     let lacks_key = error.is_none() && !grants.iter().any(|rule| rule.starts_with("secret "));
     let lines = (file.iter().map(|file| format!("with {file}")))
         .chain(grants)
