@@ -123,6 +123,8 @@ fn a_users_preset_brings_a_new_agent_that_can_be_given_goals() {
     );
     let nested = "sandtree fork $SANDTREE_NAME deep; sandtree exec deep -- touch deep.txt; sandtree merge deep";
     assert_eq!(delegate(json!({ "command": nested }))["results"][0]["changed"][0]["path"], "deep.txt");
+    let neither = delegate(json!({ "tasks": ["true", { "sandbox": false }] }));
+    assert_eq!(neither["error"]["message"], "task 2: a task has either a command, or a goal for an agent");
     assert_eq!(delegate(json!({ "goal": "a", "command": "true" }))["error"]["code"], "usage");
 }
 

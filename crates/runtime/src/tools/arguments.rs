@@ -324,7 +324,7 @@ mod tests {
             ("fork", json!({"scope": "src, docs"}), "scope must be a list of strings, and not one string with commas"),
             ("delegate_task", json!({"tasks": "[{\"command\": \"a\"},]"}), "task 1: it looks like JSON, but is not"),
             ("fork", json!({"scop": ["a"]}), "there is no argument scop"),
-            ("delegate_task", json!({"tasks": ["a", {"sandbox": false}]}), "task 2: command is missing"),
+            ("delegate_task", json!({"tasks": ["a", {"sandbox": 7}]}), "task 2: sandbox must be true or false"),
         ];
         for (tool, sent, message) in refused {
             assert_eq!(read(tool, sent).unwrap_err().message, message);
