@@ -8,43 +8,43 @@ use std::sync::Arc;
 use sandtree_error::{Error, Result};
 use sandtree_log::{Crossing, Way};
 use sandtree_policy::network::{Ports, Target};
+use tokio::net::UnixStream;
 
 use crate::Surroundings;
 use crate::ssh::{self, KnownHosts};
 use crate::state::{State, Stop, accept_all};
 
 pub struct Agent {
-    listener: UnixListener,
     /// The user's own.
     socket: PathBuf,
     known: KnownHosts,
 }
 
 impl Agent {
-    pub fn new(listener: UnixListener, hosts: &[Target], surroundings: &Surroundings, home: &Path) -> Result<Self> {
+    pub fn new(hosts: &[Target], surroundings: &Surroundings, home: &Path) -> Result<Self> {
         let socket = surroundings.path("SSH_AUTH_SOCK").ok_or_else(|| {
             let hint = "start one and give it your key: eval \"$(ssh-agent)\"; ssh-add";
             Error::new("secret_missing", "`ssh_agent` needs your ssh agent, and SSH_AUTH_SOCK is not set", hint)
         })?;
-        Ok(Self { listener, socket: socket.into(), known: KnownHosts::find(hosts, home)? })
+        Ok(Self { socket: socket.into(), known: KnownHosts::find(hosts, home)? })
     }
 
     pub fn known_hosts(&self) -> String {
         self.known.text()
     }
 
-    pub fn serve(self, state: Arc<State>) -> io::Result<()> {
-        let (listener, agent) =
-            (tokio::net::UnixListener::from_std(self.listener)?, Arc::new((self.socket, self.known)));
+    pub async fn take(&self, state: &State, client: UnixStream) {
+        let Ok(_room) = state.make_room() else { return };
+        let is_allowed = |host: &Target| state.rules().reach.admit_all(host).is_ok();
+        let note = |outcome: Result<&Target, &str>| state.journal.note(crossing(outcome));
+        let _ = ssh::serve(client, &self.socket, &self.known, is_allowed, note).await;
+    }
+
+    pub fn serve(self, state: Arc<State>, listener: UnixListener) -> io::Result<()> {
+        let (listener, agent) = (tokio::net::UnixListener::from_std(listener)?, Arc::new(self));
         let take = move |(client, _)| {
             let (state, agent) = (state.clone(), agent.clone());
-            tokio::spawn(async move {
-                let Ok(_room) = state.make_room() else { return };
-                let is_allowed = |host: &Target| state.rules().reach.admit_all(host).is_ok();
-                let _ =
-                    ssh::serve(client, &agent.0, &agent.1, is_allowed, |outcome| state.journal.note(crossing(outcome)))
-                        .await;
-            });
+            tokio::spawn(async move { agent.take(&state, client).await });
         };
         tokio::spawn(async move { accept_all(|| listener.accept(), take).await });
         Ok(())

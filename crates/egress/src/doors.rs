@@ -17,9 +17,9 @@ use tokio::task::JoinHandle;
 use crate::Rules;
 use crate::inside::Porter;
 use crate::relay::reset_on_close;
-use crate::state::{PATIENCE, State, Stop, accept_all, in_time};
+use crate::state::{Inside, PATIENCE, State, Stop, accept_all, in_time};
 
-const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// A sandbox that has just ended lets go of its ports a moment after its client has returned.
 const BIND_TRIES: u32 = 30;
@@ -33,21 +33,20 @@ pub fn listen(socket: OwnedFd, address: SocketAddr) -> io::Result<TcpListener> {
     listen_on(tcp(socket), address)
 }
 
-fn listen_on(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpListener> {
+pub fn listen_on(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(1024)
 }
 
 fn inside(state: &State, address: IpAddr) -> io::Result<TcpSocket> {
-    state.porter.sockets([if address.is_ipv4() { Porter::TCP } else { Porter::TCP6 }]).map(|[socket]| tcp(socket))
+    state.porter()?.sockets([if address.is_ipv4() { Porter::TCP } else { Porter::TCP6 }]).map(|[socket]| tcp(socket))
 }
 
-fn outside(_: &State, address: IpAddr) -> io::Result<TcpSocket> {
+/// In this process's own network namespace.
+pub fn plain_socket(address: IpAddr) -> io::Result<TcpSocket> {
     if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
 }
-
-type Side = fn(&State, IpAddr) -> io::Result<TcpSocket>;
 
 /// Logs the connection, and gives its far end with its place among the sandbox's connections.
 async fn open<T>(
@@ -68,19 +67,47 @@ async fn open<T>(
     }
 }
 
-/// To `port` on the loopback of `side`, in whichever family a server listens.
-async fn forward(state: &State, mut client: TcpStream, kind: Way, side: Side, port: u16) {
-    let connect = async {
-        let to = async |address| side(state, address)?.connect(SocketAddr::new(address, port)).await;
-        match to(LOOPBACKS[0]).await {
-            Err(refused) => to(LOOPBACKS[1]).await.map_err(|_| refused),
-            connected => connected,
-        }
+/// To `port` on the loopback that `side` makes sockets for, in whichever family a server listens.
+pub async fn connect_on_loopback(side: impl Fn(IpAddr) -> io::Result<TcpSocket>, port: u16) -> io::Result<TcpStream> {
+    let server = match side(LOOPBACKS[0])?.connect(SocketAddr::new(LOOPBACKS[0], port)).await {
+        Ok(server) => server,
+        Err(refused) => match side(LOOPBACKS[1]) {
+            Ok(socket) => socket.connect(SocketAddr::new(LOOPBACKS[1], port)).await.map_err(|_| refused)?,
+            Err(_) => return Err(refused),
+        },
     };
-    let crossing = Crossing { kind, host: Some("localhost".into()), port: Some(port), ..Crossing::default() };
-    let Some((mut server, _room)) = open(state, crossing, connect).await else { return reset_on_close(client) };
-    let _ = (client.set_nodelay(true), server.set_nodelay(true));
+    let _ = server.set_nodelay(true);
+    Ok(server)
+}
+
+fn local(kind: Way, port: u16) -> Crossing {
+    Crossing { kind, host: Some("localhost".into()), port: Some(port), ..Crossing::default() }
+}
+
+pub async fn reach_host_port(state: &State, port: u16) -> Option<(TcpStream, OwnedSemaphorePermit)> {
+    open(state, local(Way::HostPort, port), connect_on_loopback(plain_socket, port)).await
+}
+
+pub async fn reach_host_socket(state: &State, path: &HostPath) -> Option<(UnixStream, OwnedSemaphorePermit)> {
+    let crossing = Crossing { kind: Way::HostSocket, host: Some(path.to_string()), ..Crossing::default() };
+    open(state, crossing, UnixStream::connect(&**path)).await
+}
+
+async fn forward(state: &State, mut client: TcpStream, opened: Option<(TcpStream, OwnedSemaphorePermit)>) {
+    let Some((mut server, _room)) = opened else { return reset_on_close(client) };
+    let _ = client.set_nodelay(true);
     state.pipes.relay(&mut client, &mut server).await;
+}
+
+async fn forward_published(state: &State, mut client: TcpStream, port: u16) {
+    let crossing = local(Way::Published, port);
+    let Inside::Tunnelled(tunnel) = &state.inside else {
+        let opened = open(state, crossing, connect_on_loopback(|address| inside(state, address), port)).await;
+        return forward(state, client, opened).await;
+    };
+    let Some((duct, _room)) = open(state, crossing, tunnel.connect(port)).await else { return reset_on_close(client) };
+    let _ = client.set_nodelay(true);
+    duct.carry(&mut client).await;
 }
 
 pub fn open_host_port(state: &Arc<State>, port: u16) -> Result<()> {
@@ -95,7 +122,7 @@ pub fn open_host_port(state: &Arc<State>, port: u16) -> Result<()> {
         tokio::spawn(async move {
             let take = |(client, _)| {
                 let state = state.clone();
-                tokio::spawn(async move { forward(&state, client, Way::HostPort, outside, port).await });
+                tokio::spawn(async move { forward(&state, client, reach_host_port(&state, port).await).await });
             };
             accept_all(|| listener.accept(), take).await;
         });
@@ -107,8 +134,7 @@ pub async fn serve_host_socket(state: Arc<State>, listener: UnixListener, path: 
     let take = |(mut client, _): (UnixStream, _)| {
         let (state, path) = (state.clone(), path.clone());
         tokio::spawn(async move {
-            let crossing = Crossing { kind: Way::HostSocket, host: Some(path.to_string()), ..Crossing::default() };
-            if let Some((mut server, _room)) = open(&state, crossing, UnixStream::connect(&*path)).await {
+            if let Some((mut server, _room)) = reach_host_socket(&state, &path).await {
                 let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
             }
         });
@@ -136,7 +162,7 @@ pub fn serve_published(state: Arc<State>, listener: TcpListener, publish: Publis
             let state = state.clone();
             tokio::spawn(async move {
                 tokio::select! {
-                    () = forward(&state, client, Way::Published, inside, publish.inside) => {}
+                    () = forward_published(&state, client, publish.inside) => {}
                     () = state.revoked(|rules: &Rules| rules.published.contains(&publish)) => {}
                 }
             });

@@ -1,7 +1,7 @@
 //! Takes each connection that is steered to the gate, admits it, dials, and cuts it when a new rule denies it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -46,11 +46,13 @@ pub async fn serve(state: Arc<State>, listener: TcpListener) {
 
 async fn take(state: Arc<State>, client: TcpStream, from: SocketAddr) -> io::Result<()> {
     let to = rustix::net::sockopt::ip_original_dst(&client)?;
-    let host = lock(&state.names).host_at(*to.ip());
     // What comes here by the gate's own address is a scan of the sandbox's ports.
-    if to == GATE {
-        return Ok(());
-    }
+    if to == GATE { Ok(()) } else { admit(state, client, from, to).await }
+}
+
+/// For a client that has dialled `to`.
+pub async fn admit(state: Arc<State>, client: TcpStream, from: SocketAddr, to: SocketAddrV4) -> io::Result<()> {
+    let host = lock(&state.names).host_at(*to.ip());
     let _ = client.set_nodelay(true);
     // It outlives the stream, so that a refusal is logged before the client hears of it.
     let socket = client.as_fd().try_clone_to_owned()?;

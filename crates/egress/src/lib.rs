@@ -2,6 +2,7 @@
 //!
 //! The sandbox's network namespace has a loopback and nothing else, so nothing leaves it but through this process. The
 //! rules in that namespace only steer connections here; each is decided here, and all that a client sends is hostile.
+//! Where there is only a byte stream to the sandbox, a doorman inside does the steering, and is trusted no more than that.
 
 mod agent;
 mod canary;
@@ -24,6 +25,7 @@ mod sniff;
 mod ssh;
 mod state;
 mod tls;
+mod tunnel;
 
 pub use canary::CanaryLookup;
 pub use inside::{hosts_file, resolver_file};
@@ -31,3 +33,4 @@ pub use messages::{Denied, Files, Order, Report, Rules};
 pub use outside::{Outside, Surroundings};
 pub use process::{Sockets, Start, serve};
 pub use tls::trust::{has_own_trust, system_bundle};
+pub use tunnel::{TUNNELLED_AGENT, serve_doorman, tunnelled_resolver_file, what_a_tunnel_cannot_enforce};

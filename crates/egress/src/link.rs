@@ -52,10 +52,12 @@ impl Link {
         to: SocketAddrV4,
         crossing: &mut Crossing,
     ) -> Result<(), Stop> {
-        let (rules, porter) = (self.state.rules(), self.state.porter.pid);
+        let rules = self.state.rules();
         if !rules.reach.minds_program(&self.host, self.port) {
             return Ok(());
         }
+        let unseen = |_| Stop::denied("program_not_allowed", "its program cannot be seen through a tunnel");
+        let porter = self.state.porter().map_err(unseen)?.pid;
         let namespace = programs::namespace_of(client.as_fd()).unwrap_or_default();
         let found = tokio::task::spawn_blocking(move || programs::holders(porter, namespace, from, to)).await;
         self.holders = found.ok().filter(|found| !found.is_empty()).unwrap_or_else(|| vec![Vec::new()]);

@@ -15,11 +15,15 @@ pub struct Rules {
     pub host_ports: Vec<u16>,
     pub published: Vec<Publish>,
     pub ssh_hosts: Vec<Target>,
+    /// Found while the policies are at hand, since `reach` does not list its rules.
+    pub(crate) beyond_a_tunnel: Option<String>,
 }
 
 impl Rules {
     pub fn new<'a>(own: &Policy, ancestors: impl IntoIterator<Item = &'a Policy>) -> Self {
+        let ancestors = Vec::from_iter(ancestors);
         let mut rules = Self {
+            beyond_a_tunnel: crate::tunnel::first_unenforceable(own, &ancestors),
             reach: Reach::new(own, ancestors),
             seal: own.seal(),
             host_ports: own.host_ports().copied().collect(),

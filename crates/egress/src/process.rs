@@ -22,11 +22,12 @@ use tokio::task::JoinHandle;
 
 use crate::agent::Agent;
 use crate::dial::Dialler;
-use crate::inside::{GATE, Porter, Steering, Strays};
+use crate::inside::{GATE, Porter, STAND_INS, Steering, Strays};
 use crate::journal::Journal;
-use crate::state::{MOST_CONNECTIONS, State};
+use crate::names::Names;
+use crate::state::{Inside, MOST_CONNECTIONS, State};
 use crate::tls::{Tls, trust};
-use crate::{Files, Order, Outside, Report, Rules, doors, gate, names};
+use crate::{Files, Order, Outside, Report, Rules, doors, gate, names, tunnel};
 
 /// How many refused packets are logged before connections get their turn.
 const STRAYS_AT_ONCE: usize = 256;
@@ -41,7 +42,8 @@ pub struct Sockets {
 
 pub struct Start<'a> {
     pub rules: Rules,
-    /// A socket of the sandbox's network namespace is on this, or will be.
+    /// A socket of the sandbox's network namespace is on this, or will be. For a tunnelled sandbox it is a unix stream
+    /// whose bytes reach [`serve_doorman`](crate::serve_doorman), and which is shut down when this process is done.
     pub announced: BorrowedFd<'a>,
     pub sockets: Sockets,
     /// Called while the process still has the user's variables.
@@ -52,12 +54,15 @@ pub struct Start<'a> {
     pub prepares: bool,
     /// Whether the sandbox has the host's `resolv.conf`, as one does that was started with no network.
     pub has_hosts_resolver: bool,
+    /// Whether there is only a byte stream to the sandbox. The doorman then listens in place of `sockets`, at each host
+    /// socket's own path and at [`TUNNELLED_AGENT`](crate::TUNNELLED_AGENT).
+    pub is_tunnelled: bool,
 }
 
 struct Running {
     state: Arc<State>,
-    steering: Steering,
-    strays: Arc<Strays>,
+    /// `None` for a tunnelled sandbox.
+    steered: Option<(Steering, Arc<Strays>)>,
     published: BTreeMap<Publish, JoinHandle<()>>,
 }
 
@@ -90,26 +95,44 @@ fn report(keeper: &mut Channel, report: &Report) {
 }
 
 /// For a process that has one thread, and ends when this returns.
-pub fn serve(mut keeper: Channel, start: Start) {
-    if let Err(error) = run(&mut keeper, start) {
-        report(&mut keeper, &Report::Failed(error));
-    }
+pub fn serve(keeper: Channel, start: Start) {
+    serve_after(seclude, keeper, start);
 }
 
-fn run(
-    keeper: &mut Channel,
-    Start { rules, announced, sockets, outside, home, log, prepares, has_hosts_resolver }: Start,
-) -> Result<()> {
-    let starting = || "start the sandbox's network";
-    // Before any secret is read, of which it would have a copy.
-    let porter = Porter::start(announced).doing(starting)?;
+/// Leaves no copy of the user's variables, and lets no core dump have the secrets.
+fn seclude() -> io::Result<()> {
+    Title::wipe()?.set("sandtree egress");
+    Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// `seclude` is all that needs a tunnelled sandbox's egress process to have one thread.
+pub(crate) fn serve_after(seclude: fn() -> io::Result<()>, mut keeper: Channel, start: Start) {
+    let stream = start.is_tunnelled.then_some(start.announced);
+    if let Err(error) = run(seclude, &mut keeper, start) {
+        report(&mut keeper, &Report::Failed(error));
+    }
+    // The doorman ends with it, though the keeper may have a copy.
+    stream.into_iter().for_each(|stream| _ = rustix::net::shutdown(stream, rustix::net::Shutdown::Both));
+}
+
+fn starting() -> &'static str {
+    "start the sandbox's network"
+}
+
+fn run(seclude: fn() -> io::Result<()>, keeper: &mut Channel, start: Start) -> Result<()> {
+    let Start { rules, announced, sockets, outside, home, log, prepares, has_hosts_resolver, is_tunnelled } = start;
+    let (inside, stand_ins) = if is_tunnelled {
+        tunnel::require_enforceable(&rules)?;
+        (Inside::Tunnelled(Arc::default()), tunnel::STAND_INS)
+    } else {
+        // Before any secret is read, of which it would have a copy.
+        (Inside::Native(Porter::start(announced).doing(starting)?), STAND_INS)
+    };
     let mut outside = outside();
     outside.complete(rules.reach.secrets(), home, keeper.as_fd())?;
     let surroundings = &outside.surroundings;
-    let agent = sockets.agent.map(|listener| Agent::new(listener, &rules.ssh_hosts, surroundings, home)).transpose()?;
-    Title::wipe().doing(starting)?.set("sandtree egress");
-    // No core dump has the secrets.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing(starting)?;
+    let agent = sockets.agent.as_ref().map(|_| Agent::new(&rules.ssh_hosts, surroundings, home)).transpose()?;
+    seclude().doing(starting)?;
     let files = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files });
     let dialler = Dialler::new(surroundings)?;
@@ -128,8 +151,8 @@ fn run(
         rules: tokio::sync::watch::Sender::new(Arc::new(rules.clone())),
         outside,
         logins: Default::default(),
-        porter,
-        names: Mutex::default(),
+        inside,
+        names: Mutex::new(Names::new(stand_ins)),
         journal: Journal::new(log),
         dialler,
         tls,
@@ -139,28 +162,38 @@ fn run(
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(4).build().doing(starting)?;
     let outcome = runtime.block_on(async {
-        let mut running = Running::open(state.clone(), has_hosts_resolver).map_err(|cause| unavailable(&cause))?;
-        rules.host_ports.iter().try_for_each(|&port| doors::open_host_port(&state, port))?;
-        for (listener, path) in sockets.host {
-            tokio::spawn(doors::serve_host_socket(
-                state.clone(),
-                tokio::net::UnixListener::from_std(listener).doing(starting)?,
-                path,
-            ));
-        }
-        agent.map(|agent| agent.serve(state.clone())).transpose().doing(starting)?;
-        report(keeper, &running.apply(rules).await?);
-        // With no porter, published ports and rules for programs would fail one by one.
-        let porter = state.porter.ending().and_then(|ending| watch(ending.as_fd())).doing(starting)?;
-        tokio::select! {
-            outcome = running.obey(keeper) => outcome.doing(|| "hear from the keeper"),
-            _ = porter.readable() => Ok(()),
+        let writer = state.clone();
+        tokio::spawn(async move { writer.journal.keep_writing().await });
+        match &state.inside {
+            Inside::Native(porter) => {
+                let running =
+                    Running::open(state.clone(), porter, has_hosts_resolver).map_err(|it| unavailable(&it))?;
+                open_doors(&state, sockets, agent)?;
+                // With no porter, published ports and rules for programs would fail one by one.
+                let porter = porter.ending().and_then(|ending| watch(ending.as_fd())).doing(starting)?;
+                running.serve(keeper, rules, async { porter.readable().await.or(Ok(())) }).await
+            }
+            Inside::Tunnelled(tunnel) => {
+                let unix = tunnel::UnixDoors { host: sockets.host.into_iter().map(|(_, path)| path).collect(), agent };
+                let carrying = tokio::spawn(tunnel::open(state.clone(), tunnel.clone(), announced, unix).await?);
+                let running = Running { state: state.clone(), steered: None, published: BTreeMap::new() };
+                running.serve(keeper, rules, async { carrying.await.map_or(Ok(()), Err) }).await
+            }
         }
     });
     state.journal.write();
     // Exiting frees it all sooner.
     std::mem::forget(runtime);
     outcome
+}
+
+fn open_doors(state: &Arc<State>, sockets: Sockets, agent: Option<Agent>) -> Result<()> {
+    state.rules().host_ports.iter().try_for_each(|&port| doors::open_host_port(state, port))?;
+    for (listener, path) in sockets.host {
+        let listener = tokio::net::UnixListener::from_std(listener).doing(starting)?;
+        tokio::spawn(doors::serve_host_socket(state.clone(), listener, path));
+    }
+    agent.zip(sockets.agent).map_or(Ok(()), |(agent, listener)| agent.serve(state.clone(), listener)).doing(starting)
 }
 
 fn unavailable(cause: &io::Error) -> Error {
@@ -175,16 +208,15 @@ fn note_strays(state: &State, strays: &Strays) -> bool {
 }
 
 impl Running {
-    fn open(state: Arc<State>, has_hosts_resolver: bool) -> io::Result<Self> {
+    fn open(state: Arc<State>, porter: &Porter, has_hosts_resolver: bool) -> io::Result<Self> {
         let kinds = [Porter::ROUTE, Porter::NETFILTER, Porter::NETFILTER, Porter::TCP, Porter::UDP];
-        let [route, netfilter, strays, stream, datagrams] = state.porter.sockets(kinds)?;
+        let [route, netfilter, strays, stream, datagrams] = porter.sockets(kinds)?;
         let steering = Steering::new(route, netfilter, has_hosts_resolver)?;
         let (watched, strays) = (watch(strays.as_fd())?, Arc::new(Strays::new(strays)?));
         rustix::net::bind(&datagrams, &GATE)?;
         tokio::spawn(names::serve_datagrams(state.clone(), tokio::net::UdpSocket::from_std(datagrams.into())?));
         tokio::spawn(gate::serve(state.clone(), doors::listen(stream, GATE.into())?));
-        let (writer, watcher, heard) = (state.clone(), state.clone(), strays.clone());
-        tokio::spawn(async move { writer.journal.keep_writing().await });
+        let (watcher, heard) = (state.clone(), strays.clone());
         tokio::spawn(async move {
             while news(&watched).await.is_ok() {
                 while note_strays(&watcher, &heard) {
@@ -192,14 +224,34 @@ impl Running {
                 }
             }
         });
-        Ok(Self { state, steering, strays, published: BTreeMap::new() })
+        Ok(Self { state, steered: Some((steering, strays)), published: BTreeMap::new() })
+    }
+
+    /// Until the keeper hangs up, or the way into the sandbox has `ended`.
+    async fn serve(
+        mut self,
+        keeper: &mut Channel,
+        rules: Rules,
+        ended: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        report(keeper, &self.apply(rules).await?);
+        tokio::select! {
+            outcome = self.obey(keeper) => outcome.doing(|| "hear from the keeper"),
+            outcome = ended => outcome,
+        }
     }
 
     /// Denials hold from here on, even where the rest fails.
     async fn apply(&mut self, rules: Rules) -> Result<Report> {
         let rules = Arc::new(rules);
         self.state.rules.send_replace(rules.clone());
-        self.steering.apply(rules.reach.allowed()).map_err(|cause| unavailable(&cause))?;
+        if let Some((steering, _)) = &mut self.steered {
+            steering.apply(rules.reach.allowed()).map_err(|cause| unavailable(&cause))?;
+        }
+        if let Inside::Tunnelled(tunnel) = &self.state.inside {
+            tunnel::require_enforceable(&rules)?;
+            tunnel.listen(None).await.doing(|| "have the sandbox listen on the allowed ports")?;
+        }
         for (_, listener) in self.published.extract_if(.., |publish, _| !rules.published.contains(publish)) {
             listener.abort();
             let _ = listener.await;
@@ -231,7 +283,7 @@ impl Running {
                 let answer = match order {
                     Order::Apply(rules) => self.apply(*rules).await.unwrap_or_else(Report::Failed),
                     Order::Sync(time) => {
-                        note_strays(&self.state, &self.strays);
+                        self.steered.iter().for_each(|(_, strays)| _ = note_strays(&self.state, strays));
                         self.state.journal.write();
                         Report::Synced(self.state.journal.denied_within(time))
                     }

@@ -15,6 +15,7 @@ use crate::logins::Logins;
 use crate::names::Names;
 use crate::relay::Pipes;
 use crate::tls::Tls;
+use crate::tunnel::Tunnel;
 use crate::{Outside, Rules};
 
 /// How many connections a sandbox may have at once.
@@ -23,11 +24,17 @@ pub const MOST_CONNECTIONS: usize = 1024;
 /// How long a client has for a TLS handshake or the head of a request, and a server for its handshake.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The way into the sandbox's network namespace.
+pub enum Inside {
+    Native(Porter),
+    Tunnelled(Arc<Tunnel>),
+}
+
 pub struct State {
     pub rules: watch::Sender<Arc<Rules>>,
     pub outside: Outside,
     pub logins: Logins,
-    pub porter: Porter,
+    pub inside: Inside,
     pub names: Mutex<Names>,
     pub journal: Journal,
     pub dialler: Dialler,
@@ -72,6 +79,14 @@ impl Stop {
 }
 
 impl State {
+    /// Fails for a tunnelled sandbox.
+    pub fn porter(&self) -> io::Result<&Porter> {
+        match &self.inside {
+            Inside::Native(porter) => Ok(porter),
+            Inside::Tunnelled(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
     pub fn rules(&self) -> Arc<Rules> {
         self.rules.borrow().clone()
     }

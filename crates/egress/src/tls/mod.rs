@@ -41,7 +41,7 @@ pub struct Tls {
     deprecated,
     reason = "the provider with post-quantum key exchange is a large C library that every start would load"
 )]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

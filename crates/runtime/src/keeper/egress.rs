@@ -145,7 +145,17 @@ impl Egress {
         });
         let outside = || sandbox.borrow_outside().unwrap_or_else(|| Outside::new(own()));
         let (announced, home, prepares) = (self.announced.as_fd(), &sandbox.project.user.host.home, self.prepares);
-        let start = Start { rules, announced, sockets, outside: &outside, home, log, prepares, has_hosts_resolver };
+        let start = Start {
+            rules,
+            announced,
+            sockets,
+            outside: &outside,
+            home,
+            log,
+            prepares,
+            has_hosts_resolver,
+            is_tunnelled: false,
+        };
         let serve = || die_with(keeper).map(|()| sandtree_egress::serve(Channel::new(theirs), start)).is_err().into();
         let pid = fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?;
         self.process = Some(Process { pid, channel: Channel::new(ours) });
