@@ -3,6 +3,7 @@
 //! It decides nothing, needs no capability, makes no thread, and ends with its stream. The near side is trusted.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -77,11 +78,11 @@ async fn obey(near: Near) -> io::Result<()> {
         match orders.hear().await? {
             Order::Open(doors) => {
                 for door in doors {
-                    if !open.contains_key(&door) {
-                        outcomes.push(listen(&near, &door).map(|tasks| open.insert(door, tasks)).err().map(Into::into));
-                    } else {
-                        outcomes.push(None);
-                    }
+                    let opened = match open.entry(door) {
+                        Entry::Vacant(place) => listen(&near, place.key()).map(|tasks| _ = place.insert(tasks)),
+                        Entry::Occupied(_) => Ok(()),
+                    };
+                    outcomes.push(opened.err().map(Into::into));
                 }
             }
             Order::Close(doors) => {
