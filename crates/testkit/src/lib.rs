@@ -7,8 +7,10 @@
 
 mod cgroups;
 mod fixture;
+pub mod images;
 mod needs;
 mod outcome;
+pub mod registry;
 mod tree;
 
 use std::time::{Duration, Instant};

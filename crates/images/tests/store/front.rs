@@ -1,0 +1,68 @@
+//! A loopback server in front of a registry, which misbehaves as a test tells it to. It ends with its process.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use sandtree_testkit::registry::Registry;
+
+pub enum Act {
+    Pass,
+    /// With a status, headers that each end in CRLF, and a body.
+    Answer(u16, String, String),
+    /// Passes, and hangs up this many bytes before the end.
+    Cut(usize),
+    /// Passes all but this many bytes, and then says nothing until the client leaves.
+    Stall(usize),
+}
+
+pub struct Front {
+    pub host: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Front {
+    /// `decide` sees the head of each request.
+    pub fn new(registry: &Registry, mut decide: impl FnMut(&str) -> Act + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let front = Self { host: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let (behind, requests) = (registry.host.clone(), front.requests.clone());
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let lines = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let head: String = lines.map(|line| line + "\r\n").collect();
+                requests.lock().unwrap().push(head.clone());
+                let (act, behind) = (decide(&head), behind.clone());
+                std::thread::spawn(move || serve(client, &head, act, &behind));
+            }
+        });
+        front
+    }
+
+    /// How many requests had `text` in their head.
+    pub fn count(&self, text: &str) -> usize {
+        self.requests.lock().unwrap().iter().filter(|head| head.contains(text)).count()
+    }
+}
+
+fn serve(mut client: TcpStream, head: &str, act: Act, behind: &str) -> std::io::Result<()> {
+    let held_back = match &act {
+        Act::Answer(status, headers, body) => {
+            let length = body.len();
+            return write!(
+                client,
+                "HTTP/1.1 {status} X\r\n{headers}Connection: close\r\nContent-Length: {length}\r\n\r\n{body}"
+            );
+        }
+        Act::Pass => 0,
+        Act::Cut(bytes) | Act::Stall(bytes) => *bytes,
+    };
+    let (mut registry, mut answer) = (TcpStream::connect(behind)?, Vec::new());
+    registry.write_all(format!("{head}Connection: close\r\n\r\n").as_bytes())?;
+    registry.read_to_end(&mut answer)?;
+    client.write_all(&answer[..answer.len() - held_back])?;
+    if matches!(act, Act::Stall(_)) {
+        client.read_to_end(&mut answer)?;
+    }
+    Ok(())
+}
