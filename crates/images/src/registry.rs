@@ -52,7 +52,7 @@ pub struct Registry<'a, 'w> {
 impl<'a, 'w> Registry<'a, 'w> {
     pub fn new(reference: &'a Reference, report: &'a Report<'w>) -> Result<Self> {
         // This fails only if the process has a provider already.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs neither cmake nor much code")]
+        #[expect(deprecated, reason = "the provider with post-quantum key exchange is a large C library")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut config = ClientConfig {
             user_agent: USER_AGENT,

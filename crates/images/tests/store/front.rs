@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use sandtree_testkit::registry::Registry;
 
 pub enum Act {
@@ -29,8 +31,7 @@ impl Front {
         let (behind, requests) = (registry.host.clone(), front.requests.clone());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let lines = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-                let head: String = lines.map(|line| line + "\r\n").collect();
+                let head = read_head(&client);
                 requests.lock().unwrap().push(head.clone());
                 let (act, behind) = (decide(&head), behind.clone());
                 std::thread::spawn(move || serve(client, &head, act, &behind));
@@ -45,7 +46,35 @@ impl Front {
     }
 }
 
-fn serve(mut client: TcpStream, head: &str, act: Act, behind: &str) -> std::io::Result<()> {
+/// Starts a proxy that plays `host` itself, in TLS. Returns its URL, and the certificate in DER.
+#[expect(deprecated, reason = "with one provider built in, there is none to choose")]
+pub fn proxy(registry: &Registry, host: &'static str) -> (String, Vec<u8>) {
+    let made = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key);
+    let (config, behind) = (Arc::new(config.unwrap()), registry.host.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            assert!(read_head(&client).starts_with(&format!("CONNECT {host}:443 ")));
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            let mut tunnel = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), client);
+            let head = read_head(&mut tunnel);
+            if !head.is_empty() {
+                let _ = serve(&mut tunnel, &head, Act::Pass, &behind).and_then(|()| tunnel.flush());
+            }
+        }
+    });
+    (url, made.cert.der().to_vec())
+}
+
+fn read_head(client: impl Read) -> String {
+    let lines = BufReader::new(client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    lines.map(|line| line + "\r\n").collect()
+}
+
+fn serve(mut client: impl Read + Write, head: &str, act: Act, behind: &str) -> std::io::Result<()> {
     let held_back = match &act {
         Act::Answer(status, headers, body) => {
             let length = body.len();

@@ -5,13 +5,15 @@ use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Stdio};
 use std::sync::mpsc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use sandtree_images::{Progress, Source, Store, remove_tree};
 use sandtree_testkit::eventually;
 use sandtree_testkit::images::{Entry, Layer, TestImage, architecture, digest, tar};
 use sandtree_testkit::registry::Registry;
 
 use crate::bench::{Bench, isolated, noise, started, this_test};
-use crate::front::{Act, Front};
+use crate::front::{Act, Front, proxy};
 
 /// In a process that [`puller`] started, pulls instead.
 fn with_registry(test: impl FnOnce(Bench, Registry)) {
@@ -222,5 +224,30 @@ fn a_rate_limit_is_waited_out_within_bounds() {
         assert_eq!(pull("/manifests/", 2, "", "slow down"), (None, vec![1]));
         assert_eq!(pull("/manifests/", 99, "Retry-After: 21600\r\n", hub), (gave_up.clone(), vec![]));
         assert_eq!(pull("/manifests/", 99, "Retry-After: 0\r\n", hub), (gave_up, vec![0; 10]));
+    });
+}
+
+#[test]
+fn tls_goes_through_the_proxy_and_trusts_only_known_certificates() {
+    with_registry(|bench, registry| {
+        let direct = registry.push("x:1", &two_layers());
+        let [(url, ours), (_, other)] = ["registry.invalid", "other.invalid"].map(|host| proxy(&registry, host));
+        let pull = |source: &str, trusted: &[u8]| {
+            let pem = format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", STANDARD.encode(trusted));
+            fs::write(bench.path("trusted"), pem).unwrap();
+            let mut command = this_test();
+            command
+                .env("PULL_INTO", bench.path("store"))
+                .env("PULL", source)
+                .env("SSL_CERT_FILE", bench.path("trusted"));
+            String::from_utf8(command.env("HTTPS_PROXY", &url).env("HTTP_PROXY", &url).output().unwrap().stdout)
+                .unwrap()
+        };
+        let said = pull("registry.invalid/x:1", &other);
+        assert!(said.contains("registry_unreachable") && said.contains("invalid peer certificate"), "{said}");
+        for source in ["registry.invalid/x:1", &direct] {
+            let said = pull(source, &ours);
+            assert!(bench.cached(source).is_some(), "{said}");
+        }
     });
 }
