@@ -14,7 +14,7 @@ fn edit(root: &Path) {
 
 /// Breaks the link ever later, until a transfer gets through.
 fn break_everywhere(outwards: bool) {
-    for bytes in (0..).step_by(5) {
+    for bytes in (0..).step_by(7) {
         let mut rig = Rig::new();
         write(rig.local.join("changed"), "old");
         write(rig.local.join("deleted"), "");

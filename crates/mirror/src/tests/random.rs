@@ -72,9 +72,11 @@ fn after_edits_on_both_sides_the_folders_are_equal_and_no_write_is_lost() {
             for path in written(&base, &first) {
                 assert_eq!(end.get(path), first.get(path), "{when}: {path:?}");
             }
+            // The first side changed this path or one in it, or put a file or symlink on the way to it.
             let contested = |path: &&PathBuf| {
                 base.get(*path) != first.get(*path)
-                    || written(&base, &first).any(|other| path.starts_with(other) || other.starts_with(path))
+                    || first.iter().any(|(other, state)| other.starts_with(path) && base.get(other) != Some(state))
+                    || written(&base, &first).any(|other| path.starts_with(other))
             };
             for path in written(&base, &second).filter(|path| !contested(path)) {
                 assert_eq!(end.get(path), second.get(path), "{when}: {path:?}");
