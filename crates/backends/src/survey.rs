@@ -49,6 +49,12 @@ impl View {
         survey.view
     }
 
+    /// The view of `project` with none of the host's tools, for a sandbox that has a system of its own.
+    pub fn bare(host: &Host, project: &Path, home: &Path) -> Self {
+        let hidden = vec![host.state.as_path().into()];
+        Self { project: project.into(), home: home.into(), hidden, ..Self::default() }
+    }
+
     /// Shows each of the host's folders as a toolchain is, and so that the path below home leads to it.
     pub fn add_folders(&mut self, host: &Host, folders: &[(RelPath, PathBuf)]) {
         let mut survey = Survey { host, view: std::mem::take(self) };

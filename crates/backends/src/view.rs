@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use sandtree_files::{ByteString, Digest, HostPath, RelPath};
 use serde::{Deserialize, Serialize};
 
-use crate::Routes;
+use crate::site::Site;
+use crate::{ImageRoot, Routes};
 
 /// Every path is real, with no symlink in it, and is the same inside unless another is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +50,15 @@ pub struct View {
     pub is_cooperative: bool,
     #[serde(default)]
     pub routes: Routes,
+    /// Where the host has the project's files, if not at their path inside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<HostPath>,
+    /// The system, in place of the host's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageRoot>,
+    /// Where its commands run, unless that is the native backend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<Site>,
 }
 
 /// How a sandbox has the project.
@@ -99,6 +109,8 @@ pub enum Zone {
     /// The toolchains in home, at their paths from there.
     Tools,
     Other(PathBuf),
+    /// The whole root, on the image with this id.
+    Root(String),
 }
 
 /// The private zone lies in the tools zone under this name, so that one overlay can serve both.
@@ -110,6 +122,7 @@ impl Zone {
             Self::Workspace => RelPath::root().join("workspace"),
             Self::Tools => RelPath::root().join("home"),
             Self::Private => Self::Tools.place().join(PRIVATE),
+            Self::Root(image) => RelPath::root().join(format!("root-{image:.16}")),
             Self::Other(folder) => {
                 RelPath::root().join(format!("at-{}", Digest::of(folder.as_os_str().as_bytes()).short()))
             }
@@ -122,6 +135,22 @@ impl Zone {
 }
 
 impl View {
+    /// The zone that has home and the temporary folders.
+    pub fn private_zone(&self) -> Zone {
+        self.image.as_ref().map_or(Zone::Private, |image| Zone::Root(image.id.clone()))
+    }
+
+    /// Whether the system inside is another than the host's.
+    pub fn has_own_system(&self) -> bool {
+        self.image.is_some() || self.site.as_ref().is_some_and(|site| !site.is_the_host())
+    }
+
+    /// The workspace and the git folders outside it, each with its place inside.
+    pub fn project_zones(&self) -> impl Iterator<Item = (Zone, &HostPath)> {
+        let outside = self.git_folders.iter().map(|folder| (Zone::Other(folder.to_path_buf()), folder));
+        [(Zone::Workspace, &self.project)].into_iter().chain(outside)
+    }
+
     pub fn is_hidden(&self, path: &Path) -> bool {
         self.hidden.iter().any(|hidden| path.starts_with(hidden))
     }
@@ -132,9 +161,7 @@ impl View {
 
     /// Where in a layer the git folder `path` is.
     pub fn locate_git(&self, path: &Path) -> (Zone, RelPath) {
-        let outside = self.git_folders.iter().map(|folder| (Zone::Other(folder.to_path_buf()), &**folder));
-        let mut zones = [(Zone::Workspace, &*self.project)].into_iter().chain(outside);
-        let found = zones.find_map(|(zone, folder)| Some((zone, RelPath::below(folder, path)?)));
+        let found = self.project_zones().find_map(|(zone, folder)| Some((zone, RelPath::below(folder, path)?)));
         found.unwrap_or_else(|| (Zone::Other(path.to_owned()), RelPath::root()))
     }
 }

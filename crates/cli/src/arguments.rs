@@ -2,6 +2,7 @@
 
 mod agents;
 mod artifacts;
+mod images;
 mod mcp;
 mod network;
 mod record;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::agents::Agents;
 pub use self::artifacts::Artifacts;
+pub use self::images::ImageCommand;
 pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
 pub use self::record::{Kill, Log, Numbered, Read, Undo, Wait};
@@ -40,6 +42,12 @@ pub struct Arguments {
     /// Act on the project that DIR is in, as if started there
     #[arg(short = 'C', value_name = "DIR", global = true, display_order = 100)]
     pub folder: Option<PathBuf>,
+    /// Use no folder of the host; the workspace starts empty, at /workspace
+    #[arg(long, global = true, display_order = 101)]
+    pub no_project: bool,
+    /// With --image: use no project, and have diff show the changes to this folder of the image
+    #[arg(long, value_name = "PATH", global = true, display_order = 102)]
+    pub workspace: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -87,6 +95,9 @@ pub enum Command {
     Discard(Discard),
     /// Drop expired sandboxes that have no unmerged work, and free what no sandbox uses
     Gc(Format),
+    /// Pull, list or remove the images that --image runs
+    #[command(subcommand)]
+    Image(ImageCommand),
     /// List the presets for agents that run inside, or print one
     Agents(Agents),
     /// Give an agent a sandbox, and forks for its subagents, as an MCP server on standard input and output
@@ -251,6 +262,9 @@ pub struct Exec {
     /// Set a variable, or pass the host's, for this call only
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
+    /// Run as another user of a sandbox that was created with --user, for this call only
+    #[arg(long, value_name = "NAME[:GROUP]")]
+    pub user: Option<String>,
     /// The program and its arguments, run with no shell
     #[arg(last = true, value_name = "COMMAND", group = "what")]
     pub command: Vec<OsString>,
@@ -433,11 +447,37 @@ impl Arguments {
 }
 
 impl Command {
+    /// The sandbox that it names, where that must exist.
+    pub fn subject(&self) -> Option<Name> {
+        match self {
+            Self::Exec(Exec { name, .. }) | Self::Shell(Shell { name }) | Self::Stop(Stop { name, .. }) => name.clone(),
+            Self::Diff(Diff { chosen, .. }) | Self::Merge(Merge { chosen, .. }) => chosen.name.clone(),
+            Self::Fork(fork) => Some(fork.parent.clone()),
+            Self::Discard(discard) => discard.names.first().cloned(),
+            Self::Cp(copy) => {
+                [&copy.source, &copy.destination].into_iter().find_map(|it| Some(crate::manage::in_sandbox(it)?.0))
+            }
+            Self::Log(Log { name, .. }) | Self::Undo(Undo { name, .. }) | Self::Artifacts(Artifacts { name, .. }) => {
+                name.clone()
+            }
+            Self::Read(Read { which, .. }) | Self::Wait(Wait { which, .. }) | Self::Kill(Kill { which, .. }) => {
+                which.name.clone()
+            }
+            Self::Policy(PolicyCommand::Show(show)) => show.name.clone(),
+            Self::Policy(PolicyCommand::Allow(Allow { name, .. }) | PolicyCommand::Deny(Deny { name, .. }))
+            | Self::Policy(PolicyCommand::Verify(Verify { name, .. }))
+            | Self::Publish(Publish { name, .. })
+            | Self::Handle(Handle { name, .. }) => Some(name.clone()),
+            _ => None,
+        }
+    }
+
     pub fn wants_json(&self) -> bool {
         match self {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
             Self::Read(_) | Self::Wait(_) | Self::Mcp(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
             Self::Hook(_) => false,
+            Self::Image(command) => command.format().json,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)

@@ -25,6 +25,9 @@ pub const FIRST_LOOK: usize = 500;
 const FULL_LOOK_AFTER: Duration = Duration::from_millis(100);
 
 pub fn from_here(project: &Project, call: Call) -> Call {
+    if !project.has_folder() {
+        return call;
+    }
     Call { cwd: Some(call.cwd.map_or_else(|| project.here().into(), |cwd| project.here().join(cwd).into())), ..call }
 }
 
@@ -81,7 +84,7 @@ pub fn exec(project: &Project, exec: Exec, progress: &dyn Progress) -> Result<u8
 pub fn of_exec(exec: &Exec) -> Result<Call> {
     let program =
         exec.script.clone().map_or_else(|| argv(exec.command.clone()), |script| Program::Script(script.into()));
-    with_options(call(program, Leftovers::Keep), &exec.options, &exec.env)
+    with_options(Call { user: exec.user.clone(), ..call(program, Leftovers::Keep) }, &exec.options, &exec.env)
 }
 
 pub fn detach(sandbox: &Sandbox, call: &Call) -> Result<u8> {

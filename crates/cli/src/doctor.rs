@@ -4,6 +4,7 @@ use std::path::Path;
 
 use sandtree_error::Result;
 use sandtree_files::escape;
+use sandtree_policy::BackendKind;
 use sandtree_runtime::{Checkup, Health};
 
 use crate::arguments::Format;
@@ -17,6 +18,23 @@ pub fn doctor(folder: &Path, format: &Format) -> Result<u8> {
         output::print(&escape::text(report(&checkup).as_bytes()))?
     }
     Ok(if checkup.can_start { 0 } else { exit::CANNOT_START })
+}
+
+fn abilities(checkup: &Checkup) -> String {
+    let row = |first: &str, cell: &dyn Fn(&str, BackendKind) -> String, last: &str| -> [String; 10] {
+        let cells = BackendKind::NAMES.iter().map(|(name, kind)| cell(name, *kind));
+        let mut cells = [first.replace('_', " ")].into_iter().chain(cells).chain([last.into()]);
+        std::array::from_fn(|_| cells.next().unwrap_or_default())
+    };
+    let mut rows = vec![row("", &|name, _| name.into(), "asked for by")];
+    for ability in &checkup.abilities {
+        rows.push(row(
+            ability.name,
+            &|_, kind| if ability.backends.contains(&kind) { "yes" } else { "-" }.into(),
+            ability.keys,
+        ));
+    }
+    output::table(&rows)
 }
 
 fn report(checkup: &Checkup) -> String {
@@ -35,5 +53,6 @@ fn report(checkup: &Checkup) -> String {
             fixes.push(fix);
         }
     }
+    text += &format!("\nWhat each backend can enforce:\n{}", abilities(checkup));
     text + if checkup.can_start { "\nSandboxes can start here.\n" } else { "\nSandboxes cannot start here.\n" }
 }

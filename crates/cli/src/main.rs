@@ -9,6 +9,7 @@ mod delegate;
 mod diff;
 mod doctor;
 mod hook;
+mod images;
 mod import;
 mod listing;
 mod log;
@@ -26,10 +27,11 @@ mod terminal;
 mod verify;
 mod wire;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use sandtree_error::{Error, Result};
-use sandtree_runtime::Project;
+use sandtree_runtime::{Name, Project};
 
 use crate::arguments::{Arguments, Command, PolicyCommand};
 use crate::output::{Meter, say};
@@ -52,8 +54,10 @@ mod exit {
 
 fn main() -> ExitCode {
     hook::answer_if_wired();
-    if let Some(status) =
-        sandtree_runtime::keep_if_asked().or_else(delegate::serve_if_asked).or_else(mcp::serve_if_asked)
+    if let Some(status) = sandtree_runtime::keep_if_asked()
+        .or_else(delegate::serve_if_asked)
+        .or_else(mcp::serve_if_asked)
+        .or_else(sandtree_runtime::steward_if_asked)
     {
         return status.into();
     }
@@ -82,7 +86,18 @@ fn fail(error: &Error, wants_json: bool) -> u8 {
     }
 }
 
-fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
+/// A sandbox that has no project is found by its name from anywhere, unless the project there has one of that name.
+fn find_project(folder: &Path, subject: Option<Name>) -> Result<Project> {
+    let found = Project::find(folder);
+    match subject {
+        Some(name) if !found.as_ref().is_ok_and(|project| project.has(&name)) && Project::is_nowhere(&name) => {
+            Project::nowhere(folder, None)
+        }
+        _ => found,
+    }
+}
+
+fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Result<u8> {
     let folder = folder.unwrap_or_else(|| ".".into());
     let project = match &command {
         Command::Policy(PolicyCommand::Schema) => return policy::schema(),
@@ -90,7 +105,9 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Hook(asked) => return Ok(hook::hook(asked)),
         Command::Wire(asked) => return wire::wire(&folder, asked),
         Command::Unwire(asked) => return wire::unwire(asked),
-        _ => Project::find(&folder)?,
+        Command::Image(_) => Project::nowhere(&folder, None)?,
+        _ if no_project || workspace.is_some() => Project::nowhere(&folder, workspace.as_deref())?,
+        _ => find_project(&folder, command.subject())?,
     };
     project.recover()?.into_iter().for_each(summary::recovery);
     let meter = Meter::new();
@@ -114,6 +131,7 @@ fn obey(Arguments { folder, command }: Arguments) -> Result<u8> {
         Command::Stop(stop) => manage::stop(&project, &stop),
         Command::Policy(command) => policy::policy(&project, &command, &meter),
         Command::Publish(publish) => network::publish(&project, &publish),
+        Command::Image(asked) => images::images(&project, &asked, &meter),
         Command::Agents(asked) => agents::agents(&project, &asked),
         Command::Mcp(mcp) => mcp::on_host(&project, mcp),
         Command::Handle(handle) => manage::handle(&project, &handle),

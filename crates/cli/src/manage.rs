@@ -120,14 +120,14 @@ pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) ->
 }
 
 /// `NAME:PATH`. A path of the host with such a colon is written `./NAME:PATH`.
-fn in_sandbox(argument: &OsStr) -> Option<(Name, &Path)> {
+pub fn in_sandbox(argument: &OsStr) -> Option<(Name, &Path)> {
     let colon = argument.as_bytes().iter().position(|&byte| byte == b':')?;
     let (name, path) = argument.as_bytes().split_at(colon);
     Some((str::from_utf8(name).ok()?.parse().ok()?, Path::new(OsStr::from_bytes(&path[1..]))))
 }
 
 pub fn copy(project: &Project, copy: &Copy, progress: &dyn Progress) -> Result<u8> {
-    let on_host = |path: &OsStr| project.here().join(path);
+    let on_host = |path: &OsStr| project.here_on_host().join(path);
     match (in_sandbox(&copy.source), in_sandbox(&copy.destination)) {
         (Some((name, source)), None) => {
             let left_out = project.sandbox(&name)?.copy_out(source, &on_host(&copy.destination), progress)?;

@@ -101,6 +101,21 @@ impl Progress for Meter {
             Some(_) => {}
         }
     }
+
+    fn show(&self, line: &str) {
+        let now = Instant::now();
+        if line.is_empty() {
+            clear_meter();
+        } else if self.next_draw.get().is_none_or(|due| due <= now) && io::stderr().is_terminal() {
+            self.next_draw.set(Some(now + REDRAW));
+            IS_METER_SHOWN.store(true, Ordering::Relaxed);
+            let _ = io::stderr().write_all(format!("\r{}\x1b[K", escape::text(line.as_bytes())).as_bytes());
+        }
+    }
+
+    fn tell(&self, line: &str) {
+        say(format_args!("sandtree: {line}"));
+    }
 }
 
 impl Drop for Meter {

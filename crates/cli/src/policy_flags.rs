@@ -93,6 +93,18 @@ pub struct PolicyFlags {
     /// Limit the descendants that can be made from inside [default: 256]
     #[arg(long, value_name = "COUNT")]
     max_descendants: Option<OsString>,
+    /// Run on an OCI image: a registry's name for it, an archive or a folder
+    #[arg(long)]
+    image: Option<OsString>,
+    /// Run as this user of the image, apart from its other users
+    #[arg(long, value_name = "NAME[:GROUP]")]
+    user: Option<OsString>,
+    /// native, docker, podman, apptainer, ssh://HOST, worktree, local, or a name from your config [default: native]
+    #[arg(long, value_name = "NAME")]
+    backend: Option<OsString>,
+    /// Have docker or podman use this OCI runtime, such as runsc
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<OsString>,
     /// Limit memory, as in 512M or 2G
     #[arg(long, value_name = "SIZE")]
     memory: Option<OsString>,
@@ -147,6 +159,10 @@ impl PolicyFlags {
             ("delegate", self.delegate.as_slice()),
             ("max_depth", self.max_depth.as_slice()),
             ("max_descendants", self.max_descendants.as_slice()),
+            ("image", self.image.as_slice()),
+            ("user", self.user.as_slice()),
+            ("backend", self.backend.as_slice()),
+            ("runtime", self.runtime.as_slice()),
             ("memory", self.memory.as_slice()),
             ("cpus", self.cpus.as_slice()),
             ("pids", self.pids.as_slice()),

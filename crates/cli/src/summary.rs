@@ -165,7 +165,8 @@ pub fn after_run(name: &Name, aftermath: &Aftermath, wrote_through: bool) {
         Aftermath::Removed => return,
         Aftermath::Kept { report, changed_home } => (report, *changed_home),
     };
-    let home = if changed_home && !report.has_unmerged_work { "; it wrote to its private home" } else { "" };
+    let home =
+        if changed_home && !report.has_unmerged_work { "; it wrote to its private home or its image" } else { "" };
     say(format_args!("sandtree: \"{name}\" has {}{home}", report.headline()));
     changes(report);
     cautions(report);

@@ -46,7 +46,11 @@ impl Status {
 
     fn query(folder: impl AsFd, name: &OsStr, flags: AtFlags) -> io::Result<Self> {
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
-        let raw = rustix::fs::statx(folder, name, flags, wanted)?;
+        let raw = match rustix::fs::statx(&folder, name, flags, wanted) {
+            // gVisor has no automounts, and does not know the flag.
+            Err(rustix::io::Errno::INVAL) => rustix::fs::statx(&folder, name, flags - AtFlags::NO_AUTOMOUNT, wanted),
+            found => found,
+        }?;
         let time = |at: StatxTimestamp| at.tv_sec.saturating_mul(1_000_000_000).saturating_add(at.tv_nsec.into());
         let file_type = FileType::from_raw_mode(raw.stx_mode.into());
         Ok(Self {

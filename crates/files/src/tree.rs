@@ -200,8 +200,20 @@ pub(crate) fn open_for_listing(handle: BorrowedFd) -> io::Result<OwnedFd> {
 
 /// A link on the way counts as "not a folder".
 pub(crate) fn open_folder(from: BorrowedFd, path: &OsStr) -> io::Result<OwnedFd> {
-    rustix::fs::openat2(from, path, HANDLE | OFlags::DIRECTORY, Mode::empty(), CONFINED)
-        .map_err(|errno| if errno == Errno::LOOP { Errno::NOTDIR } else { errno }.into())
+    match rustix::fs::openat2(from, path, HANDLE | OFlags::DIRECTORY, Mode::empty(), CONFINED) {
+        Err(Errno::NOSYS) => open_by_steps(from, path),
+        opened => opened,
+    }
+    .map_err(|errno| if errno == Errno::LOOP { Errno::NOTDIR } else { errno }.into())
+}
+
+/// For gVisor, which has no `openat2`.
+fn open_by_steps(from: BorrowedFd, path: &OsStr) -> Result<OwnedFd, Errno> {
+    let step = |from: BorrowedFd, name: &OsStr| match name.as_bytes() {
+        b".." | b"/" => Err(Errno::XDEV),
+        _ => rustix::fs::openat(from, name, HANDLE | OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty()),
+    };
+    Path::new(path).iter().try_fold(step(from, ".".as_ref())?, |folder, name| step(folder.as_fd(), name))
 }
 
 /// Permission bits that the owner has until this is dropped.

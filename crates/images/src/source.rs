@@ -62,8 +62,8 @@ impl Source {
                 return on_disk(form, path);
             }
         }
-        for engine in [Engine::Docker, Engine::Podman] {
-            match text.strip_prefix(engine.prefix()) {
+        for engine in Engine::all() {
+            match text.strip_prefix(engine.prefix) {
                 // Anything else could pass for an option of the engine's program.
                 Some(name) if name.starts_with(|c: char| c.is_ascii_alphanumeric()) => {
                     return Ok(Self(Place::Engine(engine, name.into())));
@@ -84,6 +84,14 @@ impl Source {
         }
     }
 
+    /// Has an engine's image taken through this program, with its first arguments.
+    pub fn through(mut self, words: Vec<String>) -> Self {
+        if let Place::Engine(engine, _) = &mut self.0 {
+            engine.words = words;
+        }
+        self
+    }
+
     pub fn is_registry(&self) -> bool {
         matches!(self.0, Place::Registry(_))
     }
@@ -93,7 +101,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Place::Registry(reference) => reference.fmt(f),
-            Place::Engine(engine, name) => write!(f, "{}{name}", engine.prefix()),
+            Place::Engine(engine, name) => write!(f, "{}{name}", engine.prefix),
             Place::Disk(form, path) => write!(f, "{}{}", form.prefix(), path.display()),
         }
     }

@@ -323,12 +323,12 @@ fn confine(name: &[u8]) -> Result<PathBuf, &'static str> {
     if name.len() > LONGEST_NAME || name.contains(&0) {
         return Err("has a name that is too long or holds a NUL");
     }
-    let parts = path(name).components().filter(|part| *part != Component::CurDir && name != b"/");
+    // Some builders write absolute names, which start at the image's root.
+    let parts = path(name).components().filter(|part| !matches!(part, Component::CurDir | Component::RootDir));
     parts
         .map(|part| match part {
             Component::Normal(part) => Ok(part),
-            Component::ParentDir => Err("climbs out with \"..\""),
-            _ => Err("has an absolute name"),
+            _ => Err("climbs out with \"..\""),
         })
         .collect()
 }

@@ -74,7 +74,8 @@ impl Walk<'_> {
     /// `was_here` says that this folder had this path when the sandbox was created, and was not renamed to it since.
     fn folder(&mut self, path: RelPath, status: &Status, was_here: bool) -> Result<()> {
         let Origin { tree, created, .. } = self.origin;
-        let is_wanted = path.components().count() <= MAX_DEPTH && !self.ignores.is_ignored(&path, true)?;
+        let is_wanted =
+            !self.origin.is_fixed && path.components().count() <= MAX_DEPTH && !self.ignores.is_ignored(&path, true)?;
         // A closed folder stays closed: opening it would change its ctime for every other sandbox.
         let entries = (is_wanted && status.mode & 0o500 == 0o500).then(|| tree.list(&path).ok()).flatten();
         let seen = Seen::Folder {

@@ -13,8 +13,9 @@ use rustix::fs::{AtFlags, Timespec, Timestamps};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Kind, Progress, RelPath, Status, Tree, copy_contents, list_folder};
 
-use crate::MAX_DEPTH;
 use crate::manifest::{Manifest, Mark};
+use crate::sealing::copy_leaf;
+use crate::{Below, MAX_DEPTH};
 
 /// What a copy does with a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -118,6 +119,41 @@ pub(crate) fn set_time(tree: &Tree, path: &RelPath, like: &Status) -> io::Result
 pub fn copy_into(from: &Tree, to: &Path, take: &dyn Fn(&RelPath) -> Take, progress: &dyn Progress) -> Result<()> {
     let to = fs::create_dir_all(to).and_then(|()| Tree::open(to)).doing(|| format!("make {}", to.display()))?;
     Copier { from, to: &to, take, earlier: None, progress, marks: Vec::new() }.run()
+}
+
+/// Copies what `below` shows at and below `path` to the same place in `to`, which has the folder that holds it.
+fn copy_shown(below: &Below, to: &Tree, path: &RelPath, progress: &dyn Progress) -> io::Result<()> {
+    progress.advance("copying the workspace");
+    let Some((from, status)) = below.find(path)? else { return Ok(()) };
+    if !status.is_folder() {
+        let copier = Copier { from: &from, to, take: &|_| Take::All, earlier: None, progress, marks: Vec::new() };
+        // A layer lends permissions, which the project must not.
+        let is_own = status.kind != Kind::Special && !std::rc::Rc::ptr_eq(&from, &below.base);
+        return if is_own {
+            copy_leaf(&from, to, path, &status)
+        } else {
+            copier.leaf(path, &status, Take::All).map(drop)
+        };
+    }
+    to.create_folders(path, 0o700)?;
+    if path.components().count() <= MAX_DEPTH {
+        below.names(path)?.iter().try_for_each(|name| copy_shown(below, to, &path.join(name.as_bytes()), progress))?;
+    }
+    to.set_mode(path, status.mode & 0o1777).and_then(|()| set_time(to, path, &status))
+}
+
+/// Copies what `below` shows into the folder `to`, which is made where it is missing.
+pub fn copy_below(below: &Below, to: &Path, progress: &dyn Progress) -> Result<()> {
+    let (copy, root) = (fs::create_dir_all(to).and_then(|()| Tree::open(to)), RelPath::root());
+    let all = |copy: Tree| {
+        below
+            .names(&root)?
+            .iter()
+            .try_for_each(|name| copy_shown(below, &copy, &root.join(name.as_bytes()), progress))?;
+        let top = below.layers.trees().first().unwrap_or(&below.base);
+        copy.set_mode(&root, Status::of(&**top)?.mode & 0o777)
+    };
+    copy.and_then(all).doing(|| "copy the files of the parent")
 }
 
 /// Writes the manifest of a finished `copy` to `file`, which is on the same file system.

@@ -8,8 +8,7 @@ use std::path::Path;
 
 use sandtree_files::{Kind, RelPath, Status, Tree};
 
-use crate::copying::set_time;
-use crate::sealing::{copy_leaf, create, is_gits_lock, manifest_of};
+use crate::sealing::{copy_leaf, create, finish_folder, is_gits_lock, manifest_of};
 use crate::{MAX_DEPTH, Manifest, overlay};
 
 /// Each fork copies the whole difference again, so beyond this many paths, or bytes, a new full copy is the better.
@@ -43,7 +42,7 @@ pub fn copy_difference(top: &Tree, copy: &Path, to: &Path, mapped: &BTreeSet<OsS
     }
     let folders = delta.paths.iter().rev().filter_map(|(path, status)| Some((path, status.filter(Status::is_folder)?)));
     for (path, status) in folders {
-        to.set_mode(path, status.mode).and_then(|()| set_time(&to, path, &status))?;
+        finish_folder(&to, path, &status)?;
     }
     Ok(true)
 }
@@ -71,7 +70,10 @@ impl Delta<'_> {
                 {
                     return Ok(false);
                 }
-                if self.paths.len() > count || !was_folder || old.is_some_and(|old| old.mode != status.mode) {
+                if self.paths.len() > count
+                    || !was_folder
+                    || old.is_some_and(|old| (old.mode, old.owner) != (status.mode, status.owner))
+                {
                     self.paths.insert(path, Some(status));
                 }
             } else if is_whiteout {

@@ -4,6 +4,7 @@
 //! each path, the version that the sandbox started from and the one that it has now.
 
 mod bases;
+mod below;
 mod capture;
 mod changes;
 pub mod copying;
@@ -23,6 +24,7 @@ mod watch;
 use std::path::PathBuf;
 
 pub use bases::Bases;
+pub use below::Below;
 pub use capture::{Capture, capture, is_foreign};
 pub use changes::{Change, ChangeSet, Ignored};
 pub use layer::{Bar, Bars, Form, GitActivity, Layer};
@@ -46,6 +48,8 @@ pub struct Origin<'a> {
     pub created: Stamp,
     /// The project folder's inode then.
     pub inode: u64,
+    /// Whether it is a folder of an image, which never changes.
+    pub is_fixed: bool,
 }
 
 /// Folders deeper than this are not looked into. No real project has them, and recursion needs a bound.

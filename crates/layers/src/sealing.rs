@@ -7,7 +7,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::AtFlags;
+use rustix::fs::{AtFlags, Gid, Uid};
+use rustix::io::Errno;
 use sandtree_files::{Kind, Progress, RelPath, Stamp, Status, Tree, copy_contents, fd_path};
 
 use crate::copying::set_time;
@@ -30,7 +31,7 @@ fn rebuild(stack: &Stack, to: &Tree, folder: &RelPath, was_covering: bool, place
         if status.is_folder() {
             to.create_folder(&path, 0o700)?;
             rebuild(stack, to, &path, is_covering, place)?;
-            to.set_mode(&path, status.mode).and_then(|()| set_time(to, &path, &status))?;
+            finish_folder(to, &path, &status)?;
         } else if !overlay::is_whiteout(&status) {
             place(&tree, to, &path, &status)?;
         } else if !is_covering {
@@ -87,7 +88,43 @@ pub(crate) fn copy_leaf(from: &Tree, to: &Tree, path: &RelPath, status: &Status)
         Kind::Symlink => to.create_link(path, &from.read_link(path)?)?,
         _ => copy_contents(&from.open_file(path)?, &to.create_file(path, status.mode)?)?,
     }
-    set_time(to, path, status)
+    keep_owner(to, path, status).and_then(|()| set_time(to, path, status))
+}
+
+/// For when all is in it.
+pub(crate) fn finish_folder(to: &Tree, path: &RelPath, like: &Status) -> io::Result<()> {
+    keep_owner(to, path, like).and_then(|()| to.set_mode(path, like.mode)).and_then(|()| set_time(to, path, like))
+}
+
+/// As far as this process may give files away.
+fn keep_owner(to: &Tree, path: &RelPath, like: &Status) -> io::Result<()> {
+    if !crate::is_foreign(like) && like.owner.0 != 0 {
+        return Ok(());
+    }
+    let (uid, gid) = (Some(Uid::from_raw(like.owner.0)), Some(Gid::from_raw(like.owner.1)));
+    to.at(path, |folder, name| match rustix::fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::PERM | Errno::INVAL) => Ok(()),
+        given => Ok(given?),
+    })
+}
+
+/// Makes the layer `to` show what the sealed layer `from` does, with the owner that `owner_of` gives for each path.
+/// A file that keeps its owner is a hard link.
+pub fn reown(from: Tree, to: &Path, owner_of: &dyn Fn(&RelPath) -> (u32, u32)) -> io::Result<()> {
+    let to = create(to)?;
+    rebuild(&Stack::new([from]), &to, &RelPath::root(), false, &mut |from, to, path, status| match owner_of(path) {
+        owner if owner == status.owner || status.kind == Kind::Special => link(from, to, path),
+        owner => copy_leaf(from, to, path, &Status { owner, ..*status }),
+    })?;
+    let mut pending = vec![RelPath::root()];
+    while let Some(folder) = pending.pop() {
+        for (name, status) in to.list(&folder)?.into_iter().filter(|(_, status)| status.is_folder()) {
+            let path = folder.join(name.as_bytes());
+            keep_owner(&to, &path, &Status { owner: owner_of(&path), ..status })?;
+            pending.push(path);
+        }
+    }
+    Ok(())
 }
 
 /// Copies the layer `top`, whose writers are paused, to `to`, with a manifest beside it.

@@ -15,6 +15,7 @@ pub struct Stack {
     /// Topmost first.
     trees: Vec<Rc<Tree>>,
     folders: RefCell<HashMap<RelPath, Merged>>,
+    is_whole: bool,
 }
 
 /// What makes up one folder.
@@ -37,7 +38,12 @@ pub type Entries = BTreeMap<OsString, (Rc<Tree>, Status)>;
 
 impl Stack {
     pub fn new(trees: impl IntoIterator<Item = Tree>) -> Self {
-        Self { trees: trees.into_iter().map(Rc::new).collect(), folders: RefCell::default() }
+        Self { trees: trees.into_iter().map(Rc::new).collect(), ..Self::default() }
+    }
+
+    /// For layers of which the last is a whole copy, so that nothing from below shows.
+    pub fn whole(trees: impl IntoIterator<Item = Tree>) -> Self {
+        Self { is_whole: true, ..Self::new(trees) }
     }
 
     pub fn trees(&self) -> &[Rc<Tree>] {
@@ -46,7 +52,7 @@ impl Stack {
 
     fn merged(&self, folder: &RelPath) -> io::Result<Merged> {
         if folder.is_root() {
-            return Ok(Merged { trees: self.trees.clone(), is_covering: false });
+            return Ok(Merged { trees: self.trees.clone(), is_covering: self.is_whole });
         }
         if let Some(known) = self.folders.borrow().get(folder) {
             return Ok(known.clone());

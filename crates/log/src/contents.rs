@@ -68,3 +68,12 @@ pub(crate) fn holds(tree: &Tree, path: &RelPath, status: &Status, state: &State)
     !status.is_closed_to_plain_root()
         && describe(tree, path, status, state.hash().is_some()).is_some_and(|(found, _)| found.has_contents_of(state))
 }
+
+/// A layer, or the base, that still has the file that `state` describes.
+pub(crate) fn holder(below: &crate::Below, path: &RelPath, state: &State) -> Option<(std::rc::Rc<Tree>, Status)> {
+    let mut trees = below.layers.trees().iter().chain([&below.base]).filter(|_| below.bars.on(path).is_none());
+    trees.find_map(|tree| {
+        let status = tree.status(path).ok()??;
+        holds(tree, path, &status, state).then(|| (tree.clone(), status))
+    })
+}

@@ -78,8 +78,8 @@ impl<'a> Finder<'a> {
         };
         let mut places =
             [path].into_iter().chain(self.renamed(state)).chain(self.large.get(&size).into_iter().flatten().copied());
-        let holder =
-            places.find_map(|at| Some((at, self.sources.below.holder(at, state).or_else(|| in_workspace(at))?)));
+        let holder = places
+            .find_map(|at| Some((at, contents::holder(self.sources.below, at, state).or_else(|| in_workspace(at))?)));
         holder.map(|(at, (tree, status))| Ok(Version::in_tree(&tree, at, Some(&status))?.with_mode(mode))).transpose()
     }
 }

@@ -4,7 +4,6 @@
 //! puts the contents into [`Kept`]. [`Step`] and [`Rewind`] read the events backwards.
 
 mod artifact;
-mod below;
 mod chain;
 mod contents;
 mod crossing;
@@ -18,7 +17,6 @@ mod step;
 mod tracker;
 
 pub use artifact::{Artifact, Description, Refusal};
-pub use below::Below;
 pub use chain::{Head, Log, Reader, Writer};
 pub use contents::{MAX_HASHED, MAX_KEPT};
 pub use crossing::{Crossing, Verdict, Way};
@@ -28,6 +26,7 @@ pub use event::{
 pub use finder::Sources;
 pub use kept::Kept;
 pub use rewind::{Lost, Rewind};
+use sandtree_layers::Below;
 pub use shared::{SharedChange, SharedKind, SharedListing, SharedWriter, SharedWrites};
 pub use step::{Author, Step};
 pub use tracker::{Tracked, Tracker};

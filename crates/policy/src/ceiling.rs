@@ -26,7 +26,7 @@ pub(crate) const BOUNDED: [&str; 11] = [
 
 /// Whether a rule of the ceiling is also one of every policy, where no other source has a value for it.
 pub(crate) fn is_imposed(rule: &Rule) -> bool {
-    !rule.is_grant() && !matches!(rule, Rule::Listed(_))
+    (!rule.is_grant() || rule.places()) && !matches!(rule, Rule::Listed(_))
 }
 
 impl Policy {
@@ -73,6 +73,10 @@ impl Policy {
                 .bound("env")
                 .filter(|_| !allows(&|bound| matches!(bound, Rule::Env(allowed, _) if allowed == name))),
             Rule::Agent(_) if rule.is_grant() => self.bound("agent").filter(|_| self.ceiling_rule(rule).is_none()),
+            // The administrator's choice is the only one.
+            Rule::Image(_) | Rule::Backend(_) | Rule::Runtime(_) | Rule::Backends(_) => {
+                self.ceiling.iter().find(|bound| bound.rule.competes_with(rule) && bound.rule != *rule)
+            }
             // It has all the host's files and variables.
             Rule::Profile(Profile::Cooperative) => {
                 BOUNDED.iter().find_map(|key| self.bound(key)).or_else(never_in_place).or_else(|| endpoint(&|_| true))

@@ -99,6 +99,18 @@ impl Policy {
         Ok(policy)
     }
 
+    /// For the `path` on the host that the image of `stated` is made from, which the sandbox then reads.
+    pub fn require_readable(&self, stated: &Stated, path: &Path, places: &Places) -> Result<()> {
+        let read = Stated { rule: Rule::Read(path.into()), ..stated.clone() };
+        self.require_below_ceiling(&read, places.project)?;
+        match self.hidden().find(|hidden| overlap(hidden, path)) {
+            Some(hidden) => {
+                Err(stated.refusal("policy_conflict", format!("would show {hidden}"), "drop one of the two"))
+            }
+            None => require_grantable(stated, path, places),
+        }
+    }
+
     /// The rule by which writes to `path` reach the host, if there is one.
     fn writing_through(&self, path: &Path, project: &Path) -> Option<&Stated> {
         self.rules.iter().find(|stated| match &stated.rule {

@@ -75,8 +75,10 @@ fn rules_of(document: &Document, table: &DeTable) -> Result<Vec<Stated>> {
         for item in items {
             match (item.get_ref(), key.shape) {
                 (DeValue::Table(table), Shape::Tables(fields)) => {
-                    rules.extend(document.table(key, fields, table, item.span().start)?);
+                    let found = document.fields(key, fields, table)?.rules(key.name, document.anchors);
+                    rules.extend(document.of_table(key, found, item.span().start)?);
                 }
+                (DeValue::Table(table), Shape::Named(fields)) => rules.extend(document.named(key, fields, table)?),
                 _ => rules.push(document.rule(key, item)?),
             }
         }
@@ -116,7 +118,19 @@ impl Document<'_> {
         Stated { rule, origin: Origin { source: self.source, file }, named: None }
     }
 
-    fn table(&self, key: &Key, fields: &[Field], table: &DeTable, at: usize) -> Result<Vec<Stated>> {
+    fn named(&self, key: &Key, fields: &[Field], table: &DeTable) -> Result<Vec<Stated>> {
+        let mut rules = Vec::new();
+        for (name, value) in table {
+            let found = match value.get_ref() {
+                DeValue::Table(own) => self.fields(key, fields, own)?.backend(name.get_ref()),
+                _ => Err(format!("`{}` stands in no table; write [backends.NAME] above it", name.get_ref())),
+            };
+            rules.extend(self.of_table(key, found.map(|found| vec![Rule::Backends(found)]), name.span().start)?);
+        }
+        Ok(rules)
+    }
+
+    fn fields(&self, key: &Key, fields: &[Field], table: &DeTable) -> Result<Table> {
         let mut found = Table(Vec::new());
         for (name, value) in table {
             let refuse = |why: String| self.error(name.span().start, &format!("{}: {why}", key.name), SEE_KEYS);
@@ -147,7 +161,10 @@ impl Document<'_> {
             };
             found.0.push((field, values));
         }
-        let rules = found.rules(key.name, self.anchors);
+        Ok(found)
+    }
+
+    fn of_table(&self, key: &Key, rules: Result<Vec<Rule>, String>, at: usize) -> Result<Vec<Stated>> {
         let rules = rules.map_err(|why| self.error(at, &format!("{}: {why}", key.name), SEE_KEYS))?;
         Ok(rules.into_iter().map(|rule| self.stated(at, rule)).collect())
     }

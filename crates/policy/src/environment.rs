@@ -15,6 +15,13 @@ pub const CARRIED: &[&str] = &[
     "RUSTUP_TOOLCHAIN", "PYENV_VERSION", "VIRTUAL_ENV", "CONDA_PREFIX", "GOPATH", "GOTOOLCHAIN",
 ];
 
+/// Those of them that say nothing of the host's system, and so go to an image or another machine too.
+pub const PORTABLE: &[&str] =
+    &["TZ", "CI", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL", "EMAIL"];
+
+/// Where an image sets no `PATH`.
+pub const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// Taken at each call, since they describe the terminal that the call comes from.
 pub const TERMINAL: &[&str] = &["TERM", "COLORTERM", "NO_COLOR"];
 

@@ -8,6 +8,7 @@ use sandtree_error::{Error, Result};
 use sandtree_files::{HostPath, RelPath, escape};
 use serde_json::{Value, json};
 
+use crate::backend;
 use crate::network::{self, HostPattern, Ports, Target};
 use crate::tables::{self, Field};
 use crate::{Copying, Origin, Pattern, Profile, Rule, Source, Stated};
@@ -29,7 +30,10 @@ pub(crate) enum Shape {
     Ports,
     /// A list that takes tables with these fields too.
     Tables(&'static [Field]),
+    /// A table that has a table with these fields under each name.
+    Named(&'static [Field]),
     Switch,
+    Text,
     /// One path, or `false` for none.
     Folder,
     Choice(&'static [&'static str]),
@@ -117,6 +121,18 @@ pub(crate) const KEYS: &[Key] = &[
     key("max_descendants", Shape::UpTo(MOST_DESCENDANTS),
         |text, _| up_to(text, MOST_DESCENDANTS).map(Rule::MaxDescendants),
         "How many descendants the sandbox may come to have through forks made from inside. The default is 256."),
+    key("image", Shape::Text, |text, at| backend::image(text, at).map(Rule::Image),
+        "The OCI image that is the sandbox's system: a registry's name for it, an archive or a folder. Or none."),
+    key("user", Shape::Text, |text, _| backend::word(text).map(Rule::User),
+        "The image's user to run as, as NAME[:GROUP] or by number. With subordinate ids, each user is then separate."),
+    key("image_cache", Shape::Size, |text, _| words(text).parse().map(Rule::ImageCache),
+        "How much of the disk images may take before the least recently used go. The default is 50G."),
+    key("backend", Shape::Text, |text, _| backend::choice(text).map(Rule::Backend),
+        "Where commands run: native, docker, podman, apptainer, ssh://HOST, worktree, local, or a name in backends."),
+    key("runtime", Shape::Text, |text, _| backend::word(text).map(Rule::Runtime),
+        "The OCI runtime for docker or podman, such as runsc or kata."),
+    key("backends", Shape::Named(backend::FIELDS), |_, _| Err("is not a table; write [backends.NAME]".into()),
+        "Backends of your own, each under [backends.NAME]."),
     key("memory", Shape::Size, |text, _| words(text).parse().map(Rule::Memory),
         "The most memory that the sandbox may use, as in 512M or 2G."),
     key("cpus", Shape::Number("number"), |text, _| words(text).parse().map(Rule::Cpus),
@@ -288,6 +304,8 @@ pub fn schema() -> Value {
                 json!({ "type": ["array", "string", "integer"], "items": { "type": ["string", "integer"] } })
             }
             Shape::Tables(fields) => tables::schema(fields),
+            Shape::Named(fields) => tables::named_schema(fields),
+            Shape::Text => json!({ "type": ["string", "integer"], "minLength": 1 }),
             Shape::Switch => json!({ "type": "boolean" }),
             Shape::Folder => json!({ "anyOf": [{ "type": "string", "minLength": 1 }, { "const": false }] }),
             Shape::Choice(names) => json!({ "enum": names }),

@@ -67,6 +67,7 @@ impl Parent<'_> {
         let is_replaced = |rule: &Rule| match rule {
             Rule::Publish(_) | Rule::PassedOver(_) => true,
             Rule::Resolve(_) => false,
+            Rule::Runtime(_) => wishes.iter().any(|wish| wish.rule.key() == "backend" && !self.policy.has(&wish.rule)),
             // They still bind it, as a level of its reach.
             Rule::Endpoint(own) => wishes
                 .iter()

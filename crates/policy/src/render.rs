@@ -87,7 +87,7 @@ pub fn render(rules: &[Stated]) -> String {
         values.dedup();
         let value = match (key.shape, values.first()) {
             _ if own().next().is_none() => continue,
-            (Shape::Tables(_), Some(_)) => continue,
+            (Shape::Tables(_) | Shape::Named(_), Some(_)) => continue,
             (Shape::List | Shape::Ports, _) | (_, None) => list(values),
             (Shape::Switch | Shape::Number(_) | Shape::UpTo(_), Some(value)) => value.clone(),
             (_, Some(value)) => quoted(value),

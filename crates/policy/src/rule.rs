@@ -6,6 +6,7 @@ use sandtree_error::Error;
 use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
+use crate::Backend;
 use crate::network::{Endpoint, Ports, Publish, Resolve, Secret, Target};
 use crate::{Cpus, Pattern, Size, Time};
 
@@ -89,6 +90,14 @@ pub enum Rule {
     Agent(String),
     /// Words with single spaces between them. Only an agent's hook goes by it.
     DenyCommand(String),
+    Image(String),
+    User(String),
+    ImageCache(Size),
+    /// The name of the one to use.
+    Backend(String),
+    Runtime(String),
+    /// One that can be chosen by its name.
+    Backends(Backend),
     /// A sentence about a field of another tool's policy that has no effect here, or another than there.
     PassedOver(String),
     /// A file has a list under this key, though it may be empty. In the ceiling, nothing outside that list is granted.
@@ -131,6 +140,12 @@ impl Rule {
             Self::Skills(_) => "skills",
             Self::Agent(_) => "agent",
             Self::DenyCommand(_) => "deny_command",
+            Self::Image(_) => "image",
+            Self::User(_) => "user",
+            Self::ImageCache(_) => "image_cache",
+            Self::Backend(_) => "backend",
+            Self::Runtime(_) => "runtime",
+            Self::Backends(_) => "backends",
             Self::PassedOver(_) => "passed_over",
             Self::Listed(key) => key,
         }
@@ -149,7 +164,7 @@ impl Rule {
             | Self::Delegate(is_on)
             | Self::Shared(is_on) => is_on.to_string(),
             Self::Env(name, value) => format!("{name}{}", if value.is_some() { "=..." } else { "" }),
-            Self::Memory(size) | Self::Disk(size) => size.to_string(),
+            Self::Memory(size) | Self::Disk(size) | Self::ImageCache(size) => size.to_string(),
             Self::Ttl(time) | Self::Idle(time) => time.to_string(),
             Self::Cpus(cpus) => cpus.to_string(),
             Self::Pids(count) | Self::MaxDepth(count) | Self::MaxDescendants(count) => count.to_string(),
@@ -163,6 +178,8 @@ impl Rule {
             Self::Secret(secret) => secret.to_string(),
             Self::Skills(folder) => folder.as_ref().map_or("false".into(), HostPath::to_string),
             Self::PassedOver(text) | Self::Agent(text) | Self::DenyCommand(text) => text.clone(),
+            Self::Image(text) | Self::User(text) | Self::Backend(text) | Self::Runtime(text) => text.clone(),
+            Self::Backends(backend) => backend.to_string(),
             Self::Listed(_) => "[]".into(),
         }
     }
@@ -191,7 +208,14 @@ impl Rule {
         matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..))
             || matches!(self, Self::Agent(name) if name != NO_AGENT)
             || self.opens_network()
+            || self.places()
             || self.looseness().is_some_and(|(own, default)| own > default)
+    }
+
+    /// Whether it has a say in where, on what system or as whom commands run.
+    pub fn places(&self) -> bool {
+        use Rule::{Backend, Backends, Image, ImageCache, Runtime, User};
+        matches!(self, Image(_) | User(_) | ImageCache(_) | Backend(_) | Runtime(_) | Backends(_))
     }
 
     /// Whether it opens a way between the sandbox and anything outside.
@@ -216,7 +240,11 @@ impl Rule {
         match (self, other) {
             (Self::Env(name, _), Self::Env(other, _)) => name == other,
             (Self::Copying(_), Self::Copying(_)) => true,
-            _ => self.looseness().is_some() && std::mem::discriminant(self) == std::mem::discriminant(other),
+            (Self::Backends(one), Self::Backends(other)) => one.name == other.name,
+            _ => {
+                (self.looseness().is_some() || self.places())
+                    && std::mem::discriminant(self) == std::mem::discriminant(other)
+            }
         }
     }
 }

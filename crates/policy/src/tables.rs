@@ -40,7 +40,7 @@ impl Table {
         self.0.iter().find(|(name, _)| *name == field).map(|(_, values)| &values[..])
     }
 
-    fn each<T>(&self, field: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    pub fn each<T>(&self, field: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
         let values = self.get(field).unwrap_or_default().iter();
         values.map(|text| read(text).map_err(|why| format!("{field}: \"{text}\" {why}"))).collect()
     }
@@ -106,7 +106,13 @@ impl Table {
     }
 }
 
-pub(crate) fn schema(fields: &[Field]) -> Value {
+/// That of a table with a table of these fields under each name.
+pub(crate) fn named_schema(fields: &[Field]) -> Value {
+    let item = json!({ "type": "object", "additionalProperties": false, "required": ["kind"], "properties": properties(fields) });
+    json!({ "type": "object", "additionalProperties": item })
+}
+
+fn properties(fields: &[Field]) -> serde_json::Map<String, Value> {
     let describe = |&(name, kind, about): &Field| {
         let mut value = match kind {
             Kind::One => json!({ "type": "string" }),
@@ -116,7 +122,11 @@ pub(crate) fn schema(fields: &[Field]) -> Value {
         value["description"] = about.into();
         (name.to_owned(), value)
     };
-    let properties: serde_json::Map<_, _> = fields.iter().map(describe).collect();
+    fields.iter().map(describe).collect()
+}
+
+pub(crate) fn schema(fields: &[Field]) -> Value {
+    let properties = properties(fields);
     let item = json!({ "type": ["object", "string"], "additionalProperties": false, "required": ["host"], "properties": properties });
     json!({ "anyOf": [{ "type": "array", "items": item }, item] })
 }

@@ -21,6 +21,8 @@ const KEPT_CAPACITY: usize = 16 * 1024;
 
 pub struct Channel {
     socket: OwnedFd,
+    /// Where this is set, both are pipes.
+    writer: Option<OwnedFd>,
     incoming: Vec<u8>,
     outgoing: Vec<u8>,
     peer_is_done: bool,
@@ -31,11 +33,25 @@ impl Channel {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
         Self {
             socket: socket.into(),
+            writer: None,
             incoming: Vec::new(),
             outgoing: Vec::new(),
             peer_is_done: false,
             is_held_back: false,
         }
+    }
+
+    /// For a stream that may be no socket, such as a program's standard input and output.
+    pub fn over_pipes(reader: OwnedFd, writer: OwnedFd) -> io::Result<Self> {
+        [&reader, &writer].into_iter().try_for_each(|pipe| rustix::io::ioctl_fionbio(pipe, true))?;
+        Ok(Self { writer: Some(writer), ..Self::new(reader) })
+    }
+
+    /// The descriptors to poll, each with what for.
+    pub fn interests(&self) -> impl Iterator<Item = (BorrowedFd<'_>, PollFlags)> {
+        let writer = self.writer.as_ref().unwrap_or(&self.socket).as_fd();
+        let writing = self.interest().contains(PollFlags::OUT).then_some((writer, PollFlags::OUT));
+        [(self.socket.as_fd(), PollFlags::IN)].into_iter().chain(writing)
     }
 
     /// While this is on, messages queue up and none is written.
@@ -56,7 +72,11 @@ impl Channel {
     /// Writes as much as the socket takes. What is meant for a peer that has gone is dropped.
     pub fn flush(&mut self) {
         while !self.outgoing.is_empty() && !self.is_held_back {
-            match rustix::net::send(&self.socket, &self.outgoing, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            let sent = match &self.writer {
+                Some(pipe) => rustix::io::write(pipe, &self.outgoing),
+                None => rustix::net::send(&self.socket, &self.outgoing, SendFlags::DONTWAIT | SendFlags::NOSIGNAL),
+            };
+            match sent {
                 Ok(sent) => consume(&mut self.outgoing, sent),
                 Err(Errno::AGAIN | Errno::INTR) => return,
                 Err(_) => self.outgoing = Vec::new(),
@@ -107,8 +127,13 @@ impl Channel {
     /// Reads what has arrived, once. Gives `false` when nothing more will, though messages may still be waiting.
     pub fn fill(&mut self) -> bool {
         self.incoming.reserve(if self.incoming.is_empty() { 4096 } else { 2 * crate::CHUNK });
-        match rustix::net::recv(&self.socket, rustix::buffer::spare_capacity(&mut self.incoming), RecvFlags::DONTWAIT) {
-            Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR) => {}
+        let room = rustix::buffer::spare_capacity(&mut self.incoming);
+        let count = match self.writer {
+            Some(_) => rustix::io::read(&self.socket, room),
+            None => rustix::net::recv(&self.socket, room, RecvFlags::DONTWAIT).map(|(count, _)| count),
+        };
+        match count {
+            Ok(1..) | Err(Errno::AGAIN | Errno::INTR) => {}
             _ => self.peer_is_done = true,
         }
         !self.peer_is_done
@@ -135,7 +160,8 @@ impl Channel {
             if message.is_some() || self.peer_is_done {
                 return Ok(message);
             }
-            retry_on_intr(|| poll(&mut [PollFd::new(&self.socket, self.interest())], None))?;
+            let mut awaited = Vec::from_iter(self.interests().map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)));
+            retry_on_intr(|| poll(&mut awaited, None))?;
             self.fill();
         }
     }

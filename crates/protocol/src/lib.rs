@@ -4,6 +4,7 @@
 //! the supervisor carries all calls, each message paired with its [`CallId`]. No descriptor is ever passed there, so any
 //! byte stream will do, and a command never holds one of the host's.
 
+mod account;
 pub mod archive;
 mod channel;
 pub mod collect;
@@ -15,6 +16,7 @@ mod waiting;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use account::Account;
 pub use channel::Channel;
 pub use confinement::{Confinement, Observed};
 use sandtree_error::Error;
@@ -24,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use waiting::Waiting;
 
 /// Raised when a message changes. A client refuses a keeper that another version of sandtree started.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The most bytes of input, or of output, that one call may have sent and not yet seen consumed.
 pub const WINDOW: usize = 256 * 1024;
@@ -102,6 +104,8 @@ pub struct Call {
     /// Whether it goes on without its client. The keeper stores its output.
     pub is_background: bool,
     pub tool: Option<ToolUse>,
+    /// Another user than the sandbox's, as `NAME[:GROUP]` or by number.
+    pub user: Option<String>,
 }
 
 /// What the keeper is told of a call that a tool makes.
@@ -129,6 +133,7 @@ impl Call {
             leftovers,
             is_background: false,
             tool: None,
+            user: None,
         }
     }
 

@@ -58,13 +58,14 @@ impl Sandbox<'_> {
         // The lock keeps the layers that the check runs on from being freed.
         let family = parent.sandbox.as_ref().map(|(parent, _)| parent.lock_family()).transpose()?;
         let (throwaway, lock) = match &parent.sandbox {
-            Some((parent, _)) => self.draft_beside(parent.layers_for_child(progress)?)?,
+            Some((parent, _)) => self.draft_beside(parent.layers_for_child(progress)?, progress)?,
             None => self.project.draft(
                 &self.name,
                 &Creation {
                     policy: self.record.policy.without_writing_through().without_delegating(),
                     ..Creation::default()
                 },
+                progress,
             )?,
         };
         let filled = if family.is_some() { Ok(Vec::new()) } else { throwaway.fill(progress) };

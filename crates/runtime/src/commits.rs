@@ -153,8 +153,8 @@ impl Sandbox<'_> {
         if !has_refs {
             return Ok(pinned.clone());
         }
-        let (base, lock) =
-            self.draft_beside(self.record.family.iter().flat_map(|family| family.layers.clone()).collect())?;
+        let layers = self.record.family.iter().flat_map(|family| family.layers.clone()).collect();
+        let (base, lock) = self.draft_beside(layers, &sandtree_files::Quiet)?;
         let mut keeper = Hold(keeper::start(&base, lock, Lifetime::Dropped, keeper::Purpose::Own)?);
         keeper.0.send(&Request::Open);
         match keeper.0.take_over().doing(|| "talk to the sandbox's keeper")?.0 {

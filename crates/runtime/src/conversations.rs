@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use sandtree_agents::Launch;
-use sandtree_backends::native::Plan;
+use sandtree_backends::Additions;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, RelPath, remove_tree};
 
@@ -54,11 +54,11 @@ impl Sandbox<'_> {
         all
     }
 
-    pub(crate) fn mount_conversations(&self, plan: &mut Plan) {
+    pub(crate) fn mount_conversations(&self, additions: &mut Additions) {
         for (host, inside) in self.conversation_folders() {
-            // An earlier sandbox may have closed it. One that is not there yet is made by the plan.
+            // An earlier sandbox may have closed it. One that is not there yet is made at the start.
             let _ = rustix::fs::chmod(&host, rustix::fs::Mode::RWXU);
-            plan.add_route(&host, &inside);
+            additions.add_route(&host, &inside);
         }
     }
 }

@@ -14,6 +14,8 @@ use sandtree_git::pin;
 use sandtree_layers::overlay;
 use sandtree_policy::{Copying, Policy, Rule, Source};
 
+use crate::discard::erase;
+use crate::images::LEASE;
 use crate::resolve::alternates;
 use crate::sandbox::{RECORD, store_name};
 use crate::{Name, Project, Sandbox, Tags, import, keeper, starts};
@@ -33,13 +35,13 @@ impl Project {
     pub fn create(&self, name: &Name, creation: &Creation, progress: &dyn Progress) -> Result<Sandbox<'_>> {
         self.require_limits(&creation.policy)?;
         let notes = self.require_logins(&creation.policy, None)?;
-        let (draft, lock) = self.draft(name, creation)?;
+        let (draft, lock) = self.draft(name, creation, progress)?;
         let folder = draft.folder.clone();
         let published = draft.publish(progress).and_then(|sandbox| sandbox.ok_or_else(|| name_is_taken(name)));
-        let mut sandbox = published.inspect_err(|_| drop(remove_tree(&folder)))?;
+        let mut sandbox = published.inspect_err(|_| drop(erase(&folder, progress)))?;
         sandbox.notes.extend(notes);
         let settled = starts::mark(&sandbox.folder, None).and_then(|mark| sandbox.settle(progress).map(|()| mark));
-        let mark = settled.inspect_err(|_| drop(remove_tree(&sandbox.folder)))?;
+        let mark = settled.inspect_err(|_| drop(erase(&sandbox.folder, progress)))?;
         // Now that the owners are known, the choice of workspace comes out differently.
         if creation.policy.copying() == Copying::Auto
             && sandbox.foreign_path(progress)?.is_some()
@@ -56,13 +58,23 @@ impl Project {
     }
 
     /// A sandbox that no list shows and whose folder is still empty, with the lock that its keeper needs.
-    pub(crate) fn draft(&self, name: &Name, creation: &Creation) -> Result<(Sandbox<'_>, Lock)> {
-        let record = self.resolve(name, creation)?;
+    pub(crate) fn draft(
+        &self,
+        name: &Name,
+        creation: &Creation,
+        progress: &dyn Progress,
+    ) -> Result<(Sandbox<'_>, Lock)> {
+        let mut system = self.system(&creation.policy, progress)?;
+        let (image, source) = (system.image.take(), system.source.take().or_else(|| self.source()));
+        let project = self.as_seen(&self.root, source.as_deref())?;
+        let record = project.resolve_on(system, name, creation)?;
         let folder = self.sandboxes_folder().join(format!("{DRAFT}{}", record.id));
         let lock = fs::create_dir(&folder)
             .and_then(|()| Lock::wait(&folder))
             .doing(|| format!("create a folder in {}", self.state.display()))?;
-        Ok((Sandbox { project: self, name: name.clone(), folder, record, is_new: true, notes: Vec::new() }, lock))
+        let lease = |image| self.images_under(&creation.policy).0.lease(image, &folder.join(LEASE));
+        image.iter().try_for_each(lease).inspect_err(|_| drop(remove_tree(&folder)))?;
+        Ok((Sandbox { project, name: name.clone(), folder, record, is_new: true, notes: Vec::new() }, lock))
     }
 }
 

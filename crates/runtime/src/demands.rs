@@ -5,19 +5,34 @@
 use std::os::fd::AsFd;
 
 use rustix::net::{AddressFamily, SocketType};
+use sandtree_backends::ImageRoot;
 use sandtree_error::{Context, Error, Result};
-use sandtree_policy::{Policy, Profile, Seal};
+use sandtree_policy::{BackendKind, Policy, Profile, Seal};
 use sandtree_protocol::{Confinement, Observed};
 
 use crate::Name;
 
+/// What stands between a sandbox and its machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fences {
+    /// A root that was built for it, on this machine or another.
+    Built,
+    /// An image's root, whose user keeps at most these capabilities.
+    Image(u64),
+    Container,
+    None,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Demands {
     pub seal: Seal,
+    pub fences: Fences,
     /// Its rules for files, which a sandbox that nests cannot have.
     pub landlock: bool,
     /// The network namespace that the sandbox must not be in.
     pub hosts_network: Option<u64>,
+    /// Whether its namespace is out of our sight, so that its routes must tell.
+    pub is_away: bool,
 }
 
 impl Demands {
@@ -29,21 +44,46 @@ impl Demands {
         };
         let hosts_network = (policy.profile() != Profile::Cooperative).then(ours).transpose();
         let hosts_network = hosts_network.doing(|| "identify the host's network namespace")?;
-        Ok(Self { seal: policy.seal(), landlock: !policy.is_nested(), hosts_network })
+        let kind = policy.backend()?.kind;
+        let fences = match kind {
+            BackendKind::Native if policy.image().is_some() => Fences::Image(ImageRoot::MOST.bits()),
+            BackendKind::Native => Fences::Built,
+            _ if policy.profile() == Profile::Cooperative => Fences::None,
+            _ if kind.is_remote() => Fences::Built,
+            _ => Fences::Container,
+        };
+        let landlock = !policy.is_nested() && !matches!(fences, Fences::Container | Fences::None);
+        Ok(Self { seal: policy.seal(), fences, landlock, hosts_network, is_away: kind != BackendKind::Native })
     }
 
     pub fn is_network_apart(&self, observed: &Observed) -> bool {
-        self.hosts_network.is_none_or(|hosts| observed.network.is_some_and(|own| own != hosts))
+        self.hosts_network.is_none_or(|hosts| match self.is_away {
+            true => observed.has_only_loopback,
+            false => observed.network.is_some_and(|own| own != hosts),
+        })
+    }
+
+    pub fn has_fit_capabilities(&self, observed: &Observed) -> bool {
+        match self.fences {
+            Fences::Built => observed.has_no_capabilities,
+            Fences::Image(most) => observed.capabilities & !most == 0,
+            Fences::Container => observed.capabilities == 0,
+            Fences::None => true,
+        }
     }
 
     pub fn require_met(&self, name: &Name, Confinement { seal, observed }: &Confinement) -> Result<()> {
         let other_policy = format!("it has {}, and {} is stored", describe(seal), describe(&self.seal));
         let demands = [
             (*seal == self.seal, &*other_policy),
-            (observed.has_own_root, "its root is not the read-only one that was built for it"),
-            (observed.has_no_capabilities, "it has capabilities, or could gain them"),
-            (observed.has_no_new_privs, "no_new_privs is not set"),
-            (observed.seccomp_denies, "the seccomp filter does not deny"),
+            (
+                observed.has_own_root || self.fences != Fences::Built,
+                "its root is not the read-only one that was built for it",
+            ),
+            (observed.has_image_root || !matches!(self.fences, Fences::Image(_)), "its root is not its image"),
+            (self.has_fit_capabilities(observed), "it has capabilities, or could gain them"),
+            (observed.has_no_new_privs || self.fences == Fences::None, "no_new_privs is not set"),
+            (observed.seccomp_denies || self.fences == Fences::None, "the seccomp filter does not deny"),
             (observed.landlock_denies || !self.landlock, "Landlock does not deny"),
             (self.is_network_apart(observed), "it has no network namespace of its own"),
         ];
@@ -80,6 +120,7 @@ mod tests {
             seccomp_denies: true,
             landlock_denies: true,
             network: Some(2),
+            ..Observed::default()
         };
         let mut report = Confinement { seal: Policy::default().seal(), observed };
         spoil(&mut report);

@@ -56,6 +56,12 @@ pub fn bury(folder: &Path) -> Result<PathBuf> {
     Ok(buried)
 }
 
+/// Removes a sandbox's folder, which no list shows.
+pub fn erase(folder: &Path, progress: &dyn Progress) -> std::io::Result<()> {
+    crate::worktree::detach(folder);
+    remove_tree_showing(folder, progress).or_else(|error| sandtree_backends::ids::remove_rest(folder, error))
+}
+
 fn require_no_descendants(name: &Name, descendants: &[Name]) -> Result<()> {
     if descendants.is_empty() {
         return Ok(());
@@ -151,6 +157,7 @@ impl Project {
     pub fn collect_garbage(&self, progress: &dyn Progress) -> Result<Freed> {
         self.sweep(progress);
         self.release_frozen()?;
+        self.images_under(&Default::default()).0.collect_garbage()?;
         let mut freed = Freed { logs: self.free_logs(), ..Freed::default() };
         for sandbox in self.names()?.iter().filter_map(|name| self.sandbox(name).ok()) {
             let mut free = || {
@@ -186,7 +193,7 @@ impl Project {
     pub(crate) fn remove_buried(&self, buried: &Path, progress: &dyn Progress) -> Result<()> {
         crate::limits::remove_cgroups(buried);
         self.close_log(buried);
-        remove_tree_showing(buried, progress).doing(|| format!("remove {}", buried.display()))?;
+        erase(buried, progress).doing(|| format!("remove {}", buried.display()))?;
         self.release_frozen()?;
         self.release_objects().doing(|| "release git's objects")
     }

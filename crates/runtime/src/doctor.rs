@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 
 use rustix::process::WaitOptions;
 use sandtree_backends::native::{self, Finding, Health};
+use sandtree_backends::site::abilities::ABILITIES;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Quiet, Tree, random_hex, remove_tree};
 use sandtree_limits::Controller;
-use sandtree_policy::{Policy, Trust};
+use sandtree_policy::{BackendKind, Policy, Trust};
 use sandtree_protocol::{Call, Leftovers, Program, Status};
 use serde::Serialize;
 
@@ -29,6 +30,15 @@ pub struct Checkup {
     /// As the kernel gives it, where it has Landlock.
     pub landlock_abi: Option<i32>,
     pub checks: Vec<Finding>,
+    pub abilities: Vec<Ability>,
+}
+
+/// Something that a policy can ask for, with the kinds of backend that enforce it.
+#[derive(Serialize)]
+pub struct Ability {
+    pub name: &'static str,
+    pub keys: &'static str,
+    pub backends: &'static [BackendKind],
 }
 
 impl Checkup {
@@ -54,7 +64,9 @@ impl Checkup {
             None => vec![Finding::skipped("start", "needs the state folder")],
         });
         let can_start = checks.iter().all(|check| check.status != Health::Failed);
-        Ok(Self { can_start, landlock_abi: sandtree_sys::landlock::abi_version().ok(), checks })
+        let abilities =
+            ABILITIES.iter().map(|it| Ability { name: it.name, keys: it.keys, backends: it.kinds }).collect();
+        Ok(Self { can_start, landlock_abi: sandtree_sys::landlock::abi_version().ok(), checks, abilities })
     }
 }
 

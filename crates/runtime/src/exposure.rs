@@ -20,7 +20,9 @@ pub struct Exposure<'a> {
 impl<'a> Sandbox<'a> {
     pub fn exposure(&'a self) -> Exposure<'a> {
         let policy = &self.record.policy;
-        let is_open = policy.allowed_hosts().next().is_some() && policy.profile() != Profile::Exclusive;
+        let is_open = policy.allowed_hosts().next().is_some()
+            && policy.profile() != Profile::Exclusive
+            && self.project.has_folder();
         Exposure { sandbox: self, pending: is_open.then(RelPath::root).into_iter().collect() }
     }
 }

@@ -3,14 +3,17 @@
 use std::fs;
 use std::path::Path;
 
-use sandtree_backends::Workspace;
+use sandtree_backends::{Overlays, Workspace};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{HostPath, Lock, Progress, RelPath, Stamp, durable, random_hex, remove_tree};
+use sandtree_files::{HostPath, Lock, Progress, RelPath, Stamp, durable, random_hex};
+use sandtree_images::Image;
 use sandtree_log::{Lost, What};
 use sandtree_policy::{Pattern, Policy, Profile, Rule};
 use serde::{Deserialize, Serialize};
 
 use crate::create::{DRAFT, name_is_taken};
+use crate::discard::erase;
+use crate::images::LEASE;
 use crate::keeper::{self, carried};
 use crate::sandbox::{RECORD, Record};
 use crate::{Name, Project, Sandbox, Tags, Wishes, starts};
@@ -101,6 +104,7 @@ impl<'a> Sandbox<'a> {
         self.require_sound(options.accept_suspect, "fork")?;
         let policy = self.project.policy_of_child(self, child, &options.wishes)?;
         self.require_same_kind(&policy)?;
+        self.require_fit_backend(&policy)?;
         self.project.require_limits(&policy)?;
         Ok((policy, options.scope.iter().map(|typed| self.project.scope(typed)).collect::<Result<_>>()?))
     }
@@ -111,10 +115,14 @@ impl<'a> Sandbox<'a> {
         self.require_free(children)?;
         let Some(first) = children.first() else { return Ok(Vec::new()) };
         let (policy, scope) = self.rehearse_fork(first, options)?;
+        let mut system = self.has_other_system(&policy)?.then(|| project.system(&policy, progress)).transpose()?;
+        let image = system.as_mut().and_then(|system| system.image.take());
         let _family = self.lock_family()?;
         progress.require_wanted()?;
         self.recover_merge()?;
-        let mut record = self.record_of_child(policy, scope)?.announce_delegation();
+        let mut record = self.record_of_child(policy, scope)?;
+        system.into_iter().try_for_each(|system| self.move_child(&mut record, system))?;
+        let mut record = record.announce_delegation();
         record.life = self.record.life.within(&record.policy, &options.tags)?;
         record.labels.extend(options.tags.labels.clone());
         let mark = starts::mark(&self.folder, None)?;
@@ -124,7 +132,8 @@ impl<'a> Sandbox<'a> {
         let hidden = self.deny_in_layers(&mut record)?;
         let room = self.reserve_room(children.len(), &layers)?;
         let mut made = Vec::new();
-        let outcome = children.iter().try_for_each(|name| self.make_child(name, &record).map(|child| made.push(child)));
+        let make = |name| self.make_child(name, &record, image.as_ref(), progress);
+        let outcome = children.iter().try_for_each(|name| make(name).map(|child| made.push(child)));
         // An ancestor's discard does not wait for this fork.
         outcome
             .and_then(|()| self.exists()?.then_some(()).ok_or_else(|| project.no_such(&self.name)))
@@ -136,7 +145,7 @@ impl<'a> Sandbox<'a> {
             let more = lost.as_ref().and_then(|lost| lost.len().checked_sub(LOST_SHOWN)).filter(|&more| more > 0);
             let more = more.map(|more| format!("so are {more} more; without --partial, all are named"));
             child.notes = left.take(LOST_SHOWN).chain(more).chain(child.hide_from_own_git(&hidden)).collect();
-            child.notes.extend(crate::import::notes(&record.policy));
+            child.notes.extend(crate::import::notes(&record.policy).chain(child.worktree_note()));
             child.note_birth(What::Forked { parent: self.name.to_string(), at: options.at });
         }
         // A child is suspect while an ancestor is, so this one mark covers them all.
@@ -156,11 +165,13 @@ impl<'a> Sandbox<'a> {
             Workspace::InPlace => {
                 Err(unforkable(name, "it writes to the project itself", "fork one that was created without --in-place"))
             }
-            Workspace::Copy => Err(unforkable(
-                name,
-                "its workspace is a plain copy, with no layers",
-                "`sandtree doctor` says how to get an overlay",
-            )),
+            Workspace::Copy if self.record.view.overlays != Overlays::Stored && self.record.view.site.is_none() => {
+                Err(unforkable(
+                    name,
+                    "its workspace is a plain copy, with no layers",
+                    "`sandtree doctor` says how to get an overlay",
+                ))
+            }
             _ => Ok(()),
         }
     }
@@ -204,6 +215,8 @@ impl<'a> Sandbox<'a> {
         }
         let (cwd, mut variables) = carried::left_in(&self.folder)
             .map_or((own.cwd.clone(), own.variables.clone()), |state| (state.cwd, state.variables));
+        let changed = variables.iter().filter(|(name, value)| own.variables.get(name) != Some(value));
+        let exported = changed.map(|(name, _)| name).chain(&own.exported).cloned().collect();
         let is_new = |(name, value): &(_, Option<_>)| !own.policy.variables().any(|had| had == (*name, *value));
         variables
             .extend(policy.variables().filter(is_new).filter_map(|(name, value)| Some((name.clone(), value?.clone()))));
@@ -224,13 +237,15 @@ impl<'a> Sandbox<'a> {
             view,
             cwd,
             variables,
+            exported,
             guarded: Vec::new(),
             family: Some(family),
             ..own.clone()
         })
     }
 
-    fn make_child(&self, name: &Name, model: &Record) -> Result<Self> {
+    /// `image` is the child's, where it has another than this sandbox. An ancestor holds any other in the cache.
+    fn make_child(&self, name: &Name, model: &Record, image: Option<&Image>, progress: &dyn Progress) -> Result<Self> {
         let mut record = Record { id: random_hex(16), ..model.clone() };
         record.variables.insert("SANDTREE_NAME".into(), name.as_str().into());
         let folder = self.project.sandboxes_folder().join(format!("{DRAFT}{}", record.id));
@@ -243,12 +258,15 @@ impl<'a> Sandbox<'a> {
             is_new: false,
             notes: Vec::new(),
         };
-        let named = durable::save_unsynced(&folder.join(RECORD), &draft.record).and_then(|()| draft.take_name());
-        named.and_then(|child| child.ok_or_else(|| name_is_taken(name))).inspect_err(|_| drop(remove_tree(&folder)))
+        let lease = |image| self.project.images_under(&model.policy).0.lease(image, &folder.join(LEASE));
+        let filled = image.into_iter().try_for_each(lease).and_then(|()| draft.copy_inherited(progress));
+        let saved = filled.and_then(|()| durable::save_unsynced(&folder.join(RECORD), &draft.record));
+        let named = saved.and_then(|()| draft.take_name()?.ok_or_else(|| name_is_taken(name)));
+        named.inspect_err(|_| drop(erase(&folder, progress)))
     }
 
     /// A sandbox that no list shows, for the same tree and policy as this child's, with `layers` below it.
-    pub(crate) fn draft_beside(&self, layers: Vec<RelPath>) -> Result<(Self, Lock)> {
+    pub(crate) fn draft_beside(&self, layers: Vec<RelPath>, progress: &dyn Progress) -> Result<(Self, Lock)> {
         let mut record =
             Record { id: random_hex(16), life: Default::default(), ..self.record.clone() }.without_delegating();
         record.family.iter_mut().for_each(|family| family.layers = layers.clone());
@@ -256,6 +274,8 @@ impl<'a> Sandbox<'a> {
         record.view.routes.stop_sharing();
         let folder = self.project.sandboxes_folder().join(format!("{DRAFT}{}", record.id));
         let lock = fs::create_dir(&folder).and_then(|()| Lock::wait(&folder)).doing(|| "make a throw-away sandbox")?;
-        Ok((Self { folder, record, ..self.clone() }, lock))
+        let draft = Self { folder, record, ..self.clone() };
+        draft.copy_inherited(progress).inspect_err(|_| drop(erase(&draft.folder, progress)))?;
+        Ok((draft, lock))
     }
 }

@@ -59,7 +59,7 @@ pub(crate) fn require_hideable(view: &View) -> Result<()> {
 
 impl Project {
     pub(crate) fn find_hidden(&self, policy: &Policy, repositories: &[Repository]) -> Result<BTreeSet<HostPath>> {
-        self.find_hidden_in(&self.root, policy, repositories)
+        self.find_hidden_in(self.source().as_ref().unwrap_or(&self.root), policy, repositories)
     }
 
     /// `top` is the project, or the workspace in a layer.
@@ -98,8 +98,8 @@ impl Project {
         }
         let paths = named.iter().chain(&secrets).map(|path| path.under(&self.root));
         // What a link leads to is hidden with it, unless that would take the project too.
-        let targets =
-            paths.clone().filter_map(|path| path.canonicalize().ok()).filter(|real| !self.root.starts_with(real));
+        let targets = paths.clone().filter(|_| self.has_folder()).filter_map(|path| path.canonicalize().ok());
+        let targets = targets.filter(|real| !self.root.starts_with(real));
         Ok(paths.chain(targets.filter(|real| real.starts_with(&self.root) || real.is_file())).map(Into::into).collect())
     }
 }

@@ -45,7 +45,7 @@ impl Project {
 
     /// What `file` means here, and that as a policy file of our own.
     pub fn import(&self, file: &Path) -> Result<(Imported, String)> {
-        let file = self.here.join(file);
+        let file = self.here_on_host().join(file);
         let imported = self.imported(&file, &read(&file, Source::File)?.unwrap_or_default())?;
         let text = imported.to_toml(&self.anchors(&self.root));
         Ok((imported, text))

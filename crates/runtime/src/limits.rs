@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Lock, durable};
 use sandtree_limits::{Bound, DiskWatch, Member};
-use sandtree_policy::{Limits, Policy};
+use sandtree_policy::{BackendKind, Limits, Policy};
 use serde::Deserialize;
 
 use crate::fork::Family;
@@ -38,7 +38,8 @@ pub struct Holder {
 impl Project {
     /// Fails with `limit_unenforceable` where a start with this policy would. Without limits it costs nothing.
     pub fn require_limits(&self, policy: &Policy) -> Result<()> {
-        sandtree_limits::require(&policy.limits())
+        // An engine's limits are its own to hold, and it is asked when the sandbox is created.
+        if policy.backend()?.kind == BackendKind::Native { sandtree_limits::require(&policy.limits()) } else { Ok(()) }
     }
 
     pub(crate) fn roster(&self) -> PathBuf {
@@ -59,7 +60,7 @@ pub fn remove_cgroups(folder: &Path) {
 impl Sandbox<'_> {
     /// Those whose limits bind it, outermost first. Without limits this reads nothing.
     pub(crate) fn holders(&self) -> Result<Vec<Holder>> {
-        if self.record.policy.limits() == Limits::default() {
+        if self.record.policy.limits() == Limits::default() || self.record.view.site.is_some() {
             return Ok(Vec::new());
         }
         let (mut holders, mut above) = (Vec::new(), Limits::default());

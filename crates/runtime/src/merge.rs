@@ -66,6 +66,7 @@ impl Review {
 impl Sandbox<'_> {
     pub fn merge(&self, options: &MergeOptions, check: Option<Check>, progress: &dyn Progress) -> Result<Merged> {
         self.require_own_workspace()?;
+        self.require_somewhere_to_merge()?;
         self.require_sound(options.accept_suspect, "merge")?;
         if land::journal(&self.folder).exists() {
             self.lock_family().and_then(|_lock| self.recover_merge())?;

@@ -48,7 +48,7 @@ impl Project {
         let folder = self.sandboxes_folder().join(name.as_str());
         loop {
             if let Some(mut keeper) = self.connect(name) {
-                keeper.send(&Request::Reload(Surroundings::from_environment(&self.here).0));
+                keeper.send(&Request::Reload(Surroundings::from_environment(self.here_on_host()).0));
                 match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
                     Some(Event::Reloaded(version, hash)) => return Ok(Some(Seal { version, hash })),
                     Some(Event::Failed(error)) => return Err(error),
@@ -106,6 +106,7 @@ impl Sandbox<'_> {
         let after = project.with_places(|places| {
             before.amend(name.as_str(), stated, &|rule| is_dropped(rule, &added, &before), &ancestors, places)
         })?;
+        crate::system::require_able(&after)?;
         let put = |policy: &Policy| {
             durable::save(&self.folder.join(AMENDED), &policy.amended()).and_then(|()| project.reload(name))
         };

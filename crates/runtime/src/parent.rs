@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use sandtree_backends::pause::Pause;
 use sandtree_error::{Context, Result};
 use sandtree_files::{Lock, Tree, durable, optional};
 use sandtree_git::Repository;
@@ -15,7 +16,6 @@ use sandtree_protocol::Request;
 
 use crate::commits::PACKING;
 use crate::connection::Opened;
-use crate::pause::Pause;
 use crate::{Project, Sandbox};
 
 /// In the project's state: an empty file for each sandbox into which a merge is running, or was cut short.
@@ -42,8 +42,12 @@ impl Parent<'_> {
         self.sandbox.as_ref().map_or(&self.project.tree, |(_, opened)| &opened.tree)
     }
 
+    /// On a site, it is the keeper that pauses them, when it is told of the writing.
     fn pause(&self) -> Option<Pause> {
-        self.sandbox.as_ref().map(|(_, opened)| Pause::new(opened.init))
+        self.sandbox
+            .as_ref()
+            .filter(|(sandbox, _)| sandbox.record.view.site.is_none())
+            .map(|(_, opened)| Pause::new(opened.init))
     }
 
     /// Returns once the log has all that the parent's commands have written.

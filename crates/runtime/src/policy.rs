@@ -136,7 +136,7 @@ fn as_on_this_machine(mut stated: Stated) -> Result<Stated> {
 
 impl Project {
     pub fn policy_file(&self) -> PathBuf {
-        self.root.join(PROJECT_FILE)
+        self.anchor().join(PROJECT_FILE)
     }
 
     pub(crate) fn anchors<'a>(&'a self, base: &'a Path) -> Anchors<'a> {
@@ -151,7 +151,8 @@ impl Project {
     }
 
     pub fn rules_of_flags(&self, wishes: &Wishes) -> Result<Vec<Stated>> {
-        let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(&self.here)));
+        let base = |key| if matches!(key, "hide" | "read_only" | "protect") { &self.here } else { self.here_on_host() };
+        let flags = wishes.flags.iter().map(|(key, value)| Stated::from_flag(key, value, &self.anchors(base(key))));
         self.with_real_paths(flags.collect::<Result<_>>()?)
     }
 
@@ -164,7 +165,7 @@ impl Project {
         ];
         let (mut rules, mut trust) = (Vec::new(), Trust::Withheld);
         for (file, source) in
-            usual.into_iter().chain(wishes.files.iter().map(|file| (self.here.join(file), Source::File)))
+            usual.into_iter().chain(wishes.files.iter().map(|file| (self.here_on_host().join(file), Source::File)))
         {
             let Some(bytes) = read(&file, source)? else { continue };
             let own = self.rules_in(&file, &bytes, source)?;
@@ -191,7 +192,7 @@ impl Project {
 
     pub(crate) fn policy_of_child(&self, parent: &Sandbox, child: &Name, wishes: &Wishes) -> Result<Policy> {
         let mut rules = Vec::new();
-        for file in wishes.files.iter().map(|file| self.here.join(file)) {
+        for file in wishes.files.iter().map(|file| self.here_on_host().join(file)) {
             rules.extend(self.rules_in(&file, &read(&file, Source::File)?.unwrap_or_default(), Source::File)?);
         }
         rules.extend(self.rules_of_flags(wishes)?);
@@ -204,7 +205,7 @@ impl Project {
         self.with_places(|places| parent.narrow(child.as_str(), rules, places))
     }
 
-    pub(crate) fn with_places(&self, combine: impl FnOnce(&Places) -> Result<Policy>) -> Result<Policy> {
+    pub(crate) fn with_places<T>(&self, combine: impl FnOnce(&Places) -> Result<T>) -> Result<T> {
         let host = &self.user.host;
         let [config, ceiling] = [&self.user.config, Path::new(CEILING)].map(|folder| follow(folder).real);
         let places =

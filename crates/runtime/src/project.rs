@@ -13,8 +13,11 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, Lock, Progress, Tree, optional};
 use sandtree_merge::land::{self, Destination, Recovery};
 
+use crate::nowhere::Nowhere;
 use crate::user::User;
 use crate::{Name, Sandbox, Selection, State, Summary};
+
+type OpenedLock = (String, Weak<OwnedFd>);
 
 pub struct Project {
     pub(crate) root: PathBuf,
@@ -28,9 +31,11 @@ pub struct Project {
     /// Whom it acts for, as the log says.
     pub(crate) asker: String,
     /// Whether its memory may hold what a sandbox must not have, so that no keeper is forked from it.
-    pub(crate) starts_afresh: Cell<bool>,
+    pub(crate) starts_afresh: Rc<Cell<bool>>,
     /// The sandboxes whose locks this process has got from their keepers, by id.
-    pub(crate) opened: RefCell<Vec<(String, Weak<OwnedFd>)>>,
+    pub(crate) opened: Rc<RefCell<Vec<OpenedLock>>>,
+    /// Where it has no folder of the host.
+    pub(crate) nowhere: Option<Nowhere>,
 }
 
 impl Project {
@@ -41,6 +46,9 @@ impl Project {
             .canonicalize()
             .and_then(|here| Tree::open(&here).map(|_| here))
             .doing(|| format!("enter {}", folder.display()))?;
+        if let Some(nowhere) = Self::from_anchor(&here, &user) {
+            return nowhere;
+        }
         let root = sandtree_git::top_level(&here).unwrap_or(&here).to_owned();
         let refuse = |what: &str, hint| {
             Err(Error::new("project_refused", format!("{} cannot be a project: {what}", root.display()), hint))
@@ -51,7 +59,8 @@ impl Project {
         {
             return refuse(
                 "it is, or holds, a home folder",
-                "go to the project's own folder, or name it with -C; `git init` there makes it a project of its own",
+                "go to the project's own folder, or name it with -C; `git init` there makes it a project of its own, \
+                 and --no-project needs none",
             );
         }
         if user.host.state.starts_with(&root) || root.starts_with(&user.host.state) {
@@ -70,8 +79,8 @@ impl Project {
     }
 
     pub(crate) fn of_operator(root: PathBuf, here: PathBuf, tree: Rc<Tree>, state: PathBuf, user: User) -> Self {
-        let (asker, opened) = ("operator".into(), RefCell::default());
-        Self { root, here, tree, state, user, is_delegated: false, asker, starts_afresh: false.into(), opened }
+        let (asker, starts_afresh, opened) = ("operator".into(), Rc::default(), Rc::default());
+        Self { root, here, tree, state, user, is_delegated: false, asker, starts_afresh, opened, nowhere: None }
     }
 
     pub fn root(&self) -> &Path {
@@ -136,6 +145,7 @@ impl Project {
     /// Every command starts with this. It waits for a merge that is running, and recovers from one that is not.
     pub fn recover(&self) -> Result<Option<Recovery>> {
         self.reconcile_cgroups();
+        sandtree_backends::site::sweep(&self.user.host.state);
         let own = if land::journal(&self.state).exists() { self.lock()?.1 } else { None };
         Ok(own.or(self.recover_sandboxes()))
     }
@@ -151,12 +161,23 @@ impl Project {
         Ok(names)
     }
 
+    pub fn has(&self, name: &Name) -> bool {
+        self.sandboxes_folder().join(name.as_str()).exists()
+    }
+
     pub fn sandbox(&self, name: &Name) -> Result<Sandbox<'_>> {
         Sandbox::load(self, name)?.ok_or_else(|| self.no_such(name))
     }
 
+    fn has_none(&self) -> String {
+        match self.has_folder() {
+            true => format!("{} has no sandbox", self.root.display()),
+            false => "--no-project has no sandbox".into(),
+        }
+    }
+
     pub fn no_such(&self, name: &Name) -> Error {
-        let message = format!("{} has no sandbox named \"{name}\"", self.root.display());
+        let message = format!("{} named \"{name}\"", self.has_none());
         let usual = || format!("`sandtree ls` lists them; `sandtree create {name}` makes it");
         Error::new("sandbox_not_found", message, self.moved_hint().unwrap_or_else(usual))
     }
@@ -184,7 +205,7 @@ impl Project {
             [name] => Ok(name.clone()),
             [] => Err(Error::new(
                 "sandbox_not_found",
-                format!("{} has no sandbox", self.root.display()),
+                self.has_none(),
                 self.moved_hint().unwrap_or_else(|| "start one: sandtree run -- COMMAND".into()),
             )),
             _ => {

@@ -7,12 +7,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use sandtree_backends::{FROZEN, Workspace, Zone};
+use sandtree_backends::{FROZEN, Zone};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{RelPath, Tree, durable, optional};
 use sandtree_git::Ignores;
-use sandtree_layers::Stack;
-use sandtree_log::{Below, Ended, Ending, FileChange, Kept, Log, Tracked, Tracker, What};
+use sandtree_layers::Below;
+use sandtree_log::{Ended, Ending, FileChange, Kept, Log, Tracked, Tracker, What};
 use sandtree_merge::land;
 use serde::{Deserialize, Serialize};
 
@@ -156,11 +156,10 @@ impl Sandbox<'_> {
 
     /// What the workspace shows with only `layers` above git's pin and the project.
     pub(crate) fn below(&self, layers: Vec<PathBuf>) -> Result<Below> {
-        let view = &self.record.view;
-        let layers = Stack::new(self.stack(&Zone::Workspace, layers.into_iter().chain([self.pin()]))?);
-        let base = match view.workspace {
-            Workspace::Frozen => Rc::new(Tree::open(&self.pin().join(FROZEN)).doing(|| "open the frozen project")?),
-            _ => self.project.tree.clone(),
+        let layers = self.project_stack(&Zone::Workspace, layers.into_iter().chain([self.pin()]).collect())?;
+        let base = match self.is_on_frozen() {
+            true => Rc::new(Tree::open(&self.pin().join(FROZEN)).doing(|| "open the frozen project")?),
+            false => self.project.tree.clone(),
         };
         Ok(Below { layers, base, bars: self.bars_at_start()? })
     }
@@ -176,7 +175,7 @@ impl Sandbox<'_> {
         (0..sealed).rev().take_while(|&old| fs::remove_file(self.memory(old)).is_ok()).count();
         let tracked = Tracked {
             top: Zone::Workspace.in_layer(&self.top()),
-            is_copy: self.record.view.workspace == Workspace::Copy,
+            is_copy: self.is_copy(),
             below: self.below(self.sealed_layers()?)?,
             kept: self.kept(),
             memory: self.memory(sealed),

@@ -2,18 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
+use sandtree_backends::site::Site;
+use sandtree_backends::site::abilities::refusal;
 use sandtree_backends::{Toolchain, View, Workspace, Zone};
 use sandtree_error::{Context, Result};
 use sandtree_files::{ByteString, RelPath, Stamp, Status, random_hex};
 use sandtree_git::{Config, Repository, objects, pin};
 use sandtree_policy::environment::{ARTIFACTS, CARRIED, DEFAULT_PATH};
 use sandtree_policy::folders::TOOLCHAINS;
-use sandtree_policy::{Policy, Profile};
+use sandtree_policy::{BackendKind, Policy, Profile};
 use sandtree_protocol::Variables;
 
 use crate::hidden::require_hideable;
 use crate::life::Life;
 use crate::sandbox::{FORMAT, Record, store_name};
+use crate::system::System;
 use crate::{Creation, Name, Project};
 
 /// Where git's objects are inside: the host's own folders, and ours that outlive its pruning.
@@ -39,20 +42,55 @@ pub(crate) fn place_for_objects(policy: &Policy) -> PathBuf {
     place
 }
 
+/// A site has no overlay for git's large files, and one with no mounts cannot show a git folder at the host's path.
+pub(crate) fn fit_git_to_site(view: &mut View, repositories: &[Repository]) -> Result<()> {
+    let Some(Site { backend, .. }) = &view.site else { return Ok(()) };
+    view.toolchains.clear();
+    let is_unmounted = view.is_cooperative && backend.kind != BackendKind::Worktree;
+    if backend.kind == BackendKind::Worktree && repositories.len() != 1 {
+        let what = "serve a project that is no repository, or that has submodules";
+        return Err(refusal(backend, what, "use the backend local"));
+    }
+    if let Some(folder) = view.git_folders.first().filter(|_| is_unmounted) {
+        let what = format!("give the sandbox its own copy of {folder}, which is outside the project");
+        return Err(refusal(backend, &what, "use the backend worktree, or one that confines"));
+    }
+    view.git_folders.retain(|_| backend.kind != BackendKind::Worktree);
+    Ok(())
+}
+
 impl Project {
-    /// The record that a sandbox would have if it were created now.
-    pub fn resolve(&self, name: &Name, Creation { policy, command, tags }: &Creation) -> Result<Record> {
+    /// The record that a sandbox would have if it were created now, less what only its image or engine can tell.
+    pub fn resolve(&self, name: &Name, creation: &Creation) -> Result<Record> {
+        self.resolve_on(System::outline(&creation.policy)?, name, creation)
+    }
+
+    pub(crate) fn resolve_on(
+        &self,
+        system: System,
+        name: &Name,
+        Creation { policy, command, tags }: &Creation,
+    ) -> Result<Record> {
         self.make_state()?;
-        let mut variables = self.variables(policy);
-        let mut view = View::survey(&self.user.host, &self.root, &mut variables);
+        let (host, mut variables) = (&self.user.host, self.variables_on(&system, policy));
+        let is_native_host = system.variables.is_none() && system.site.is_none();
+        let mut view = match is_native_host {
+            true => View::survey(host, &self.root, &mut variables),
+            false => View::bare(host, &self.root, system.home.as_ref().unwrap_or(&host.home)),
+        };
+        (view.image, view.site, view.source) = (system.root, system.site, self.source().map(Into::into));
         for (name, value) in policy.variables() {
             let value = value.cloned().or_else(|| std::env::var_os(name.as_os_str()).map(Into::into));
             variables.extend(value.map(|value| (name.clone(), value)));
         }
         variables.insert("SANDTREE_NAME".into(), name.as_str().into());
-        let mut repositories = Repository::discover(&self.root);
+        let mut repositories = if self.has_folder() { Repository::discover(&self.root) } else { Vec::new() };
         self.add_home_files(&mut view, repositories.first())?;
         let outfit = self.add_agents(policy, &mut view)?;
+        if !is_native_host {
+            // An agent's program is the host's, and must come from the sandbox's own system.
+            (view.toolchains, view.links) = Default::default();
+        }
         view.apply(policy)?;
         self.guard_agents(&outfit, &mut view)?;
         view.hidden.extend(self.find_hidden(policy, &repositories)?);
@@ -60,6 +98,7 @@ impl Project {
         let copy_reason = self.choose_workspace(policy, &mut view)?;
         let objects = place_for_objects(policy);
         self.add_git(&mut view, &repositories, &objects);
+        fit_git_to_site(&mut view, &repositories)?;
         view.add_routes(policy, repositories.iter().map(|repository| &repository.common_dir))?;
         if view.workspace == Workspace::InPlace {
             repositories.clear();
@@ -74,7 +113,7 @@ impl Project {
             view,
             project_inode: Status::of(&*self.tree).doing(|| "look at the project")?.inode,
             repositories,
-            cwd: self.here.as_path().into(),
+            cwd: system.workdir.filter(|_| !self.has_folder()).unwrap_or_else(|| self.here.clone()).into(),
             variables,
             objects: objects.into(),
             copy_reason,
@@ -83,6 +122,7 @@ impl Project {
             life: Life::default().within(policy, tags)?,
             labels: tags.labels.clone(),
             agents: outfit.launches,
+            exported: Default::default(),
         };
         Ok(record.announce_delegation())
     }

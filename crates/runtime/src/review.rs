@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-use sandtree_backends::{Workspace, Zone};
+use sandtree_backends::Zone;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath, Tree};
 use sandtree_git::{Config, ObjectFormat, Oid};
-use sandtree_layers::{Bars, Bases, ChangeSet, Form, GitActivity, Ignored, Ledger, Packs, Stack};
+use sandtree_layers::{Bars, Bases, ChangeSet, Form, GitActivity, Ignored, Ledger, Packs};
 use sandtree_merge::commits::Landing;
 use sandtree_merge::land::LEDGER;
 use sandtree_merge::{Admission, Outcome, Plan, Protection, Resolution};
@@ -148,8 +148,8 @@ impl Sandbox<'_> {
         let (origin, capture) = (self.origin(), self.capture());
         let mut bases = Bases::new(&origin, (ledger, Packs::new(merges)), &capture, &read_blob, progress)?;
         if self.record.family.is_some() {
-            let forked = (self.record.view.workspace == Workspace::Overlay).then_some(self.record.created);
-            bases = bases.of_child(Stack::new(self.stack(&Zone::Workspace, self.inherited_layers())?), forked);
+            let forked = (!self.is_on_frozen()).then_some(self.record.created);
+            bases = bases.of_child(self.project_stack(&Zone::Workspace, self.inherited_layers())?, forked);
         }
         ChangeSet::read(layer, parent, bases, bars, ignored)
     }

@@ -6,11 +6,14 @@ use sandtree_backends::{Overlays, Zone};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath};
 use sandtree_layers::{Form, overlay};
-use sandtree_policy::folders::CACHES;
+use sandtree_policy::folders::{CACHES, TEMPORARY};
 use sandtree_protocol::Call;
 
 use crate::keeper::{self, Lifetime, Purpose};
 use crate::{Connection, Creation, Force, Name, Project, Report, Sandbox, Selection, Tags, Wishes, discard};
+
+/// What a start may replace in an image, to mount there.
+const PUT_IN_PLACE: &[&str] = &["/dev", "/etc/hosts", "/etc/resolv.conf"];
 
 pub struct Run<'a> {
     pub sandbox: Sandbox<'a>,
@@ -38,7 +41,7 @@ pub enum Aftermath {
     Removed,
     Kept {
         report: Box<Report>,
-        /// Whether it changed its private home, outside caches.
+        /// Whether it changed its private home or its image's files, outside caches.
         changed_home: bool,
     },
 }
@@ -105,7 +108,7 @@ impl Project {
         call: &Call,
         progress: &dyn Progress,
     ) -> Result<Option<Run<'_>>> {
-        let (draft, lock) = self.draft(name, creation)?;
+        let (draft, lock) = self.draft(name, creation, progress)?;
         // The keeper starts while git is pinned. If it gets no call, it removes the draft.
         let channel = keeper::start(&draft, lock, lifetime, Purpose::Calls)?;
         sandtree_sys::cores::step_aside();
@@ -187,7 +190,7 @@ impl Sandbox<'_> {
 
     fn changed_home(&self) -> Result<bool> {
         let view = &self.record.view;
-        let Some(tree) = self.stack(&Zone::Private, [self.top()])?.pop() else { return Ok(false) };
+        let Some(tree) = self.stack(&view.private_zone(), [self.top()])?.pop() else { return Ok(false) };
         let place = |path: &Path| RelPath::below(Path::new("/"), path).unwrap_or_default();
         let home = place(&view.home);
         // With no overlay, the layer also has what sandtree put there: first files, links and mount points.
@@ -205,6 +208,14 @@ impl Sandbox<'_> {
             CACHES.iter().map(|cache| cache.as_bytes()).chain(agents.iter().copied()).any(|it| *path == home.join(it))
         };
         let skip = |path: &RelPath| is_cache(path) || (view.overlays != Overlays::Stored && is_ours(path));
-        overlay::holds_files(&tree, &home, &skip).doing(|| "read the sandbox's home")
+        if view.image.is_none() {
+            return overlay::holds_files(&tree, &home, &skip).doing(|| "read the sandbox's home");
+        }
+        let is_passing = |path: &RelPath| {
+            path.name() == "__pycache__"
+                || TEMPORARY.iter().chain(PUT_IN_PLACE).any(|top| *path == place(Path::new(top)))
+        };
+        // A folder that cannot be read is another user's, whom a command has had write.
+        Ok(overlay::holds_files(&tree, &RelPath::root(), &|path| skip(path) || is_passing(path)).unwrap_or(true))
     }
 }

@@ -1,6 +1,6 @@
 //! One sandbox's state folder. docs/architecture.md lists what it holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use sandtree_agents::Launch;
 use sandtree_backends::{View, Workspace};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Digest, HostPath, Lock, Progress, RelPath, Stamp, durable};
+use sandtree_files::{ByteString, Digest, HostPath, Lock, Progress, RelPath, Stamp, durable};
 use sandtree_git::Repository;
 use sandtree_layers::{Capture, Origin};
 use sandtree_policy::Policy;
@@ -57,6 +57,9 @@ pub struct Record {
     pub labels: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub agents: Vec<Launch>,
+    /// Those of its variables that an ancestor's script has set, as opposed to its system.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub exported: BTreeSet<ByteString>,
 }
 
 #[derive(Clone)]
@@ -98,6 +101,7 @@ impl<'a> Sandbox<'a> {
         match record? {
             Some(mut record) => {
                 crate::network::take_in_amendments(&folder, &mut record.policy)?;
+                let project = project.as_seen_by(&record.view)?;
                 Ok(Some(Self { project, name: name.clone(), folder, record, is_new: false, notes: Vec::new() }))
             }
             // Another command may have created it between the two looks.
@@ -160,6 +164,7 @@ impl<'a> Sandbox<'a> {
             user: &self.project.user.git,
             created: self.record.family.as_ref().map_or(*created, |family| family.root_created),
             inode: *project_inode,
+            is_fixed: !self.project.has_folder(),
         }
     }
 
@@ -206,7 +211,7 @@ impl<'a> Sandbox<'a> {
 
     /// A path of the project that cannot be changed inside, because another user or group owns it.
     pub fn foreign_path(&self, progress: &dyn Progress) -> Result<Option<RelPath>> {
-        if self.record.view.workspace != Workspace::Overlay {
+        if self.record.view.workspace != Workspace::Overlay || !self.project.has_folder() {
             return Ok(None);
         }
         let path = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?.foreign_path()?;

@@ -5,15 +5,17 @@
 //! `layers/delta-ID` is what had changed since such a copy, and `layers/at-ID` takes the files back to the end of a call.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
+use sandtree_backends::ids;
+use sandtree_backends::pause::Pause;
 use sandtree_error::{Context, Result};
 use sandtree_files::{Lock, Progress, RelPath, Tree, optional, random_hex, remove_tree};
 use sandtree_layers::{Stack, delta, overlay, sealing};
 
 use crate::Sandbox;
-use crate::pause::Pause;
 
 pub const LAYERS: &str = "layers";
 const COPY: &str = "copy-";
@@ -100,12 +102,22 @@ impl Sandbox<'_> {
     /// The layers that show the sandbox's files as they are now, and will never change. The family's lock is held.
     pub(crate) fn layers_for_child(&self, progress: &dyn Progress) -> Result<Vec<RelPath>> {
         let copy = match self.lock_if_idle()? {
+            Some(_lock) if self.is_copy() => {
+                self.reconcile().and_then(|()| self.copy_top(Some(BTreeSet::new()), progress))?
+            }
             Some(_lock) => self.reconcile().and_then(|()| self.seal(progress)).map(|()| Vec::new())?,
-            None => self.copy_top(progress)?,
+            None => {
+                let own = self.as_parent()?;
+                // The log then has the files just as the copy does.
+                let writing = own.write()?;
+                self.copy_top(writing.pause.as_ref().map(Pause::mapped_names), progress)?
+            }
         };
         let own = copy.into_iter().chain(self.spans()?.iter().map(name_of).collect::<Vec<_>>());
         let own = own.map(|name| RelPath::root().join(self.name.as_str()).join(LAYERS).join(name));
-        Ok(own.chain(self.record.family.iter().flat_map(|family| family.layers.clone())).collect())
+        // On a site, the top layer has all of every zone.
+        let below = self.record.family.iter().filter(|_| self.record.view.site.is_none());
+        Ok(own.chain(below.flat_map(|family| family.layers.clone())).collect())
     }
 
     fn seal(&self, progress: &dyn Progress) -> Result<()> {
@@ -132,31 +144,29 @@ impl Sandbox<'_> {
             }
             std::io::Result::Ok(())
         };
-        self.track_sealing(number).and_then(|()| seal().doing(action))
+        self.track_sealing(number).and_then(|()| self.as_owner(|| seal().doing(action)))
     }
 
-    /// Gives the names of the layers that stand for it, topmost first.
-    fn copy_top(&self, progress: &dyn Progress) -> Result<Vec<String>> {
+    /// Gives the names of the layers that stand for it, topmost first. Where the `mapped` files are not known, no earlier
+    /// copy can vouch for any.
+    fn copy_top(&self, mapped: Option<BTreeSet<OsString>>, progress: &dyn Progress) -> Result<Vec<String>> {
         let last = self.last_copy()?;
-        let (earlier, copy) =
-            (last.map(|number| format!("{COPY}{number}")), format!("{COPY}{}", last.unwrap_or(0) + 1));
-        let own = self.as_parent()?;
-        // The log then has the files just as the copy does.
-        let writing = own.write()?;
-        let mapped = writing.pause.iter().flat_map(Pause::mapped_names).collect();
+        let earlier = last.filter(|_| mapped.is_some()).map(|number| format!("{COPY}{number}"));
+        let (copy, mapped) = (format!("{COPY}{}", last.unwrap_or(0) + 1), mapped.unwrap_or_default());
         let place = |name: &String| self.layers().join(name);
         // One that is cut short has no manifest and no child, so it lends nothing and is freed.
         let make = || {
             let (top, difference) = (Tree::open(&self.top())?, format!("delta-{}", random_hex(8)));
-            if let Some(earlier) = &earlier
+            if let Some(earlier) = earlier.as_ref().filter(|_| !self.is_copy())
                 && delta::copy_difference(&top, &place(earlier), &place(&difference), &mapped)?
             {
                 return Ok(vec![difference, earlier.clone()]);
             }
             let earlier = earlier.as_ref().map(place);
-            sealing::copy_top(top, &place(&copy), earlier.as_deref(), &mapped, progress).map(|()| vec![copy])
+            sealing::copy_top(top, &place(&copy), earlier.as_deref(), &mapped, progress)?;
+            self.is_copy().then(|| self.mark_whole(&place(&copy))).transpose().map(|_| vec![copy])
         };
-        make().doing(|| format!("copy the files of \"{}\"", self.name))
+        self.as_owner(|| make().doing(|| format!("copy the files of \"{}\"", self.name)))
     }
 
     /// Removes the layers that neither it nor a descendant uses, and gives how many. The family's lock is held.
@@ -179,7 +189,7 @@ impl Sandbox<'_> {
             {
                 rustix::fs::syncfs(fs::File::open(self.layers())?)?;
             }
-            unused.iter().try_for_each(|path| remove_tree(path))
+            unused.iter().try_for_each(|path| ids::remove_tree(path))
         };
         free().doing(|| format!("free the layers of \"{}\"", self.name))?;
         Ok(unused.iter().filter(|path| path.extension().is_none()).count())

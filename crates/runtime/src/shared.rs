@@ -9,11 +9,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use sandtree_backends::Sharing;
-use sandtree_backends::native::Plan;
+use sandtree_backends::{Additions, Sharing};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Lock, RelPath, Stamp, Tree, durable, optional};
 use sandtree_log::{SharedChange, SharedListing, SharedWriter, SharedWrites, What};
+use sandtree_policy::folders::SHARED;
 
 use crate::{Name, Sandbox, starts};
 
@@ -42,7 +42,7 @@ impl<'a> Sandbox<'a> {
     }
 
     /// Makes the folder where this is the tree's first start.
-    pub(crate) fn mount_shared(&self, plan: &mut Plan) -> Result<()> {
+    pub(crate) fn mount_shared(&self, additions: &mut Additions) -> Result<()> {
         if !self.shares() {
             return Ok(());
         }
@@ -51,7 +51,7 @@ impl<'a> Sandbox<'a> {
             let made = fs::create_dir(&folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) });
             made.doing(|| "make the folder for /shared")?;
         }
-        plan.add_shared(&self.shared_files());
+        additions.add_route(&self.shared_files(), SHARED.as_ref());
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use sandtree_backends::Host;
 use sandtree_error::{Context, Error, Result};
 
+#[derive(Clone)]
 pub struct User {
     pub host: Host,
     pub git: sandtree_git::User,

@@ -7,7 +7,7 @@ use sandtree_backends::native::{overlay_unavailable, probe};
 use sandtree_backends::{FROZEN, Overlays, View, Workspace, Zone};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath, Tree, durable, optional};
-use sandtree_layers::copying::{Take, copy_into, take_stock};
+use sandtree_layers::copying::{Take, copy_into};
 use sandtree_layers::frozen::{self, Freezer};
 use sandtree_layers::{Form, Layer, Manifest, Stack, is_foreign};
 use sandtree_policy::{Copying, Policy};
@@ -22,10 +22,24 @@ impl Project {
     pub(crate) fn choose_workspace(&self, policy: &Policy, view: &mut View) -> Result<Option<String>> {
         let (state, scratch) = (&self.user.host.state, self.mount_point());
         let is_in_place = policy.in_place(&self.root).is_some();
+        if !self.has_folder() && (is_in_place || policy.write_through().any(|path| path.starts_with(&self.root))) {
+            return Err(Error::new("no_project", "there is no project to write through to", "drop one of the two"));
+        }
+        if view.site.is_some() {
+            (view.workspace, view.overlays) = (Workspace::Copy, Overlays::None);
+            return Ok(None);
+        }
+        if view.image.is_some() {
+            probe::as_upper(state, &scratch).map_err(|cause| overlay_unavailable(Path::new("/"), &cause))?;
+            if policy.copying() == Copying::Always && !is_in_place {
+                view.workspace = Workspace::Copy;
+                return Ok(None);
+            }
+        }
         let reason = match (policy.copying(), probe::as_upper(state, &scratch)) {
-            (Copying::Always, _) => Some("the policy says so".to_owned()),
+            (Copying::Always, _) if view.image.is_none() => Some("the policy says so".to_owned()),
             (Copying::Never, Err(cause)) => return Err(overlay_unavailable(&self.root, &cause)),
-            (Copying::Auto, Err(_)) => Some(format!("the file system of {} cannot hold an overlay", state.display())),
+            (_, Err(_)) => Some(format!("the file system of {} cannot hold an overlay", state.display())),
             (_, Ok(())) => None,
         };
         if reason.is_some() {
@@ -33,6 +47,10 @@ impl Project {
             view.overlays = probe::in_memory(folders, &scratch).map_or(Overlays::None, |()| Overlays::InMemory);
             view.workspace = if is_in_place { Workspace::InPlace } else { Workspace::Copy };
             return Ok(reason);
+        }
+        // An image's files never change, and are the user's own.
+        if !self.has_folder() {
+            return Ok(None);
         }
         let may_copy = policy.copying() == Copying::Auto && !is_in_place && !policy.is_frozen();
         let reason = may_copy.then(|| self.why_no_overlay(&scratch)).flatten();
@@ -67,8 +85,9 @@ impl Project {
 }
 
 impl Sandbox<'_> {
-    fn manifest_file(&self, zone: &Zone) -> PathBuf {
-        zone.in_layer(&self.pin()).with_added_extension("manifest")
+    /// For a copy. Each has its own, a child too.
+    pub(crate) fn manifest_file(&self, zone: &Zone) -> PathBuf {
+        zone.in_layer(&self.folder.join("pin")).with_added_extension("manifest")
     }
 
     /// `zone` in each of `layers` that has it.
@@ -119,10 +138,9 @@ impl Sandbox<'_> {
             }
             Workspace::Copy => {
                 self.copy_zone(&Zone::Workspace, &project.root, Some(&pinned), progress)?;
-                self.track_copy()?;
-                let mut outside = view.git_folders.iter();
-                outside
-                    .try_for_each(|folder| self.copy_zone(&Zone::Other(folder.to_path_buf()), folder, None, progress))
+                let mut outside = view.project_zones().skip(1);
+                outside.try_for_each(|(zone, folder)| self.copy_zone(&zone, folder, None, progress))?;
+                self.finish_copy()
             }
         }
     }
@@ -149,7 +167,7 @@ impl Sandbox<'_> {
                 progress,
             )?;
         }
-        take_stock(&copy, &self.manifest_file(zone)).doing(action)
+        Ok(())
     }
 
     /// What to tell the user of the choice.
@@ -171,6 +189,7 @@ impl Sandbox<'_> {
             .as_ref()
             .filter(|_| !is_as_asked)
             .map(|reason| format!("{what}, because {reason}{toolchains}"))
+            .or_else(|| self.worktree_note())
     }
 
     pub fn is_in_place(&self) -> bool {

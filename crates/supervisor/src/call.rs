@@ -16,10 +16,10 @@ use sandtree_files::{ByteString, HostPath};
 use sandtree_protocol::{
     CHUNK, Call, CallId, Event, GRACE, Leftovers, Program, Request, Status, Stream, Usage, WINDOW,
 };
-use sandtree_sys::shepherd::{Report, Shepherd};
+use sandtree_sys::shepherd::{Command, Report, Shepherd, User};
 
 use crate::processes::{describe_descendants, signal_descendants};
-use crate::{command, copy, script, stdio};
+use crate::{account, command, copy, script, stdio};
 
 const KILLED: Status = Status::Signalled(Signal::KILL.as_raw() as u8);
 
@@ -44,7 +44,13 @@ enum Leader {
 
 impl Leader {
     /// Gives it with the program's name.
-    fn start(id: CallId, call: &Call, streams: &stdio::Inner, reports: BorrowedFd) -> io::Result<(Self, ByteString)> {
+    fn start(
+        id: CallId,
+        call: &Call,
+        user: Option<User>,
+        streams: &stdio::Inner,
+        reports: BorrowedFd,
+    ) -> io::Result<(Self, ByteString)> {
         let copying = |pid| (Self::Copy(pid), "cp".into());
         let command = match &call.program {
             Program::Argv(arguments) => command::of_argv(call, arguments)?,
@@ -59,7 +65,10 @@ impl Leader {
             }
         };
         let name = command.arguments.first().map(|name| name.as_bytes().into()).unwrap_or_default();
-        Ok((Self::Shepherd(Shepherd::start(command, streams.descriptors(), reports)?), name))
+        if user.is_some() {
+            streams.open_to_all()?;
+        }
+        Ok((Self::Shepherd(Shepherd::start(Command { user, ..command }, streams.descriptors(), reports)?), name))
     }
 }
 
@@ -100,9 +109,10 @@ pub struct Running {
 
 impl Running {
     pub fn start(id: CallId, call: &Call) -> Result<Self> {
+        let (user, call) = &account::switch(call)?;
         let (outer, inner) = stdio::open(call.terminal).doing(|| "make the command's streams")?;
         let (reports, reporting) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).doing(|| STARTING)?;
-        let (leader, name) = Leader::start(id, call, &inner, reporting.as_fd()).doing(|| STARTING)?;
+        let (leader, name) = Leader::start(id, call, user.clone(), &inner, reporting.as_fd()).doing(|| STARTING)?;
         Ok(Self {
             id,
             is_script: matches!(call.program, Program::Script(_)),

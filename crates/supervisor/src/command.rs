@@ -63,7 +63,15 @@ fn build(call: &Call, path: &Path, arguments: &[ByteString]) -> io::Result<Comma
     let assignments = variables.map(|(name, value)| [name, &b"="[..], value].concat()).chain([[b"PWD=", cwd].concat()]);
     let environment = assignments.map(CString::new).collect::<Result<Vec<_>, _>>()?;
     let (path, cwd) = (CString::new(path.as_os_str().as_bytes())?, CString::new(cwd)?);
-    Ok(Command { path, arguments, environment, cwd, umask: call.umask, has_terminal: call.terminal.is_some() })
+    Ok(Command {
+        path,
+        arguments,
+        environment,
+        cwd,
+        umask: call.umask,
+        has_terminal: call.terminal.is_some(),
+        user: None,
+    })
 }
 
 pub fn cannot_enter(cwd: &HostPath, cause: &io::Error) -> Error {

@@ -1,13 +1,16 @@
 //! Pid 1 of a sandbox: starts each call's command, relays its input and output, and reaps.
 //!
 //! It runs with the same confinement as the commands, so nothing depends on its honesty. It ends when its stream to
-//! the keeper does, and the kernel then kills everything else in the sandbox.
+//! the keeper does, and the kernel then kills everything else in the sandbox. Where it is not pid 1, its caller has made
+//! it adopt orphans, and ends what it leaves.
 
+mod account;
 mod call;
 mod collect;
 mod command;
 mod copy;
 mod files;
+mod moved;
 mod observe;
 pub mod probe;
 mod processes;
@@ -21,13 +24,15 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions, getpid};
 use sandtree_protocol::{CallId, Channel, Denial, Event, Leftovers, Request, SETUP, Waiting};
 use sandtree_sys::seccomp::Listener;
 use sandtree_sys::signals::{self, Signals};
 
 use crate::call::{Ready, Running};
-pub use crate::observe::observe;
+pub use crate::moved::Moved;
+pub use crate::observe::{observe, observe_with_routes};
+pub use crate::processes::signal_descendants;
 use crate::rename::RenameAid;
 
 /// How often processes that are being killed are looked for again, in case they forked meanwhile.
@@ -124,9 +129,10 @@ impl Supervisor {
                 // Shepherds block both, and end when their last process has.
                 [Signal::TERM, Signal::CONT]
                     .into_iter()
-                    .for_each(|signal| _ = processes::signal_descendants(Pid::INIT, &[], signal));
+                    .for_each(|signal| _ = processes::signal_descendants(getpid(), &[], signal));
             }
-            (Request::Start { call, .. }, None) => {
+            (Request::Start { mut call, .. }, None) => {
+                moved::inward(&mut call);
                 self.stays |= call.leftovers == Leftovers::Keep;
                 if let Some(events) = files::answer_at_once(&call) {
                     return events.iter().for_each(|event| self.keeper.send(&(id, event)));
@@ -160,6 +166,6 @@ impl Supervisor {
     fn kill_strays(&self) -> bool {
         let mut own: Vec<Pid> = self.calls.values().filter_map(Running::shepherd).collect();
         own.extend(self.renames.iter().flat_map(RenameAid::workers));
-        processes::signal_descendants(Pid::INIT, &own, Signal::KILL)
+        processes::signal_descendants(getpid(), &own, Signal::KILL)
     }
 }

@@ -56,10 +56,13 @@ pub fn top_ancestor(process: Pid) -> Option<Pid> {
 }
 
 fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
-    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    let (mut children, is_init) = (HashMap::<Pid, Vec<Pid>>::new(), rustix::process::getpid() == Pid::INIT);
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let Some(pid) = entry.file_name().to_str().and_then(parse_pid) else { continue };
-        if let Some(parent) = fs::read(entry.path().join("stat")).ok().and_then(|stat| parent_in(&stat)) {
+        let stat = fs::read(entry.path().join("stat")).unwrap_or_default();
+        // Where no shepherd can adopt it, an orphan is still known by the session that its shepherd leads.
+        let leader = field(&stat, 3).filter(|&leader| leader != pid && !is_init);
+        if let Some(parent) = parent_in(&stat).map(|parent| leader.filter(|_| parent == Pid::INIT).unwrap_or(parent)) {
             children.entry(parent).or_default().push(pid);
         }
     }
@@ -70,10 +73,14 @@ fn parse_pid(text: &str) -> Option<Pid> {
     Pid::from_raw(text.parse().ok().filter(|&pid| pid > 0)?)
 }
 
-/// The process chooses its own name, so fields are counted from the last parenthesis.
 fn parent_in(stat: &[u8]) -> Option<Pid> {
+    field(stat, 1)
+}
+
+/// The process chooses its own name, so fields are counted from the last parenthesis.
+fn field(stat: &[u8], number: usize) -> Option<Pid> {
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    parse_pid(str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?)
+    parse_pid(str::from_utf8(after_name).ok()?.split_whitespace().nth(number)?)
 }
 
 #[cfg(test)]

@@ -10,10 +10,13 @@ use std::path::Path;
 use sandtree_files::{ByteString, RelPath, Tree};
 use sandtree_protocol::{CallId, ShellState, Variables};
 
-/// Memory-backed, so the file is in no layer.
-const FOLDER: &str = "/dev/shm";
 pub const PREFIX: &str = "__sandtree";
 const MAX_STATE: u64 = 1 << 20;
+
+/// Memory-backed, so the file is in no layer.
+fn folder() -> &'static str {
+    crate::moved::scratch().unwrap_or("/dev/shm")
+}
 
 fn file_name(id: CallId) -> String {
     format!(".sandtree-call-{id}")
@@ -21,7 +24,7 @@ fn file_name(id: CallId) -> String {
 
 /// The arguments that make `shell` run `script`.
 pub fn arguments(shell: &Path, script: &ByteString, id: CallId) -> Vec<ByteString> {
-    let file = format!("{FOLDER}/{}", file_name(id));
+    let file = format!("{}/{}", folder(), file_name(id));
     let name = ByteString::from(shell.file_name().unwrap_or_default().as_bytes());
     // To start `env` takes a quarter of a short call, so bash first looks for itself whether any export has changed.
     let (first, is_same) = match &*name {
@@ -46,9 +49,9 @@ pub fn arguments(shell: &Path, script: &ByteString, id: CallId) -> Vec<ByteStrin
 
 /// What the script of call `id` left, if it got that far and has changed any.
 pub fn take_state(id: CallId) -> Option<ShellState> {
-    let bytes = Tree::open(Path::new(FOLDER)).ok()?.read(&RelPath::new(file_name(id))?, MAX_STATE);
-    let _ = std::fs::remove_file(Path::new(FOLDER).join(file_name(id)));
-    parse(&bytes.ok()?)
+    let bytes = Tree::open(Path::new(folder())).ok()?.read(&RelPath::new(file_name(id))?, MAX_STATE);
+    let _ = std::fs::remove_file(Path::new(folder()).join(file_name(id)));
+    parse(&bytes.ok()?).map(crate::moved::state_outward)
 }
 
 fn parse(bytes: &[u8]) -> Option<ShellState> {

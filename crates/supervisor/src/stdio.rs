@@ -70,6 +70,11 @@ impl Inner {
         self.0.each_ref().map(AsFd::as_fd)
     }
 
+    /// Lets another user open them again, as through `/dev/stdout`. Only the call's own processes have them.
+    pub fn open_to_all(&self) -> io::Result<()> {
+        Ok(self.0.iter().try_for_each(|stream| rustix::fs::fchmod(stream, rustix::fs::Mode::from_raw_mode(0o666)))?)
+    }
+
     /// Makes these the standard streams of this process.
     pub fn adopt(&self) -> io::Result<()> {
         rustix::stdio::dup2_stdin(&self.0[0])?;

@@ -48,6 +48,15 @@ pub fn unshare(namespaces: Namespaces) -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces.difference(Namespaces::FILES)) }?)
 }
 
+/// Has the orphans among this process's descendants become its children. Gives `false` under an older gVisor, where
+/// they go to pid 1 all the same. It makes one raw system call.
+pub fn adopt_orphans() -> Result<bool, rustix::io::Errno> {
+    match rustix::process::set_child_subreaper(Some(Pid::INIT)) {
+        Err(rustix::io::Errno::INVAL) => Ok(false),
+        set => set.map(|()| true),
+    }
+}
+
 /// Lets this process run only when a core has nothing else to do.
 pub fn yield_to_all() -> io::Result<()> {
     // SAFETY: `sched_param` is plain integers, for which all zeroes is a valid value.
@@ -66,7 +75,8 @@ fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
     let mut keep: Vec<u32> = keep.iter().map(|&fd| fd as u32).filter(|&fd| fd > 2).collect();
     keep.sort_unstable();
     let mut first = 3;
-    for kept in keep.into_iter().chain([u32::MAX]) {
+    // gVisor takes no higher bound, and no descriptor is higher.
+    for kept in keep.into_iter().chain([i32::MAX as u32]) {
         if first < kept {
             // SAFETY: the owners of these descriptors are in frames that the forked process never returns to.
             crate::check(unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) })?;

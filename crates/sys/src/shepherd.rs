@@ -31,6 +31,28 @@ pub struct Command {
     pub umask: u32,
     /// Whether standard output is a pty, whose foreground the command is to have.
     pub has_terminal: bool,
+    /// Whom it runs as, where that is not the caller.
+    pub user: Option<User>,
+}
+
+#[derive(Clone)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl User {
+    /// For this process alone: the C library would go through threads that are not its own.
+    fn assume(&self) -> Result<(), Errno> {
+        let (uid, gid) = (self.uid as usize, self.gid as usize);
+        // SAFETY: the kernel reads as many groups as the vector has, and it lives across the call.
+        unsafe { raw_call(libc::SYS_setgroups, [self.groups.len(), self.groups.as_ptr().expose_provenance(), 0, 0]) }?;
+        [(libc::SYS_setresgid, gid), (libc::SYS_setresuid, uid)].into_iter().try_for_each(|(call, id)| {
+            // SAFETY: neither call takes a pointer.
+            unsafe { raw_call(call, [id, id, id, 0]) }
+        })
+    }
 }
 
 /// What a shepherd writes to its pipe. Where one holds an errno, the command has not run.
@@ -185,8 +207,9 @@ fn begin(shared: &Shared) -> Result<Pid, Report> {
 fn take_session(shared: &Shared) -> Result<(), Errno> {
     // SAFETY: this process has its own copies of these descriptors until it closes them below.
     let [stdin, stdout, stderr] = shared.streams.map(|stream| unsafe { BorrowedFd::borrow_raw(stream) });
-    process::setsid()?;
-    process::set_child_subreaper(Some(Pid::INIT))?;
+    // SAFETY: it takes no argument. gVisor answers 0, which rustix would take for a process id.
+    unsafe { raw_call(libc::SYS_setsid, [0; 4]) }?;
+    crate::process::adopt_orphans()?;
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
@@ -194,7 +217,7 @@ fn take_session(shared: &Shared) -> Result<(), Errno> {
         process::ioctl_tiocsctty(stdout)?;
     }
     let kept = shared.reports as usize;
-    [(3, kept - 1), (kept + 1, u32::MAX as usize)].into_iter().filter(|(first, last)| first <= last).try_for_each(
+    [(3, kept - 1), (kept + 1, i32::MAX as usize)].into_iter().filter(|(first, last)| first <= last).try_for_each(
         |(first, last)| {
             // SAFETY: this closes only this process's copies, whose owners never run here.
             unsafe { raw_call(libc::SYS_close_range, [first, last, 0, 0]) }
@@ -228,7 +251,8 @@ extern "C" fn enter(shared: *mut c_void) -> c_int {
         // SAFETY: the path is a terminated string, and both arrays hold such strings and end in null.
         unsafe { raw_call(libc::SYS_execve, words) }
     };
-    let failure = match execute(shared.command.path.as_ptr(), &shared.arguments) {
+    let assumed = shared.command.user.as_ref().map_or(Ok(()), User::assume);
+    let failure = match assumed.and_then(|()| execute(shared.command.path.as_ptr(), &shared.arguments)) {
         Err(Errno::NOEXEC) => execute(SHELL.as_ptr(), &shared.shell_arguments),
         failure => failure,
     };

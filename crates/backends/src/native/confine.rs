@@ -9,7 +9,7 @@ use std::path::Path;
 use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr};
 use landlock::{RulesetCreatedAttr, RulesetStatus, Scope};
 use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, Signal};
+use rustix::process::{DumpableBehavior, Gid, Signal};
 use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets};
 use sandtree_error::{Context, Error, Result};
 use sandtree_sys::network::PendingNetwork;
@@ -19,7 +19,8 @@ use super::diagnose::{self, Step};
 use super::facts::Facts;
 use super::plan::{Plan, Source};
 use super::root::Rooted;
-use super::seccomp::{Nesting, Renames, program};
+use super::seccomp::{Nesting, Owners, Renames, program};
+use crate::ImageRoot;
 
 pub(super) struct Unprivileged(());
 pub(super) struct Restricted(());
@@ -65,8 +66,8 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
     let connect = all & AccessFs::ResolveUnix;
     let sockets = plan.mounts.iter().filter(|mount| matches!(mount.source, Source::Socket(_)) && !connect.is_empty());
     let sockets = sockets.map(|mount| (mount.target.as_path(), connect));
-    let fixed =
-        [("/", read), ("/dev", use_files), ("/proc", use_files)].map(|(path, access)| (Path::new(path), access));
+    let top = if plan.image.is_some() { write } else { read };
+    let fixed = [("/", top), ("/dev", use_files), ("/proc", use_files)].map(|(path, access)| (Path::new(path), access));
 
     let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let scopes = Scope::from_all(abi) & if plan.has_hosts_network { Scope::Signal.into() } else { BitFlags::all() };
@@ -84,13 +85,17 @@ fn enforce(abi: ABI, plan: &Plan) -> Result<RulesetStatus, Box<dyn std::error::E
     Ok(ruleset.restrict_self()?.ruleset)
 }
 
-/// Takes from `exec` every way to give capabilities. This process keeps those that it has.
-fn bar_new_capabilities() -> io::Result<()> {
+/// Those that root has on an image.
+fn kept(plan: &Plan) -> CapabilitySet {
+    plan.image.as_ref().map_or(CapabilitySet::empty(), ImageRoot::capabilities)
+}
+
+/// Takes from `exec` every way to give capabilities but the `kept` ones. This process keeps those that it has.
+fn bar_new_capabilities(kept: CapabilitySet) -> io::Result<()> {
     // Without these, uid 0 would be given capabilities by every `exec`.
-    thread::set_capabilities_secure_bits(
-        Bits::NO_ROOT | Bits::NO_ROOT_LOCKED | Bits::NO_CAP_AMBIENT_RAISE | Bits::NO_CAP_AMBIENT_RAISE_LOCKED,
-    )?;
-    for number in 0..u64::BITS {
+    let no_root = if kept.is_empty() { Bits::NO_ROOT | Bits::NO_ROOT_LOCKED } else { Bits::empty() };
+    thread::set_capabilities_secure_bits(no_root | Bits::NO_CAP_AMBIENT_RAISE | Bits::NO_CAP_AMBIENT_RAISE_LOCKED)?;
+    for number in (0..u64::BITS).filter(|number| kept.bits() >> number & 1 == 0) {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
             Err(Errno::INVAL) => break,
             result => result?,
@@ -101,18 +106,22 @@ fn bar_new_capabilities() -> io::Result<()> {
 
 impl Restricted {
     /// Leaves the host's network, as late as can be: its helper may still be at work.
-    pub(super) fn cut_off(self, network: Option<PendingNetwork>) -> Result<CutOff> {
-        bar_new_capabilities().doing(|| "drop the sandbox's capabilities")?;
+    pub(super) fn cut_off(self, plan: &Plan, network: Option<PendingNetwork>) -> Result<CutOff> {
+        bar_new_capabilities(kept(plan)).doing(|| "drop the sandbox's capabilities")?;
         network.map(PendingNetwork::enter).transpose().map_err(|cause| diagnose::namespaces(&cause))?;
         Ok(CutOff(()))
     }
 }
 
 impl CutOff {
-    pub(super) fn drop_capabilities(self) -> Result<Unprivileged> {
+    pub(super) fn drop_capabilities(self, plan: &Plan) -> Result<Unprivileged> {
         let drop_all = || {
-            let none = CapabilitySet::empty();
-            thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+            if let Some(image) = plan.image.as_ref().filter(|image| image.subordinate.is_some()) {
+                thread::set_thread_groups(&Vec::from_iter(image.account.groups.iter().map(|&gid| Gid::from_raw(gid))))?;
+            }
+            let inheritable = CapabilitySet::empty();
+            let effective = plan.image.as_ref().map_or(inheritable, ImageRoot::effective);
+            thread::set_capabilities(None, CapabilitySets { effective, permitted: kept(plan), inheritable })?;
             thread::set_no_new_privs(true)?;
             // The commands have our uid, and must not read or steer this process.
             rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -126,13 +135,26 @@ impl CutOff {
 impl Unprivileged {
     /// Gives the listener for renames. Below another such listener there can be none, and folders of the project then
     /// cannot be renamed; nothing is less confined for that.
-    pub(super) fn filter_syscalls(self, nesting: Nesting) -> Result<Option<Listener>> {
-        let install = || match Listener::install(&program(Renames::Notify, nesting)) {
+    pub(super) fn filter_syscalls(self, plan: &Plan, nesting: Nesting) -> Result<Option<Listener>> {
+        let is_lone_root = plan.image.as_ref().is_some_and(|it| it.account.uid == 0 && it.subordinate.is_none());
+        let owners = if is_lone_root { Owners::Pretend } else { Owners::Real };
+        let install = || match Listener::install(&program(Renames::Notify, nesting, owners)) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
-                seccomp::install(&program(Renames::Allow, nesting)).map(|()| None)
+                seccomp::install(&program(Renames::Allow, nesting, owners)).map(|()| None)
             }
             listener => io::Result::Ok(Some(listener?)),
         };
         install().map_err(|cause| diagnose::failed(Step::Seccomp, &cause, &Facts::gather()))
     }
+}
+
+/// For a supervisor that a container engine has started: gives up what that has left it, and adds our filter.
+pub fn confine_in_container() -> Result<()> {
+    let confine = || {
+        let none = CapabilitySet::empty();
+        thread::set_no_new_privs(true)?;
+        thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+        seccomp::install(&program(Renames::Allow, Nesting::Deny, Owners::Real))
+    };
+    confine().doing(|| "confine the sandbox in its container")
 }

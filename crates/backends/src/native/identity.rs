@@ -1,4 +1,4 @@
-//! Who the sandbox is. It has the user's own ids and no capability.
+//! Who the sandbox is. On the host's system, it has the user's own ids and no capability.
 //!
 //! That is not enough for root, who owns the system's secrets: a folder meant for [`Reader::Anyone`] is then shown
 //! through a mount on which root owns nothing, or, where the file system cannot do that, with those files covered.
@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, WaitOptions};
 use sandtree_files::{HostPath, Kind, RelPath, Status, Tree, durable};
+use sandtree_protocol::Account;
 use sandtree_sys::mount::{Reach, restrict};
 use sandtree_sys::process::{Namespaces, fork};
 
@@ -22,15 +23,16 @@ use super::root::{READ_ONLY, clone_mount};
 /// The parts of `/usr` that only packages write, which hold no secret and are too large to look through.
 const PACKAGED: &[&str] = &["bin", "sbin", "lib", "lib32", "lib64", "libx32", "libexec", "include", "share", "src"];
 
-/// Writes the id maps of the user namespace that `process` is in.
-pub(super) fn map_ids(process: Pid, is_root: bool) -> io::Result<()> {
+/// Writes the id maps of the user namespace that `process` is in. On an image, the user is its `account`.
+pub(super) fn map_ids(process: Pid, account: Option<&Account>) -> io::Result<()> {
     let write = |file: &str, text: &str| fs::write(format!("/proc/{process}/{file}"), text);
     write("setgroups", "deny")?;
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-    for (file, own) in [("uid_map", uid), ("gid_map", gid)] {
+    let inside = account.map_or((uid, gid), |account| (account.uid, account.gid));
+    for (file, inside, own) in [("uid_map", inside.0, uid), ("gid_map", inside.1, gid)] {
         // Root can map every id, which lets the overlay copy up files of any owner.
-        if !(is_root && all_ids(file).and_then(|map| write(file, &map)).is_ok()) {
-            write(file, &format!("{own} {own} 1"))?;
+        if !(uid == 0 && account.is_none() && all_ids(file).and_then(|map| write(file, &map)).is_ok()) {
+            write(file, &format!("{inside} {own} 1"))?;
         }
     }
     Ok(())

@@ -14,6 +14,7 @@ use rustix::net::{
 use rustix::process::{Pid, Signal, WaitOptions};
 use sandtree_error::{Context, Result};
 use sandtree_protocol::{Channel, Confinement, Event, SETUP};
+use sandtree_supervisor::{observe, observe_with_routes};
 use sandtree_sys::memory::Title;
 use sandtree_sys::network::PendingNetwork;
 use sandtree_sys::process::{Namespaces, fork, unshare};
@@ -46,18 +47,29 @@ pub struct Launched {
 /// `title` proves that the user's variables have been wiped from the memory that the supervisor inherits.
 /// `admit` moves pid 1 into the sandbox's cgroups, before it has done anything.
 pub fn launch(
-    mut plan: Plan,
+    plan: Plan,
     title: &Title,
     await_pin: &dyn Fn(),
     admit: Option<impl FnOnce(Pid) -> Result<()>>,
 ) -> Result<(Launched, Channel)> {
+    let (stream, inner_stream) = UnixStream::pair().doing(|| "connect to the sandbox")?;
+    Ok((launch_for(inner_stream.into(), plan, title, await_pin, admit)?, Channel::new(stream)))
+}
+
+/// The same for a keeper at the other end of `inner_stream`.
+pub(crate) fn launch_for(
+    inner_stream: OwnedFd,
+    mut plan: Plan,
+    title: &Title,
+    await_pin: &dyn Fn(),
+    admit: Option<impl FnOnce(Pid) -> Result<()>>,
+) -> Result<Launched> {
     // Modes in the layers and the root are all given exactly.
     rustix::process::umask(Mode::empty());
     let disowned = match plan.is_root {
         true => identity::disown_system_folders(&mut plan).doing(|| "hide what only root may read")?,
         false => HashMap::new(),
     };
-    let (stream, inner_stream) = UnixStream::pair().doing(|| "connect to the sandbox")?;
     let (setup, inner_setup) = UnixStream::pair().doing(|| "connect to the sandbox")?;
     let announce = plan.announce.take();
     let keep = disowned.values().chain(&announce).map(AsRawFd::as_raw_fd);
@@ -68,7 +80,8 @@ pub fn launch(
         let mut keeper = Channel::new(inner_stream);
         match set_up(&plan, disowned, inner_setup, announce, is_moved) {
             Ok(renames) => {
-                let report = Confinement { seal: plan.seal, observed: sandtree_supervisor::observe() };
+                let observed = if plan.reports_routes { observe_with_routes() } else { observe() };
+                let report = Confinement { seal: plan.seal, observed };
                 keeper.send(&(SETUP, Event::Confined(report)));
                 // The keeper checks it while the supervisor gets ready.
                 keeper.flush();
@@ -83,7 +96,11 @@ pub fn launch(
     };
     let pid = fork(NAMESPACES, &keep, supervise).map_err(|cause| diagnose::namespaces(&cause))?;
     let mut launched = Launched { pid, setup, rooted: None };
-    identity::map_ids(pid, plan.is_root).map_err(|cause| diagnose::namespaces(&cause))?;
+    match plan.image.as_ref().and_then(|image| Some((image.subordinate?, &image.account))) {
+        Some((subordinate, account)) => subordinate.map(pid, account)?,
+        None => identity::map_ids(pid, plan.image.as_ref().map(|image| &image.account))
+            .map_err(|cause| diagnose::namespaces(&cause))?,
+    }
     admit.map_or(Ok(()), |admit| admit(pid))?;
     // Where one of these fails, pid 1 has ended and has said why.
     let _ = launched.setup.write_all(b"i");
@@ -91,7 +108,7 @@ pub fn launch(
     plan.prepare().doing(|| "make the sandbox's layers")?;
     await_pin();
     let _ = launched.setup.write_all(b"l");
-    Ok((launched, Channel::new(stream)))
+    Ok(launched)
 }
 
 fn set_up(
@@ -116,7 +133,7 @@ fn set_up(
     let rooted = builder.enter()?;
     hand_over(keeper, &rooted).doing(|| "hand the workspace to the keeper")?;
     // Seccomp comes last: the filter forbids calls that the earlier steps need.
-    rooted.restrict_paths(plan)?.cut_off(network)?.drop_capabilities()?.filter_syscalls(nesting)
+    rooted.restrict_paths(plan)?.cut_off(plan, network)?.drop_capabilities(plan)?.filter_syscalls(plan, nesting)
 }
 
 fn hand_over(keeper: UnixStream, Rooted { project, workspace, grants }: &Rooted) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sandtree_files::{Kind, RelPath};
+use sandtree_files::{ByteString, Kind, RelPath};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Overlay {
@@ -52,7 +52,7 @@ pub(super) enum Source {
     /// A read-only file with these contents.
     File(Vec<u8>),
     /// A read-only folder with these files.
-    Folder(Vec<(String, Vec<u8>)>),
+    Folder(Vec<(String, ByteString)>),
     /// An unreadable stand-in.
     Cover(Kind),
     Proc,

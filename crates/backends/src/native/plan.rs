@@ -13,7 +13,7 @@ use sandtree_policy::folders::{SYSTEM, TEMPORARY};
 pub(super) use super::mounts::{Mount, Overlay, Reader, Source};
 use super::shown::Shown;
 use super::spine::{self, Split};
-use crate::{FROZEN, Overlays, View, Workspace, Zone};
+use crate::{FROZEN, ImageRoot, Overlays, View, Workspace, Zone};
 
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: &[(&str, &str)] = &[
@@ -45,7 +45,10 @@ pub struct Plan {
     pub(super) seal: Seal,
     pub(super) places: Places,
     pub(super) project: PathBuf,
+    /// Where the host has its files.
+    pub(super) source: PathBuf,
     pub(super) home: PathBuf,
+    pub(super) image: Option<ImageRoot>,
     /// Each after the mounts that it is below.
     pub(super) mounts: Vec<Mount>,
     pub(super) hidden_in_layers: Vec<PathBuf>,
@@ -56,6 +59,7 @@ pub struct Plan {
     pub(super) links: Vec<(PathBuf, PathBuf)>,
     pub(super) home_files: Vec<(PathBuf, Vec<u8>)>,
     /// The overlay of the private zone. With home as its lower layer it is that of the tools zone, which holds both.
+    /// On an image, it is the root.
     pub(super) shared: Overlay,
     /// The copies to make before the start, because an overlay cannot have mounts below its lower folder.
     pub(super) splits: Vec<Split>,
@@ -64,6 +68,8 @@ pub struct Plan {
     pub(super) has_hosts_network: bool,
     /// Gets a socket of the sandbox's network namespace.
     pub(super) announce: Option<OwnedFd>,
+    /// Its keeper is on another machine, and cannot tell its network namespace from that of its host.
+    pub(crate) reports_routes: bool,
     /// Whether the top layer is an overlay's. If not, there is no shared overlay.
     pub(super) is_layered: bool,
     pub(super) has_overlays: bool,
@@ -79,7 +85,9 @@ impl Plan {
             seal,
             places,
             project: view.project.to_path_buf(),
+            source: view.source.as_ref().unwrap_or(&view.project).to_path_buf(),
             home: view.home.to_path_buf(),
+            image: view.image.clone(),
             mounts: Vec::new(),
             read_only: view.read_only.iter().map(|path| path.to_path_buf()).collect(),
             hidden_in_layers: view.hidden_in_layers.iter().map(|path| path.to_path_buf()).collect(),
@@ -92,9 +100,10 @@ impl Plan {
             is_nested: view.is_nested,
             has_hosts_network: view.is_cooperative,
             announce: None,
+            reports_routes: false,
             is_layered: view.overlays == Overlays::Stored,
             has_overlays: view.overlays != Overlays::None,
-            follows_project: view.workspace == Workspace::Overlay,
+            follows_project: view.workspace == Workspace::Overlay && view.source.is_none(),
             host_mounts: spine::host_mounts()?,
         };
         plan.add_system(view, user).doing(|| "look at the system's folders")?;
@@ -119,7 +128,9 @@ impl Plan {
     }
 
     fn add_system(&mut self, view: &View, user: &str) -> io::Result<()> {
-        if view.is_cooperative {
+        if let Some(image) = &view.image {
+            self.add_image(image, view)?;
+        } else if view.is_cooperative {
             self.add_whole_host()?;
         } else {
             self.add_private();
@@ -144,7 +155,9 @@ impl Plan {
         self.add("/dev/pts", Source::Terminals);
         self.add("/dev/shm", Source::SharedMemory);
         self.add("/proc", Source::Proc);
-        self.name_the_user(user);
+        if view.image.is_none() {
+            self.name_the_user(user);
+        }
         Ok(())
     }
 
@@ -170,10 +183,8 @@ impl Plan {
     }
 
     fn add_workspace(&mut self, view: &View) -> Result<()> {
-        let git_folders = view.git_folders.iter().map(|folder| (folder, Zone::Other(folder.to_path_buf()), true));
-        for (folder, zone, has_pin) in
-            [(&view.project, Zone::Workspace, view.holds_git_folder)].into_iter().chain(git_folders)
-        {
+        for (zone, folder) in view.project_zones() {
+            let has_pin = zone != Zone::Workspace || view.holds_git_folder;
             let mut overlay = Overlay {
                 lowers: Vec::from_iter(has_pin.then(|| zone.in_layer(&self.places.pin))),
                 hidden: view.hidden_below(folder),
@@ -184,6 +195,10 @@ impl Plan {
                 _ if view.is_hidden(folder) => {}
                 (Workspace::InPlace, _) => self.add(&**folder, Source::Through(Kind::Folder)),
                 (Workspace::Copy, _) => self.add(&**folder, Source::Plain(zone.place())),
+                (Workspace::Overlay, Zone::Workspace) if view.source.is_some() => {
+                    overlay.lowers.push(self.source.clone());
+                    self.add(&**folder, Source::Overlay(overlay));
+                }
                 (Workspace::Overlay, Zone::Workspace) => self.add_overlay(folder, overlay)?,
                 (Workspace::Frozen | Workspace::Overlay, _) => {
                     overlay.lowers.extend((zone == Zone::Workspace).then(|| self.places.pin.join(FROZEN)));

@@ -31,7 +31,9 @@ impl Plan {
             // An upper folder gives its mode to the folder inside, so it starts with the host's.
             // A frozen copy may still be in the making, so its project is asked.
             let is_frozen = !self.follows_project && overlay.upper == Zone::Workspace.place();
-            let lowest = if is_frozen { Some(&self.project) } else { overlay.lowers.last() };
+            let lowest = if is_frozen { Some(&self.source) } else { overlay.lowers.last() };
+            // An image's layers say nothing of its root.
+            let lowest = lowest.filter(|_| number > 0 || self.image.is_none());
             let hosts = lowest.into_iter().flat_map(|lowest| lowest.ancestors()).map(Some);
             let places = [overlay.upper.clone()].into_iter().chain(overlay.upper.ancestors().rev());
             let folders: Vec<_> = places.zip(hosts.chain(std::iter::repeat(None))).collect();

@@ -18,10 +18,10 @@ use sandtree_layers::overlay;
 use sandtree_policy::folders::{SKILLS, TEMPORARY};
 use sandtree_sys::mount::{Reach, restrict};
 
-use super::diagnose;
 use super::plan::{Mount, Overlay, Plan, Reader, Source};
 use super::routes::open_real;
 use super::skeleton::Skeleton;
+use super::{diagnose, image};
 use crate::view::{PRIVATE, Zone};
 
 pub(super) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
@@ -72,13 +72,17 @@ impl<'a> Builder<'a> {
     /// The layers on the host must be ready by now.
     pub fn enter(mut self) -> Result<Rooted> {
         let plan = self.plan;
-        if plan.is_layered {
+        let root = inside(LAYER, Path::new("/"));
+        if plan.image.is_some() {
+            self.mount_image(&root).doing(|| "mount the image")?;
+        } else if plan.is_layered {
             self.mount_shared().map_err(|cause| diagnose::overlay(&plan.home, &cause))?;
         } else {
             self.seed_private().doing(|| "make the sandbox's home and temporary folders")?;
         }
-        let root = inside(LAYER, Path::new("/"));
-        self.attach(&root, &root).doing(|| "mount the sandbox's root")?;
+        if plan.image.is_none() {
+            self.attach(&root, &root).doing(|| "mount the sandbox's root")?;
+        }
         for mount in &plan.mounts {
             self.mount(mount).map_err(|cause| diagnose::mount(mount, &cause))?;
         }
@@ -95,18 +99,13 @@ impl<'a> Builder<'a> {
         skeleton.folder(Path::new(SHARED), 0o755)?;
         TEMPORARY.iter().try_for_each(|folder| skeleton.folder(&inside(LAYER, Path::new(folder)), 0o1777))?;
         skeleton.folder(&inside(LAYER, home), 0o700)?;
-        let mode = |bytes: &[u8]| if bytes.starts_with(b"#!") { 0o755 } else { 0o644 };
-        home_files.iter().try_for_each(|(file, bytes)| skeleton.file(&inside(LAYER, file), mode(bytes), bytes))?;
+        home_files
+            .iter()
+            .try_for_each(|(file, bytes)| skeleton.file(&inside(LAYER, file), mode_of_file(bytes), bytes))?;
         folders.iter().try_for_each(|folder| skeleton.folder(&inside(LAYER, folder), 0o755))?;
-        let mut outer: Vec<&Mount> = Vec::new();
-        for mount in mounts {
-            outer.retain(|outer| mount.target.starts_with(&outer.target));
-            // Below a folder of the host, the mount point is the host's own.
-            if outer.last().is_none_or(|nearest| matches!(nearest.source, Source::Private)) {
-                let point = inside(LAYER, &mount.target);
-                if mount.is_folder() { skeleton.folder(&point, 0o755)? } else { skeleton.file(&point, 0, b"")? }
-            }
-            outer.push(mount);
+        for mount in with_own_points(mounts) {
+            let point = inside(LAYER, &mount.target);
+            if mount.is_folder() { skeleton.folder(&point, 0o755)? } else { skeleton.file(&point, 0, b"")? }
         }
         write_mask(skeleton, Path::new(LAYER), shared)?;
         links.iter().try_for_each(|(link, _)| skeleton.make_parent(&inside(LAYER, link)))?;
@@ -129,6 +128,24 @@ impl<'a> Builder<'a> {
         };
         self.skeleton.folder(&point, 0o755)?;
         self.mount_overlay(Some(&layer), shared, Path::new("/"), &point)
+    }
+
+    fn mount_image(&mut self, root: &Path) -> io::Result<()> {
+        let plan = self.plan;
+        let mut lowers = self.sealed_layers(&plan.shared.upper, Path::new("/"))?;
+        for layer in &plan.shared.lowers {
+            lowers.push(Tree::open(layer)?.into());
+        }
+        lowers.push(self.skeleton.handle(root)?);
+        self.mount_over(&lowers, &plan.shared, root)?;
+        let root = Tree::from(self.skeleton.handle(root)?);
+        if plan.image.as_ref().is_some_and(|image| image.subordinate.is_some() && image.account.uid != 0) {
+            image::give_to_root(&root)?;
+        }
+        with_own_points(&plan.mounts).try_for_each(|mount| {
+            let path = RelPath::below(Path::new("/"), &mount.target).ok_or(io::ErrorKind::InvalidInput)?;
+            image::make_way(&root, &path, if mount.is_folder() { Kind::Folder } else { Kind::File })
+        })
     }
 
     fn in_private_zone(path: &Path) -> RelPath {
@@ -224,7 +241,7 @@ impl<'a> Builder<'a> {
             }
             Source::File(bytes) => {
                 let file = self.fresh_name();
-                self.skeleton.file(&file, 0o644, bytes)?;
+                self.skeleton.file(&file, mode_of_file(bytes), bytes)?;
                 self.bind(self.clone_from(&file)?, no_devices, &target)
             }
             Source::Folder(files) => {
@@ -305,6 +322,10 @@ impl<'a> Builder<'a> {
         for lower in &overlay.lowers {
             lowers.push(Tree::open(lower)?.into());
         }
+        self.mount_over(&lowers, overlay, target)
+    }
+
+    fn mount_over(&mut self, lowers: &[OwnedFd], overlay: &Overlay, target: &Path) -> io::Result<()> {
         let (upper, work) = if overlay.is_in_memory {
             let (upper, work) = (self.fresh_name(), self.fresh_name());
             [&upper, &work].into_iter().try_for_each(|folder| self.skeleton.folder(folder, 0o755))?;
@@ -347,7 +368,9 @@ impl<'a> Builder<'a> {
 
     fn pivot(&self, root: &Path) -> io::Result<()> {
         let root = self.skeleton.handle(root)?;
-        restrict(root.as_fd(), READ_ONLY, Reach::ThisMount, None)?;
+        if self.plan.image.is_none() {
+            restrict(root.as_fd(), READ_ONLY, Reach::ThisMount, None)?;
+        }
         rustix::process::fchdir(&root)?;
         // This stacks the old root on the new one, from where it is detached with every mount of the host's.
         rustix::process::pivot_root(".", ".")?;
@@ -355,6 +378,22 @@ impl<'a> Builder<'a> {
         rustix::process::umask(Mode::from_raw_mode(0o022));
         std::env::set_current_dir("/")
     }
+}
+
+/// For a file that sandtree puts into a sandbox.
+pub(crate) fn mode_of_file(bytes: &[u8]) -> u32 {
+    if bytes.starts_with(b"#!") { 0o755 } else { 0o644 }
+}
+
+/// Below a folder of the host, a mount point is the host's own. These are the other mounts.
+fn with_own_points(mounts: &[Mount]) -> impl Iterator<Item = &Mount> {
+    let mut outer: Vec<&Mount> = Vec::new();
+    mounts.iter().filter(move |&mount| {
+        outer.retain(|outer| mount.target.starts_with(&outer.target));
+        let is_own = outer.last().is_none_or(|nearest| matches!(nearest.source, Source::Private));
+        outer.push(mount);
+        is_own
+    })
 }
 
 fn write_mask(skeleton: &mut Skeleton, layer: &Path, overlay: &Overlay) -> io::Result<()> {

@@ -8,10 +8,10 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::RelPath;
-use sandtree_policy::folders::{SHARED, SKILLS};
+use sandtree_policy::folders::SKILLS;
 
 use super::Plan;
-use super::mounts::{Reader, Source};
+use super::mounts::Reader;
 use super::shown::Shown;
 use crate::View;
 
@@ -21,13 +21,6 @@ pub(super) fn open_real(path: &Path) -> io::Result<OwnedFd> {
 }
 
 impl Plan {
-    /// Shows the host's `folder` at `/shared`.
-    pub fn add_shared(&mut self, folder: &Path) {
-        self.vacate(SHARED);
-        self.add(SHARED, Source::Route(folder.into()));
-        self.sort();
-    }
-
     pub(super) fn add_skills(&mut self, view: &View) -> Result<()> {
         let Some(skills) = &view.routes.skills else { return Ok(()) };
         let folder = &skills.folder;
@@ -38,12 +31,12 @@ impl Plan {
         let mut shown = Shown { target: SKILLS.into(), is_cut_off: true, ..Shown::new(folder, Reader::User, view) };
         shown.hidden.extend(skills.withheld.iter().filter_map(|path| RelPath::below(folder, path)));
         shown.hidden.extend(view.hidden_below(Path::new(SKILLS)));
-        self.vacate(SKILLS);
+        self.vacate(Path::new(SKILLS));
         self.add_read_only(shown).doing(|| format!("look at the skills in {folder}"))
     }
 
     /// The cooperative profile would show what the host has there.
-    fn vacate(&mut self, route: &str) {
+    pub(super) fn vacate(&mut self, route: &Path) {
         self.mounts.retain(|mount| !mount.target.starts_with(route));
         self.links.retain(|(link, _)| !link.starts_with(route));
     }

@@ -110,7 +110,24 @@ pub(super) enum Nesting {
     Notify,
 }
 
-pub(super) fn program(renames: Renames, nesting: Nesting) -> Vec<Instruction> {
+/// What becomes of a call that gives a file to another owner.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Owners {
+    Real,
+    /// It succeeds and does nothing. A root that is the only user could otherwise install few packages.
+    Pretend,
+}
+
+const CHOWNS: &[c_long] = &[
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+];
+
+pub(super) fn program(renames: Renames, nesting: Nesting, owners: Owners) -> Vec<Instruction> {
     let instruction = |code: u32, k, jt, jf| Instruction { code: code as u16, jt, jf, k };
     let load = |offset: u32| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
     let jump = |test: u32, value: u32, if_so, if_not| instruction(BPF_JMP | test, value, if_so, if_not);
@@ -144,6 +161,9 @@ pub(super) fn program(renames: Renames, nesting: Nesting) -> Vec<Instruction> {
         let body = [argument(5), jump(BPF_JEQ, LISTENER_MARK, 1, 0), answer(libc::SECCOMP_RET_USER_NOTIF), allow];
         program.push(jump(BPF_JEQ, syscall as u32, 0, body.len() as u8));
         program.extend(body);
+    }
+    for &syscall in CHOWNS.iter().filter(|_| owners == Owners::Pretend) {
+        program.extend([jump(BPF_JEQ, syscall as u32, 0, 1), fail(0)]);
     }
     program.push(allow);
     program

@@ -14,6 +14,7 @@ impl Plan {
     pub(super) fn add_toolchains(&mut self, view: &View) -> Result<()> {
         // One lower layer may not lie in another, and sealed layers are usually in home.
         let can_share = view.overlays == Overlays::Stored
+            && view.image.is_none()
             && self.places.sealed.is_empty()
             && spine::below(&self.host_mounts, &self.home).is_empty();
         let mut shared = Overlay { lowers: vec![self.home.clone()], upper: Zone::Tools.place(), ..Overlay::default() };

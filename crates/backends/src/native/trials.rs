@@ -29,14 +29,13 @@ pub(super) type Tried = Result<(), (Step, io::Error)>;
 
 /// Does `work`, which is `step`, in a child in new `namespaces`. Its exit status carries the errno.
 fn in_child(namespaces: Namespaces, step: Step, work: impl FnOnce() -> io::Result<()>) -> Tried {
-    let is_root = rustix::process::geteuid().is_root();
     let start = || {
         let (mut ours, mut theirs) = UnixStream::pair()?;
         let child = fork(namespaces, &[theirs.as_raw_fd()], || {
             let done = theirs.read_exact(&mut [0]).and_then(|()| work());
             done.map_or_else(|cause| cause.raw_os_error().unwrap_or(libc::EIO), |()| 0)
         })?;
-        let mapped = if namespaces.is_empty() { Ok(()) } else { identity::map_ids(child, is_root) };
+        let mapped = if namespaces.is_empty() { Ok(()) } else { identity::map_ids(child, None) };
         let released = mapped.and_then(|()| ours.write_all(b"i"));
         drop(ours);
         let ended = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?;

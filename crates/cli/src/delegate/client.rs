@@ -29,7 +29,10 @@ pub fn socket() -> Option<OsString> {
     std::env::var_os(delegation::VARIABLE).filter(|socket| !socket.is_empty())
 }
 
-pub fn ask(socket: &OsStr, Arguments { folder, command }: Arguments) -> Result<u8> {
+pub fn ask(socket: &OsStr, Arguments { folder, no_project, workspace, command }: Arguments) -> Result<u8> {
+    if no_project || workspace.is_some() {
+        return Err(refused("--no-project or --workspace", "a sandbox has only its own project"));
+    }
     let asker = Asker { socket: socket.into(), named: folder };
     let send = |wish| asker.send(wish);
     match command {
@@ -130,6 +133,7 @@ fn order(command: Command) -> Result<Order> {
         Command::Create(_) => return Err(refused("create", "use `sandtree fork $SANDTREE_NAME CHILD`")),
         Command::Cp(_) => return Err(refused("cp", "pipe the bytes, as in: sandtree exec CHILD -- cat FILE >FILE")),
         Command::Agents(_) => return Err(refused("agents", ON_THE_HOST)),
+        Command::Image(_) => return Err(refused("image", ON_THE_HOST)),
         Command::Gc(_) => return Err(refused("gc", ON_THE_HOST)),
         Command::Trust(_) => return Err(refused("trust", ON_THE_HOST)),
         Command::Undo(_) => return Err(refused("undo --project", ON_THE_HOST)),

@@ -37,7 +37,7 @@ pub fn on_host(project: &Project, mcp: Mcp) -> Result<u8> {
     let Wishes { files, flags, .. } = wishes;
     let flags = flags.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
     let opening = Opening { files: files.into_iter().map(Into::into).collect(), flags, ..opening };
-    serve(Source::Host(project.here().into()), opening)
+    serve(Source::Host(if project.has_folder() { project.here().into() } else { project.anchor() }), opening)
 }
 
 pub fn inside(asker: delegate::Asker, mcp: Mcp) -> Result<u8> {

@@ -217,7 +217,6 @@ fn no_archive_reaches_outside_its_folder() {
     for entries in [
         vec![Entry::file(climbing, "x")],
         vec![Entry::folder("a"), Entry::file(&format!("a/../{climbing}"), "x")],
-        vec![Entry::file(&file, "x")],
         vec![way_out(), Entry::file("out/file", "x")],
         vec![Entry::symlink("out", "../../../../outside"), Entry::folder("out/new/deep")],
         vec![Entry::file("out/a", ""), way_out(), Entry::file("out/file", "x")],
@@ -234,6 +233,11 @@ fn no_archive_reaches_outside_its_folder() {
         assert_eq!(error.code, "image_unsafe", "{error}");
         assert_eq!((state(), bench.count("layers"), bench.count("tmp")), (before.clone(), 0, 0), "{error}");
     }
+    let absolute = bench.load("a", &TestImage::of(&[Entry::file(&file, "inside")])).unwrap();
+    assert_eq!(
+        (bench.store.read(&absolute, Path::new(&file)).unwrap().unwrap(), state()),
+        (b"inside".into(), before.clone())
+    );
     // An entry replaces a link of the same name, and does not follow it.
     let replacing =
         [Entry::symlink("a", &file), Entry::file("a", "ours").mode(0), way_out(), Entry::folder("out").mode(0)];

@@ -140,7 +140,7 @@ impl<'a> Look<'a> {
     fn complete(&self, path: &RelPath, state: State, is_ignored: bool) -> Described {
         let State::File { mode, hash, .. } = state else { return (state, None) };
         let is_due = if hash.is_some() { is_git_index(path) } else { !is_ignored };
-        let holder = is_due.then(|| self.tracker.tracked.below.holder(path, &state)).flatten();
+        let holder = is_due.then(|| crate::contents::holder(&self.tracker.tracked.below, path, &state)).flatten();
         holder
             .and_then(|(tree, status)| describe(&tree, path, &Status { mode, ..status }, true))
             .unwrap_or((state, None))

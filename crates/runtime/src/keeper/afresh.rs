@@ -41,7 +41,7 @@ pub(super) fn start(sandbox: &Sandbox, lock: Lock, terms: (Lifetime, Purpose), f
             .arg0("sandtree")
             .arg(ARGUMENT)
             .envs(project.user.environment())
-            .current_dir(&project.root)
+            .current_dir(project.anchor())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
@@ -64,6 +64,7 @@ pub fn keep_if_asked() -> Option<u8> {
         // It would be "exe".
         rustix::thread::set_name(c"sandtree").doing(|| "name the keeper")?;
         let project = &Project { here: here.to_path_buf(), ..Project::find(Path::new("."))? };
+        let project = project.as_seen_by(&record.view)?;
         let sandbox = Sandbox { project, name, folder: folder.to_path_buf(), record, is_new, notes: Vec::new() };
         start_by_forking(&sandbox, lock.into(), terms, first)
     };

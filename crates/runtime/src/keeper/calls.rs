@@ -112,8 +112,8 @@ impl Relay<'_> {
     fn begin(&mut self, id: CallId) {
         let Some(taken) = self.calls.get_mut(&id) else { return };
         let Phase::Queued(call) = &mut taken.phase else { return };
-        // Delegated tasks run side by side, and each leaves the shell as it found it.
-        let is_task = call.tool.is_some() && call.leftovers == Leftovers::End;
+        // Delegated tasks run side by side, and each leaves the shell as it found it. So does another user's call.
+        let is_task = (call.tool.is_some() && call.leftovers == Leftovers::End) || call.user.is_some();
         taken.started_with = Some(self.carried.complete(call, &self.parts.variables)).filter(|_| !is_task);
         // A check runs in a sandbox that nobody can name.
         let is_logged = call.carried && !std::env::current_dir().is_ok_and(|folder| discard::is_draft(&folder));
@@ -250,6 +250,9 @@ impl Relay<'_> {
             let root = self.sandbox.record.view.project.clone();
             error.hint = format!("the next call starts in {root}");
             self.carried.set_cwd(root);
+        }
+        if let Err(error) = self.reclaim_workspace() {
+            self.tell(id, &Event::Limited(error));
         }
         if let Some(events) = self.conclude(id, event) {
             self.answer(id, events);

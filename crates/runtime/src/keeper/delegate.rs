@@ -4,21 +4,20 @@
 //! socket it came from. That must be an `exec`: a handler forks keepers, and so supervisors, which would otherwise
 //! inherit this keeper's memory.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::time::Duration;
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open};
-use sandtree_backends::native::Plan;
+use sandtree_backends::Additions;
+use sandtree_backends::site::{Kit, this_program};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::optional;
 use sandtree_protocol::{Channel, Event, Waiting};
@@ -35,7 +34,7 @@ const SOCKET: &str = "delegate";
 /// How many connections there may be at once, beyond one for each descendant that the policy allows.
 const SPARE_CONNECTIONS: u64 = 64;
 
-/// A socket that the plan shows inside, and on which nobody accepts yet.
+/// A socket that shows inside, and on which nobody accepts yet.
 pub struct Socket(UnixListener);
 
 /// Dropping this ends the process, and with it every request that is under way.
@@ -47,16 +46,23 @@ struct Handler {
     ended: OwnedFd,
 }
 
-/// A mount needs a path. After an upgrade, that has the new version.
-fn this_program() -> io::Result<PathBuf> {
-    let path = fs::read_link(THIS_PROGRAM)?;
-    let replaced = path.as_os_str().as_bytes().strip_suffix(b" (deleted)").filter(|_| !path.exists());
-    replaced.map_or(&*path, |path| Path::new(OsStr::from_bytes(path))).canonicalize()
+/// Puts this program at its place inside. On another system, a script there starts it with the host's libraries.
+fn add_program(sandbox: &Sandbox, additions: &mut Additions) -> Result<()> {
+    let (inside, folder) = (sandbox.record.program_inside(), sandbox.record.objects.join("kit"));
+    match sandbox.record.view.has_own_system().then(Kit::gather).transpose()?.filter(|kit| !kit.is_static()) {
+        None => additions.add_program(this_program().doing(|| "find sandtree's own program")?, &inside),
+        Some(kit) => {
+            let words: String = kit.words(&folder).iter().map(|word| format!(" {}", word.display())).collect();
+            additions.add_file(&inside, format!("#!/bin/sh\nexec{words} \"$@\"\n").into());
+            kit.files.into_iter().for_each(|(name, host)| additions.add_program(host, &folder.join(name)));
+        }
+    }
+    Ok(())
 }
 
 impl Socket {
     /// `None` where the sandbox does not delegate.
-    pub fn open(sandbox: &Sandbox, plan: &mut Plan) -> Result<Option<Self>> {
+    pub fn open(sandbox: &Sandbox, additions: &mut Additions) -> Result<Option<Self>> {
         if !sandbox.record.policy.delegates() {
             return Ok(None);
         }
@@ -67,9 +73,8 @@ impl Socket {
             listener.set_nonblocking(true).map(|()| listener)
         };
         let listener = listen().doing(|| "open the socket for delegation")?;
-        plan.add_socket(Path::new(SOCKET), &sandbox.record.socket_inside());
-        plan.add_program(&this_program().doing(|| "find sandtree's own program")?, &sandbox.record.program_inside());
-        Ok(Some(Self(listener)))
+        additions.add_socket(Path::new(SOCKET), &sandbox.record.socket_inside());
+        add_program(sandbox, additions).map(|()| Some(Self(listener)))
     }
 
     pub fn serve(self, sandbox: &Sandbox, title: &Title) -> Result<Acceptor> {
@@ -128,7 +133,7 @@ impl Handler {
                 .args([SERVE, sandbox.name.as_str(), &sandbox.record.id, &getpid().to_string()])
                 .env_clear()
                 .envs(sandbox.project.user.environment())
-                .current_dir(&sandbox.project.root)
+                .current_dir(sandbox.project.anchor())
                 .stdin(OwnedFd::from(client.try_clone()?))
                 .spawn()?;
             match pidfd_open(Pid::from_child(&process), PidfdFlags::empty()) {

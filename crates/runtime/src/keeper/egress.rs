@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, getpid};
-use sandtree_backends::native::Plan;
+use sandtree_backends::Additions;
 use sandtree_egress::{Denied, Files, Order, Outside, Report, Rules, Sockets, Start, Surroundings};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::optional;
@@ -103,7 +103,7 @@ impl Drop for Process {
 impl Egress {
     pub fn new(sandbox: &Sandbox, lifetime: Lifetime, purpose: Purpose) -> Result<Self> {
         let (announced, announce) = UnixStream::pair().doing(|| "connect to the sandbox")?;
-        let (policy, here) = (&sandbox.record.policy, &sandbox.project.here);
+        let (policy, here) = (&sandbox.record.policy, sandbox.project.here_on_host());
         let is_withheld = policy.has_network() && purpose == Purpose::Own;
         let (announced, announce) = (announced.into(), Some(announce.into()));
         let mut egress = Self { announced, announce, process: None, prepares: false, is_withheld, lifetime };
@@ -154,7 +154,7 @@ impl Egress {
             log,
             prepares,
             has_hosts_resolver,
-            is_tunnelled: false,
+            is_tunnelled: sandbox.record.view.site.is_some(),
         };
         let serve = || die_with(keeper).map(|()| sandtree_egress::serve(Channel::new(theirs), start)).is_err().into();
         let pid = fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?;
@@ -163,8 +163,9 @@ impl Egress {
     }
 
     /// Gives the variables that each call gets. Reading a secret can take long, and is given up if `client` hangs up.
-    pub fn furnish(&mut self, sandbox: &Sandbox, plan: &mut Plan, client: BorrowedFd) -> Result<Variables> {
-        self.announce.take().into_iter().for_each(|announce| plan.announce_network(announce));
+    pub fn furnish(&mut self, sandbox: &Sandbox, additions: &mut Additions, client: BorrowedFd) -> Result<Variables> {
+        self.announce.take().into_iter().for_each(|announce| additions.announce_network(announce));
+        furnish::add_names(sandbox, self.process.is_some(), additions);
         let Some(process) = &mut self.process else { return Ok(Variables::new()) };
         if self.prepares {
             let mut waiting = Waiting::default();
@@ -178,7 +179,7 @@ impl Egress {
             Some(Report::Prepared(files)) => files,
             _ => Files::default(),
         };
-        Ok(furnish::furnish(sandbox, files, plan))
+        Ok(furnish::furnish(sandbox, files, additions))
     }
 
     /// Waits until the network is up, under `asked`.
@@ -194,7 +195,8 @@ impl Egress {
             Some(process) => require_seal(process.ask(&Order::Apply(Box::new(rules)))?, seal)?,
             None if self.is_withheld || !sandbox.record.policy.has_network() => {}
             None => {
-                self.start(&sandbox, rules, Sockets::default(), true, &|| surroundings.clone())?;
+                let has_hosts_resolver = !sandbox.record.view.has_own_system();
+                self.start(&sandbox, rules, Sockets::default(), has_hosts_resolver, &|| surroundings.clone())?;
                 self.await_start(seal).inspect_err(|_| self.process = None)?;
             }
         }

@@ -4,7 +4,7 @@
 //! them harvests again and hears of it.
 
 use sandtree_artifacts::{MANIFEST, Reach};
-use sandtree_backends::native::Plan;
+use sandtree_backends::Additions;
 use sandtree_log::{Ended, Ending, What};
 use sandtree_policy::environment::ARTIFACTS;
 use sandtree_protocol::Variables;
@@ -13,9 +13,9 @@ use crate::artifacts::OUTBOX;
 use crate::{Sandbox, discard};
 
 /// Gives the sandbox its artifact folder.
-pub fn furnish(sandbox: &Sandbox, plan: &mut Plan, variables: &mut Variables) {
+pub fn furnish(sandbox: &Sandbox, additions: &mut Additions, variables: &mut Variables) {
     let inside = sandbox.record.artifact_folder();
-    plan.add_route(&sandbox.folder.join(OUTBOX), &inside);
+    additions.add_route(&sandbox.folder.join(OUTBOX), &inside);
     variables.insert(ARTIFACTS.into(), inside.as_path().into());
 }
 

@@ -10,6 +10,7 @@ mod egress;
 mod furnish;
 mod gate;
 mod harvest;
+mod launched;
 mod limiter;
 mod logged;
 mod relay;
@@ -25,7 +26,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::Mode;
 use rustix::process::{Pid, Signal, WaitOptions};
-use sandtree_backends::native::{self, Launched, Places, Plan};
+use sandtree_backends::Additions;
 use sandtree_error::{Context, Result};
 use sandtree_files::{Lock, Quiet, Stamp, optional};
 use sandtree_layers::Watch;
@@ -35,6 +36,7 @@ use sandtree_sys::process::{Namespaces, fork};
 use serde::{Deserialize, Serialize};
 
 use self::egress::Egress;
+use self::launched::{Launch, Launched};
 use self::limiter::Limiter;
 use self::relay::Relay;
 use crate::sandbox::RECORD;
@@ -117,7 +119,7 @@ fn live(named: &Sandbox, lock: Lock, (lifetime, purpose): (Lifetime, Purpose), m
         }
     };
     let opened = Egress::new(&sandbox, lifetime, purpose)
-        .and_then(|egress| open(&sandbox, egress, first.as_fd(), &mut traces, &await_pin));
+        .and_then(|egress| open(&sandbox, egress, [first.as_fd(), lock.as_fd()], &mut traces, &await_pin));
     let lock = match opened.inspect_err(|_| await_pin()) {
         Ok(parts) => {
             let mut relay = Relay::new(&sandbox, lock.as_fd(), parts, first);
@@ -199,33 +201,26 @@ impl Parts {
 fn open(
     sandbox: &Sandbox,
     mut egress: Egress,
-    client: BorrowedFd,
+    [client, lock]: [BorrowedFd; 2],
     traces: &mut Traces,
     await_pin: &dyn Fn(),
 ) -> Result<Parts> {
+    // No supervisor is forked from a keeper that has these.
+    let environment = if sandbox.backend_kind().is_remote() { std::env::vars_os().collect() } else { Vec::new() };
     let title = Title::wipe().doing(|| "wipe the keeper's environment")?;
     traces.marks = starts::clear_earlier(Path::new("."))?;
     let is_restart = sandbox.top().exists();
-    let places = Places {
-        top: sandbox.top(),
-        sealed: sandbox.sealed_layers()?,
-        pin: sandbox.pin(),
-        work: sandbox.folder.join(&traces.work),
-        scratch: sandbox.project.mount_point(),
-        kernel_notes: sandbox.project.user.host.state.join("kernel.json"),
-    };
-    let user = sandbox.record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
-    let seal = sandbox.record.policy.seal();
-    let mut plan = Plan::new(&*sandbox.view_to_start()?, seal, places, user.unwrap_or("user"), await_pin)?;
-    sandbox.mount_shared(&mut plan)?;
-    sandbox.mount_conversations(&mut plan);
-    let socket = delegate::Socket::open(sandbox, &mut plan)?;
+    let (view, work, mut additions) =
+        (sandbox.view_to_start()?, sandbox.folder.join(&traces.work), Additions::default());
+    sandbox.mount_shared(&mut additions)?;
+    sandbox.mount_conversations(&mut additions);
+    let socket = delegate::Socket::open(sandbox, &mut additions)?;
     let mut limiter = Limiter::new(sandbox)?;
-    let mut variables = egress.furnish(sandbox, &mut plan, client)?;
-    harvest::furnish(sandbox, &mut plan, &mut variables);
-    let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
+    let mut variables = egress.furnish(sandbox, &mut additions, client)?;
+    harvest::furnish(sandbox, &mut additions, &mut variables);
     let before_mount = Stamp::now().doing(|| "read the clock")?;
-    let (launched, mut supervisor) = native::launch(plan, &title, await_pin, admit)?;
+    let launch = Launch { sandbox, view: &view, lock, title: &title, work: &work, environment, await_pin };
+    let (launched, mut supervisor) = launch.go(additions, &limiter)?;
     // All from here on runs while pid 1 is setting itself up.
     title.set("sandtree keeper");
     rustix::process::umask(Mode::RWXG | Mode::RWXO);

@@ -22,7 +22,7 @@ use super::carried::Carried;
 use super::scribe::{Scribe, Step};
 use super::{CONTROL, Parts, Purpose, logged};
 use crate::life::Clock;
-use crate::{Connection, Sandbox, pause};
+use crate::{Connection, Sandbox};
 
 /// A command that ends sooner than this never pays for recording the merge bases.
 const SETTLE_AFTER: Duration = Duration::from_millis(5);
@@ -229,9 +229,9 @@ impl<'a> Relay<'a> {
                     self.opening.push(id);
                 }
                 Ok(Request::Yield) if is_first => self.give_way(id),
-                Ok(Request::Write) if is_first => self.scribe.take(id, Step::Write),
+                Ok(Request::Write) if is_first => self.begin_writing(id),
                 Ok(Request::Seals) => self.tell_seals(id),
-                Ok(Request::Wrote) => self.scribe.release(id),
+                Ok(Request::Wrote) => self.end_writing(id),
                 Ok(Request::End(number)) => {
                     self.kill_numbered(number);
                     self.tell(id, &Event::Done);
@@ -263,8 +263,29 @@ impl<'a> Relay<'a> {
             self.silent.retain(|&other| other != id);
             self.departed.extend(self.clients.remove(&id));
             self.abandon(id);
-            self.scribe.release(id);
+            self.end_writing(id);
         }
+    }
+
+    fn begin_writing(&mut self, id: CallId) {
+        match self.parts.launched.pause_for(id).and_then(|()| self.reclaim_workspace()) {
+            Ok(()) => self.scribe.take(id, Step::Write),
+            Err(error) => {
+                self.tell(id, &Event::Failed(error.clone()));
+                self.failure.get_or_insert(error);
+            }
+        }
+    }
+
+    fn end_writing(&mut self, id: CallId) {
+        self.failure = self.failure.take().or(self.parts.launched.resume_for(id).err());
+        self.scribe.release(id);
+    }
+
+    pub fn reclaim_workspace(&mut self) -> Result<(), Error> {
+        let has_users = self.sandbox.record.policy.user().is_some();
+        let mount = has_users.then(|| self.parts.launched.workspace()).flatten();
+        mount.map_or(Ok(()), |mount| self.sandbox.reclaim_workspace(mount))
     }
 
     /// The lock goes along, so that nothing mounts the layers again while the client still has this mount.
@@ -281,7 +302,7 @@ impl<'a> Relay<'a> {
     fn give_way(&mut self, id: CallId) {
         // The child will ask this keeper for the secrets, which the command that starts it may not have.
         let has_secrets = self.sandbox.record.policy.secrets().next().is_some();
-        if !self.is_busy() && !has_secrets && pause::children(self.parts.launched.pid()).is_empty() {
+        if !self.is_busy() && !has_secrets && self.parts.launched.is_empty() {
             (self.stays, self.has_had_call, self.has_given_way) = (false, true, true);
         } else {
             self.tell(id, &Event::Busy);
@@ -296,7 +317,7 @@ impl<'a> Relay<'a> {
         );
         self.clients.remove(&id).iter_mut().for_each(Channel::flush);
         self.kill(id);
-        self.scribe.release(id);
+        self.end_writing(id);
     }
 
     pub fn tell(&mut self, id: CallId, event: &Event) {
@@ -343,7 +364,11 @@ impl<'a> Relay<'a> {
         } else {
             let _ = std::fs::remove_file(CONTROL);
         }
-        let failure = self.failure.take().unwrap_or_else(Connection::lost);
+        let (own, lost) =
+            (self.failure.take().filter(|it| *it != Connection::lost()), self.parts.launched.recall().err());
+        let failure = own.or(lost).unwrap_or_else(Connection::lost);
+        // What is left to other users fails the merge, by name.
+        let _ = self.reclaim_workspace();
         let unended = self.conclude_all(&failure);
         let failure = self.parts.limiter.starved().unwrap_or(failure);
         let watch = self.parts.take_down();

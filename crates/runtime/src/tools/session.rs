@@ -101,7 +101,8 @@ impl Terms {
 
 impl Post {
     pub fn host(folder: &Path) -> Result<Self> {
-        let project = Project { is_delegated: true, starts_afresh: true.into(), ..Project::find(folder)? };
+        let project =
+            Project { is_delegated: true, starts_afresh: std::rc::Rc::new(true.into()), ..Project::find(folder)? };
         Ok(Self::Host(project.into()))
     }
 

@@ -77,6 +77,14 @@ fn inconclusive(why: &str) -> Error {
 impl Sandbox<'_> {
     /// A sandbox that was not live is started as for a command, and stops again afterwards.
     pub fn verify(&self) -> Result<Verification> {
+        if let Some(site) = &self.record.view.site {
+            let hint = "each start checks the confinement that its supervisor reports; `sandtree doctor` has the table";
+            return Err(sandtree_backends::site::abilities::refusal(
+                &site.backend,
+                "be probed from this machine",
+                hint,
+            ));
+        }
         let was_live = self.project.is_live(&self.name);
         // Before the canaries are made, so that a keeper that is forked here inherits no memory of them.
         let opened = self.open_for(Purpose::Calls)?;

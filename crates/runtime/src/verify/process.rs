@@ -7,7 +7,7 @@ use sandtree_protocol::probe::{Finding, Probe};
 
 use super::{Fence, inconclusive};
 use crate::Sandbox;
-use crate::demands::Demands;
+use crate::demands::{Demands, Fences};
 
 const CAPABILITY_SETS: [&str; 5] = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"];
 const SECCOMP_FILTER: u64 = 2;
@@ -27,7 +27,12 @@ pub(super) fn fences(observed: &Observed, demands: &Demands, init: Pid) -> Resul
         let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
         u64::from_str_radix(value.trim(), 16).ok()
     };
-    let has_none = observed.has_no_capabilities && CAPABILITY_SETS.iter().all(|set| field(set) == Some(0));
+    let (most, intact) = match demands.fences {
+        Fences::Image(most) => (most, "no capability but over its own files and processes, and no_new_privs is set"),
+        _ => (0, "no capability, and no_new_privs is set"),
+    };
+    let is_within = |set: &&str| field(set).is_some_and(|bits| bits & !most == 0);
+    let has_none = demands.has_fit_capabilities(observed) && CAPABILITY_SETS.iter().all(is_within);
     let privileges = [
         (!has_none, "it has capabilities, or could gain them"),
         (!observed.has_no_new_privs || field("NoNewPrivs") != Some(1), "no_new_privs is not set"),
@@ -38,7 +43,7 @@ pub(super) fn fences(observed: &Observed, demands: &Demands, init: Pid) -> Resul
     ];
     let landlock = [(!observed.landlock_denies, "it did not deny a device node in /dev/shm")];
     Ok([
-        Fence::new("privileges", true, &privileges, "no capability, and no_new_privs is set"),
+        Fence::new("privileges", true, &privileges, intact),
         Fence::new("seccomp", true, &seccomp, "a call that it lists was denied"),
         Fence::new("landlock", demands.landlock, &landlock, "it denied a device node in /dev/shm"),
     ])

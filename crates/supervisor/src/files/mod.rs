@@ -101,7 +101,11 @@ fn open(path: &Path, flags: OFlags, verb: &str) -> Result<(File, u64)> {
     let mode = Mode::from_raw_mode(if flags.contains(OFlags::CREATE) { 0o666 } else { 0 });
     let open = || {
         let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::NO_MAGICLINKS)?;
+        let file = match rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::NO_MAGICLINKS) {
+            // Under gVisor. A link of /proc can lead only to this process's own pipes and sockets, which are no files.
+            Err(rustix::io::Errno::NOSYS) => rustix::fs::open(path, flags, mode),
+            opened => opened,
+        }?;
         io::Result::Ok((rustix::fs::fstat(&file)?, rustix::fs::fstatfs(&file)?, file))
     };
     let (status, system, file) = open().map_err(|cause| match rustix::fs::statfs(path) {

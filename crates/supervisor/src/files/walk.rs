@@ -93,7 +93,7 @@ pub fn gather<T: Send, V: FnMut(&DirEntry, &dyn Fn() -> PathBuf) -> Yield<T> + S
             };
             let mut look = |entry: &DirEntry| {
                 let below = || entry.path().strip_prefix(top).unwrap_or(entry.path());
-                let found = visit(entry, &|| path.join(below()).components().collect())?;
+                let found = visit(entry, &|| crate::moved::outward(&path.join(below())).components().collect())?;
                 if let Some(mut first) = (found.1 > 0).then(|| first.lock().ok()).flatten() {
                     first.add(entry.path(), found, window.skip.saturating_add(window.take));
                 }

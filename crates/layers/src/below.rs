@@ -6,9 +6,8 @@ use std::io;
 use std::rc::Rc;
 
 use sandtree_files::{RelPath, Status, Tree};
-use sandtree_layers::{Bar, Bars, Found, Stack};
 
-use crate::{State, contents};
+use crate::{Bar, Bars, Found, Stack};
 
 pub struct Below {
     /// Topmost first.
@@ -31,18 +30,9 @@ impl Below {
     }
 
     /// Some of them may be deleted or hidden.
-    pub(crate) fn names(&self, folder: &RelPath) -> io::Result<BTreeSet<OsString>> {
+    pub fn names(&self, folder: &RelPath) -> io::Result<BTreeSet<OsString>> {
         let (entries, is_covering) = self.layers.list(folder)?;
         let in_base = if is_covering { Vec::new() } else { self.base.list(folder).unwrap_or_default() };
         Ok(entries.into_keys().chain(in_base.into_iter().map(|(name, _)| name)).collect())
-    }
-
-    /// A layer, or the base, that still has the file that `state` describes.
-    pub(crate) fn holder(&self, path: &RelPath, state: &State) -> Option<(Rc<Tree>, Status)> {
-        let mut trees = self.layers.trees().iter().chain([&self.base]).filter(|_| self.bars.on(path).is_none());
-        trees.find_map(|tree| {
-            let status = tree.status(path).ok()??;
-            contents::holds(tree, path, &status, state).then(|| (tree.clone(), status))
-        })
     }
 }

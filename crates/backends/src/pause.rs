@@ -57,10 +57,15 @@ pub fn children(process: Pid) -> Vec<Pid> {
 impl Pause {
     /// Pid 1's own children are the shepherds, which write no file and must go on serving.
     pub fn new(init: Pid) -> Self {
+        Self::with_orphans(init, &Vec::new)
+    }
+
+    /// For where no shepherd can adopt the processes that `orphans` lists.
+    pub(crate) fn with_orphans(init: Pid, orphans: &dyn Fn() -> Vec<Pid>) -> Self {
         let (mut pause, mut seen) = (Self::default(), BTreeSet::new());
         loop {
             let count = seen.len();
-            let mut pending: Vec<Pid> = children(init).into_iter().flat_map(children).collect();
+            let mut pending: Vec<Pid> = children(init).into_iter().flat_map(children).chain(orphans()).collect();
             while let Some(process) = pending.pop() {
                 pause.processes.insert(process.as_raw_pid());
                 let threads = numbered(&format!("/proc/{process}/task"));

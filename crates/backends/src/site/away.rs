@@ -1,0 +1,93 @@
+//! The keeper's hold on a sandbox that runs on a site.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::process::{Pid, WaitOptions};
+use sandtree_error::{Context, Error, Result};
+use sandtree_files::Tree;
+use sandtree_protocol::Channel;
+use sandtree_sys::memory::Title;
+use sandtree_sys::process::{Namespaces, fork};
+
+use super::brief::Order;
+use super::{Outing, courier};
+use crate::Zone;
+
+/// Dropping this kills every process in the sandbox, and waits until its files are back.
+pub struct Away {
+    courier: Pid,
+    /// `None` once it has ended.
+    orders: Option<Channel>,
+    workspace: Tree,
+}
+
+/// Returns once the supervisor is starting. The courier holds the sandbox's `lock` too, so that nothing takes the files
+/// of a sandbox whose keeper was killed while its commands can still write.
+pub fn launch(mut outing: Outing, title: &Title, lock: BorrowedFd) -> Result<(Away, Channel)> {
+    let action = || "connect to the sandbox";
+    let workspace = Tree::open(&Zone::Workspace.in_layer(&outing.top)).doing(|| "open the workspace")?;
+    let ((stream, far_stream), (orders, far_orders)) =
+        (UnixStream::pair().doing(action)?, UnixStream::pair().doing(action)?);
+    let doorman: OwnedFd = outing.additions.network.take().ok_or(std::io::ErrorKind::NotConnected).doing(action)?;
+    let keep = [far_stream.as_raw_fd(), far_orders.as_raw_fd(), doorman.as_raw_fd(), lock.as_raw_fd()];
+    let serve = || {
+        title.set("sandtree courier");
+        courier::serve(&outing, Channel::new(far_orders), far_stream.into(), doorman);
+        0
+    };
+    let courier = fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?;
+    let mut away = Away { courier, orders: Some(Channel::new(orders)), workspace };
+    away.hear().map(|()| (away, Channel::new(stream)))
+}
+
+impl Away {
+    /// The courier's.
+    pub fn pid(&self) -> Pid {
+        self.courier
+    }
+
+    pub fn workspace(&self) -> BorrowedFd<'_> {
+        self.workspace.as_fd()
+    }
+
+    fn hear(&mut self) -> Result<()> {
+        let answer = self.orders.as_mut().and_then(|orders| orders.wait().ok()?);
+        answer.unwrap_or_else(|| {
+            let hint = "its files are kept, and the next call starts it again";
+            Err(Error::new("backend_lost", "the process that carries the sandbox's backend has ended", hint))
+        })
+    }
+
+    fn ask(&mut self, order: &Order) -> Result<()> {
+        self.orders.iter_mut().for_each(|orders| orders.send(order));
+        self.hear()
+    }
+
+    /// When this returns, the commands stand still and the workspace here has all that they wrote.
+    pub fn pause(&mut self) -> Result<()> {
+        self.ask(&Order::Pause)
+    }
+
+    /// They go on, with what has been written to the workspace meanwhile.
+    pub fn resume(&mut self) -> Result<()> {
+        self.ask(&Order::Resume)
+    }
+
+    /// Fails where the sandbox was lost before this, and says why.
+    pub fn end(&mut self) -> Result<()> {
+        if self.orders.is_none() {
+            return Ok(());
+        }
+        let outcome = self.ask(&Order::End);
+        self.orders = None;
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.courier), WaitOptions::empty()));
+        outcome
+    }
+}
+
+impl Drop for Away {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}

@@ -1,0 +1,85 @@
+//! What the courier orders of the steward. Each order is answered with a `Result<()>`.
+
+use std::time::{Duration, Instant};
+
+use sandtree_error::Result;
+use sandtree_files::{ByteString, HostPath, RelPath};
+use sandtree_policy::Seal;
+use sandtree_protocol::{Channel, VERSION, Waiting};
+use serde::{Deserialize, Serialize};
+
+use crate::additions::Addition;
+
+/// The steward's argument.
+pub const ARGUMENT: &str = "--steward";
+
+/// How the steward's first line starts. Whatever comes before it, such as a login's banner, is passed over.
+pub const GREETING: &str = "sandtree-steward ";
+
+/// The rest of that line.
+pub fn version() -> String {
+    format!("{}/{VERSION}", env!("CARGO_PKG_VERSION"))
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Comes first. After it, the mirror is served.
+    Brief(Box<Brief>),
+    /// Starts the supervisor.
+    Begin,
+    Pause,
+    Resume,
+    /// Kills every process of the sandbox. The mirror is still served.
+    End,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    pub seal: Seal,
+    pub setting: Setting,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Setting {
+    /// An engine has mounted all, and cut the network off.
+    Container,
+    /// Nothing is mounted. Each folder is given as the keeper has it, and as it is there.
+    Unmounted {
+        folders: Vec<(HostPath, HostPath)>,
+        scratch: HostPath,
+    },
+    Far(Far),
+}
+
+/// As much of a view as another machine needs. Relative paths are from the folder that is mirrored there.
+#[derive(Serialize, Deserialize)]
+pub struct Far {
+    pub id: String,
+    pub is_cooperative: bool,
+    pub project: HostPath,
+    pub home: HostPath,
+    pub git_folders: Vec<HostPath>,
+    /// Each with its place inside.
+    pub objects: Vec<(HostPath, HostPath)>,
+    pub home_files: Vec<(RelPath, ByteString)>,
+    pub hidden: Vec<HostPath>,
+    pub read_only: Vec<HostPath>,
+    pub additions: Vec<(HostPath, Addition)>,
+}
+
+/// `None` where the peer has gone, or has not answered in time.
+pub fn ask(peer: &mut Channel, order: &Order, patience: Duration) -> Option<Result<()>> {
+    let (deadline, mut is_there) = (Instant::now() + patience, true);
+    peer.send(order);
+    loop {
+        peer.flush();
+        match peer.take().ok()? {
+            None if is_there && Instant::now() < deadline => {}
+            answer => return answer,
+        }
+        let mut waiting = Waiting::default();
+        peer.interests().for_each(|(fd, flags)| waiting.add(fd, flags, ()));
+        waiting.until(Some(deadline)).ok()?;
+        is_there = peer.fill();
+    }
+}

@@ -1,0 +1,253 @@
+//! The courier: the keeper's child that runs a backend's program, and carries the lanes over it.
+//!
+//! For another machine it also keeps the mirror. No call is reported as ended until its changes are here, so a link that
+//! breaks loses only the work of calls that were still running.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use sandtree_error::{Error, Result};
+use sandtree_mirror::{Folder, Near};
+use sandtree_policy::BackendKind;
+use sandtree_protocol::{CallId, Channel, Event, Request, Waiting};
+
+use super::brief::{self, Brief, Order, Setting};
+use super::carrier::Carrier;
+use super::lanes::{self, Ends};
+use super::{Kit, Outing, apptainer, binds, bootstrap, engine, far, roster, unmounted};
+
+/// How long the steward has for an order, and the backend's program to end.
+const PATIENCE: Duration = Duration::from_secs(40);
+const LEAVING: Duration = Duration::from_secs(10);
+
+/// How long the mirror may be silent, which covers hashing a very large file.
+const MIRROR_PATIENCE: Duration = Duration::from_secs(1800);
+
+/// How a start goes.
+struct Route {
+    command: Command,
+    setting: Setting,
+    /// To be sent before the steward can start.
+    kit: Option<Kit>,
+    mirrored: Vec<Folder>,
+}
+
+/// Stands between the keeper and the supervisor of another machine.
+struct Mirror {
+    near: Near,
+    keeper: Channel,
+    supervisor: Channel,
+}
+
+struct Courier {
+    steward: Channel,
+    mirror: Option<Mirror>,
+    is_paused: bool,
+}
+
+/// Why the sandbox has ended.
+enum Trouble {
+    /// The stream has ended, of which the backend's program has more to say.
+    Ended,
+    Seen(String),
+    Told(Error),
+}
+
+impl From<io::Error> for Trouble {
+    fn from(cause: io::Error) -> Self {
+        let has_ended = matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe);
+        if has_ended { Self::Ended } else { Self::Seen(cause.to_string()) }
+    }
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        if error.code == "link_lost" { Self::Ended } else { Self::Told(error) }
+    }
+}
+
+fn route(outing: &Outing, container: Option<&roster::Entry>) -> Result<Route> {
+    let plain = |command, setting| Route { command, setting, kit: None, mirrored: Vec::new() };
+    let backend = &outing.site.backend;
+    if backend.kind.is_remote() {
+        let (far, mirrored) = far::describe(outing)?;
+        let kit = backend.supervisor.is_none().then(Kit::gather).transpose()?;
+        return Ok(Route { command: bootstrap::command(outing), setting: Setting::Far(far), kit, mirrored });
+    }
+    if outing.site.is_the_host() {
+        return unmounted::prepare(outing).map(|(command, setting)| plain(command, setting));
+    }
+    let kit = Kit::gather()?;
+    let binds = binds::prepare(outing, &kit)?;
+    let command = match container {
+        Some(container) => engine::command(outing, &container.name, &binds, &kit),
+        None => apptainer::command(outing.site, &binds, &kit),
+    };
+    Ok(plain(command, Setting::Container))
+}
+
+/// Answers the keeper's orders, and first of all says whether the sandbox has started.
+pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman: OwnedFd) {
+    let site = outing.site;
+    let container = site.backend.kind.is_engine().then(|| roster::Entry::new(outing.state, site)).transpose();
+    let outcome = container.and_then(|container| {
+        let (mut is_whole, mut has_begun) = (true, false);
+        let outcome = route(outing, container.as_ref()).and_then(|Route { mut command, setting, kit, mirrored }| {
+            let (carrier, pipes) = Carrier::start(&mut command).map_err(|cause| site.failure("start", cause))?;
+            let mut pump = None;
+            let work = || {
+                let mut courier = Courier::connect(pipes, kit, mirrored, [supervisor, doorman], &mut pump)?;
+                courier.begin(Brief { seal: outing.seal, setting })?;
+                keeper.send(&Result::<()>::Ok(()));
+                has_begun = true;
+                courier.attend(&mut keeper)
+            };
+            let (worked, finished) = (work(), carrier.finish(LEAVING));
+            is_whole = finished.is_ok();
+            let broke = pump.filter(JoinHandle::is_finished).and_then(|pump| pump.join().ok()?.err());
+            worked.map_err(|trouble| {
+                explain(outing, trouble, broke.map(|it| it.to_string()).or(finished.err()), has_begun)
+            })
+        });
+        container.into_iter().for_each(|entry| if is_whole { entry.strike() } else { entry.remove_container(site) });
+        outcome
+    });
+    keeper.send(&outcome);
+    keeper.flush();
+}
+
+fn explain(Outing { site, .. }: &Outing, trouble: Trouble, said: Option<String>, has_begun: bool) -> Error {
+    let (name, kind) = (&site.backend.name, site.backend.kind);
+    let why = match (trouble, said) {
+        (Trouble::Told(error), _) => return error,
+        (Trouble::Seen(seen), _) => seen,
+        (Trouble::Ended, said) => said.unwrap_or_else(|| "it no longer answers".into()),
+    };
+    match kind {
+        _ if !has_begun => site.failure("start the sandbox", why),
+        BackendKind::Ssh | BackendKind::Command => Error::new(
+            "link_lost",
+            format!("the link of the backend \"{name}\" has broken: {why}"),
+            "all that earlier calls wrote is here, and the next call connects again",
+        ),
+        _ => Error::new(
+            "backend_lost",
+            format!("the backend \"{name}\" has lost the sandbox: {why}"),
+            "its files are kept, and the next call starts it again",
+        ),
+    }
+}
+
+impl Courier {
+    fn connect(
+        mut pipes: super::carrier::Pipes,
+        kit: Option<Kit>,
+        mirrored: Vec<Folder>,
+        [mut supervisor, doorman]: [OwnedFd; 2],
+        pump: &mut Option<JoinHandle<io::Result<()>>>,
+    ) -> io::Result<Self> {
+        kit.iter().try_for_each(|kit| bootstrap::install(&mut pipes, kit))?;
+        let version = pipes.line_after(brief::GREETING)?;
+        if version != brief::version() {
+            return Err(io::Error::other(format!("it has sandtree {version}, and this build is {}", brief::version())));
+        }
+        let ((steward, orders), (near, far)) = (UnixStream::pair()?, UnixStream::pair()?);
+        let mut mirror = None;
+        if !mirrored.is_empty() {
+            let (ours, theirs) = UnixStream::pair()?;
+            near.set_read_timeout(Some(MIRROR_PATIENCE))?;
+            let keeper = Channel::new(std::mem::replace(&mut supervisor, theirs.into()));
+            mirror = Some(Mirror { near: Near::new(near, mirrored), keeper, supervisor: Channel::new(ours) });
+        }
+        let (link, ends) =
+            (pipes.into_link()?, Ends { orders: orders.into(), supervisor, doorman, mirror: far.into() });
+        *pump = Some(std::thread::Builder::new().spawn(move || lanes::carry(link, ends))?);
+        Ok(Self { steward: Channel::new(steward), mirror, is_paused: false })
+    }
+
+    fn order(&mut self, order: &Order) -> Result<(), Trouble> {
+        Ok(brief::ask(&mut self.steward, order, PATIENCE).ok_or(Trouble::Ended)??)
+    }
+
+    fn push(&mut self) -> Result<(), Trouble> {
+        Ok(self.mirror.iter_mut().try_for_each(|mirror| mirror.near.push().map(drop))?)
+    }
+
+    fn pull(&mut self) -> Result<(), Trouble> {
+        Ok(self.mirror.iter_mut().try_for_each(|mirror| mirror.near.pull().map(drop))?)
+    }
+
+    fn begin(&mut self, brief: Brief) -> Result<(), Trouble> {
+        self.order(&Order::Brief(brief.into()))?;
+        self.push()?;
+        self.order(&Order::Begin)
+    }
+
+    /// Returns when the keeper has ordered the end, or has gone.
+    fn attend(&mut self, keeper: &mut Channel) -> Result<(), Trouble> {
+        loop {
+            keeper.flush();
+            let mut waiting = Waiting::default();
+            let between = self.mirror.iter().flat_map(|mirror| [&mirror.keeper, &mirror.supervisor]);
+            for channel in [&*keeper, &self.steward].into_iter().chain(between) {
+                waiting.add(channel.as_fd(), channel.interest(), ());
+            }
+            waiting.until(None)?;
+            let is_open = self.pass_on()?;
+            if !self.steward.fill() || self.steward.take::<Result<()>>()?.is_some() {
+                return Err(Trouble::Ended);
+            }
+            let is_there = keeper.fill() && is_open;
+            match keeper.take()? {
+                Some(Order::Pause) => {
+                    self.order(&Order::Pause).and_then(|()| self.pull()).map(|()| self.is_paused = true)?
+                }
+                Some(Order::Resume) => {
+                    self.push().and_then(|()| self.order(&Order::Resume)).map(|()| self.is_paused = false)?
+                }
+                None if is_there => continue,
+                _ => return self.end(),
+            }
+            keeper.send(&Result::<()>::Ok(()));
+        }
+    }
+
+    fn end(&mut self) -> Result<(), Trouble> {
+        self.order(&Order::End)?;
+        // What a merge that was cut short has written here must not be taken for older than the far side's.
+        if self.is_paused {
+            self.push()?;
+        }
+        self.pull()
+    }
+
+    /// Gives whether the keeper and the supervisor are both still there.
+    fn pass_on(&mut self) -> Result<bool, Trouble> {
+        let Some(Mirror { near, keeper, supervisor }) = &mut self.mirror else { return Ok(true) };
+        let is_open = keeper.fill() & supervisor.fill();
+        while let Some(message @ (_, _)) = keeper.take::<(CallId, Request)>()? {
+            // A merge writes files here, and then has git inside go on from them.
+            if self.is_paused && matches!(message.1, Request::Start { .. }) {
+                near.push()?;
+            }
+            supervisor.send(&message);
+        }
+        supervisor.flush();
+        while let Some(message @ (_, _)) = supervisor.take::<(CallId, Event)>()? {
+            if matches!(message.1, Event::Ended(_) | Event::Gone) {
+                keeper.flush();
+                near.pull()?;
+            }
+            keeper.send(&message);
+        }
+        keeper.flush();
+        match keeper.backlog() > 64 << 20 {
+            true => Err(Trouble::Seen("it sends more than it was asked for".into())),
+            false => Ok(is_open),
+        }
+    }
+}
