@@ -9,6 +9,9 @@ use crate::bench::Bench;
 use crate::command::Command;
 use crate::projects::Project;
 
+/// In the engine. Its files are also in the folder `image`.
+pub const IMAGE: &str = "busybox:bench";
+
 pub fn require_bubblewrap(bench: &Bench) -> Result<()> {
     let help = Command { folder: bench.home(), ..bench.command(Project::Large, "bwrap") }.args(["--help"]).run();
     if help.is_ok_and(|help| help.stdout.contains("--tmp-overlay")) {
@@ -44,7 +47,7 @@ pub fn codex(bench: &Bench) -> Result<Command> {
 pub fn docker(bench: &Bench) -> Result<Command> {
     let volume = format!("{}:/project", bench.project(Project::Large).display());
     let options = ["--rm", "--pull", "never", "--network", "none", "--volume", &volume];
-    Ok(docker_client(bench)?.args(["run"]).args(options).args(["busybox:bench", "true"]))
+    Ok(docker_client(bench)?.args(["run"]).args(options).args([IMAGE, "true"]))
 }
 
 /// It runs as root, since to open the engine's socket to another user would make that user root.

@@ -90,7 +90,7 @@ fn worktree(bench: &Bench) -> Result<Duration> {
 /// The least that it can cost: the container is stopped and has changed nothing.
 fn docker_commit(bench: &Bench) -> Result<Duration> {
     let docker = |arguments: &[&str]| peers::docker_client(bench)?.args(arguments).run();
-    docker(&["create", "--name", "parent", "--pull", "never", "busybox:bench", "true"])?;
+    docker(&["create", "--name", "parent", "--pull", "never", peers::IMAGE, "true"])?;
     let committed = docker(&["commit", "parent", "child"])?.time;
     let called = docker(&["run", "--rm", "--pull", "never", "--network", "none", "child", "true"])?.time;
     docker(&["rm", "parent"]).and_then(|_| docker(&["rmi", "child"])).map(|_| committed + called)

@@ -4,6 +4,7 @@ mod build;
 mod egress;
 mod fork;
 mod hook;
+mod images;
 mod mcp;
 mod memory;
 mod policy;
@@ -46,6 +47,8 @@ pub enum Row {
     Mcp,
     /// `hook` against a bare spawn
     Hook,
+    /// `run --image` and the docker backend against Docker itself
+    Images,
 }
 
 impl Row {
@@ -62,6 +65,7 @@ impl Row {
             Self::Egress => egress::measure(bench, report),
             Self::Mcp => mcp::measure(bench, report),
             Self::Hook => hook::measure(bench, report),
+            Self::Images => images::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }

@@ -52,7 +52,7 @@ fn run_true(bench: &Bench, project: Project) -> Command {
     bench.sandtree(project).args(["run", "--", "true"])
 }
 
-fn race(bench: &Bench, report: &mut Report, ours: Contender, rivals: Vec<Rival>) -> Result<()> {
+pub fn race(bench: &Bench, report: &mut Report, ours: Contender, rivals: Vec<Rival>) -> Result<()> {
     let row = ours.name;
     let (mut contenders, targets): (Vec<_>, Vec<_>) = rivals.into_iter().unzip();
     contenders.push(ours);
