@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use hyper::{Request, Response};
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -71,23 +73,34 @@ async fn send(to: &mut SendStream<Bytes>, mut bytes: Bytes) -> io::Result<()> {
     Ok(())
 }
 
+/// An older gVisor gives no notice of an end that comes together with the last bytes.
+fn has_ended(socket: &OwnedFd) -> io::Result<bool> {
+    match rustix::net::recv(socket, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
+        Err(Errno::AGAIN) => Ok(false),
+        peeked => Ok(peeked?.0 == 0),
+    }
+}
+
 /// `was_reset` tells of an error that a write has taken from the socket, after which a read sees a proper end.
 async fn pass_out(
-    mut from: impl AsyncRead + Unpin,
+    (mut from, socket): (impl AsyncRead + Unpin, io::Result<OwnedFd>),
     to: &mut SendStream<Bytes>,
     was_reset: &AtomicBool,
 ) -> io::Result<()> {
-    let mut buffer = Vec::with_capacity(MAX_FRAME as usize);
+    let (mut buffer, socket) = (Vec::with_capacity(MAX_FRAME as usize), socket?);
     loop {
         buffer.clear();
-        tokio::select! {
+        let count = tokio::select! {
             biased;
             _ = poll_fn(|context| to.poll_reset(context)) => return Err(io::ErrorKind::ConnectionReset.into()),
-            read = from.read_buf(&mut buffer) => match read? {
-                0 if was_reset.load(Ordering::Relaxed) => return Err(io::ErrorKind::ConnectionReset.into()),
-                0 => return to.send_data(Bytes::new(), true).map_err(io::Error::other),
-                _ => send(to, Bytes::copy_from_slice(&buffer)).await?,
-            },
+            read = from.read_buf(&mut buffer) => read?,
+        };
+        send(to, Bytes::copy_from_slice(&buffer)).await?;
+        if count == 0 || has_ended(&socket)? {
+            return match was_reset.load(Ordering::Relaxed) {
+                true => Err(io::ErrorKind::ConnectionReset.into()),
+                false => to.send_data(Bytes::new(), true).map_err(io::Error::other),
+            };
         }
     }
 }
@@ -175,11 +188,12 @@ impl Duct {
     /// gives `false`.
     pub async fn carry(self, socket: &mut (impl AsyncRead + AsyncWrite + AsFd + Unpin)) -> bool {
         let Self { mut outgoing, mut incoming, unread } = self;
+        let again = socket.as_fd().try_clone_to_owned();
         let ((reading, writing), was_reset) = (tokio::io::split(&mut *socket), AtomicBool::new(false));
         let outcome = tokio::try_join!(
             biased;
             pass_in(&mut incoming, unread, writing, &was_reset),
-            pass_out(reading, &mut outgoing, &was_reset),
+            pass_out((reading, again), &mut outgoing, &was_reset),
         );
         match outcome {
             Ok((true, ())) => return true,
