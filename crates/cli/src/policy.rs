@@ -42,7 +42,8 @@ fn defaults(record: &Record) -> [(&'static str, Vec<String>); 5] {
         paths.filter(|path| !view.is_hidden(path)).map(|path| HostPath::from(path).to_string()).collect()
     };
     let own = || [&*view.home].into_iter().chain(TEMPORARY.iter().map(Path::new)).filter(|_| !view.is_cooperative);
-    let system = SYSTEM.iter().map(Path::new).filter(|folder| !view.is_cooperative && folder.exists());
+    let is_apart = record.policy.image().is_some() || view.has_own_system();
+    let system = SYSTEM.iter().map(Path::new).filter(|folder| !view.is_cooperative && !is_apart && folder.exists());
     let is_named = |path: &&HostPath| record.policy.hidden().any(|named| named == *path);
     [
         ("private", shown(&mut own())),
@@ -99,7 +100,9 @@ fn table(record: &Record) -> String {
         Workspace::InPlace => "the project itself, with no diff or undo",
     };
     let because = record.copy_reason.as_ref().map(|reason| format!(", because {reason}")).unwrap_or_default();
-    let outside = if view.is_cooperative {
+    let outside = if view.is_cooperative && view.has_own_system() {
+        "that system's files, writable, and its machine's network"
+    } else if view.is_cooperative {
         "the host's files, writable, and its network"
     } else if policy.has_network() {
         "no other file or host"
@@ -110,6 +113,9 @@ fn table(record: &Record) -> String {
         ("profile", Rule::Profile(policy.profile()).value()),
         ("workspace", format!("{}: {workspace}{because}", view.project)),
     ];
+    let remote = view.site.as_ref().filter(|site| site.backend.kind.is_remote());
+    let system = remote.map(|site| format!("that of {}", site.backend.name));
+    lines.extend(policy.image().map(|image| format!("the image {image}")).or(system).map(|words| ("system", words)));
     lines.extend(defaults(record).map(|(kind, members)| (kind, members.join(" "))));
     lines.push(("guarded", record.guarded.iter().map(|(path, _)| path.to_string()).collect::<Vec<_>>().join(" ")));
     lines.push(("beyond that", format!("the rules below, and {outside}")));
