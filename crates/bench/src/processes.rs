@@ -40,10 +40,16 @@ impl Process {
 
 /// The keepers, whose current folder is in `state`, and all their descendants.
 pub fn of_sandboxes(state: &Path) -> Result<Vec<Process>> {
+    of_sandboxes_and(state, None)
+}
+
+/// The same with `other`, and its descendants.
+pub fn of_sandboxes_and(state: &Path, other: Option<u32>) -> Result<Vec<Process>> {
     let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let is_keeper =
         |process: &Process| fs::read_link(format!("/proc/{}/cwd", process.pid)).is_ok_and(|cwd| cwd.starts_with(state));
-    let (mut found, mut others): (Vec<_>, Vec<_>) = pids.filter_map(Process::read).partition(is_keeper);
+    let (mut found, mut others): (Vec<_>, Vec<_>) =
+        pids.filter_map(Process::read).partition(|it| Some(it.pid) == other || is_keeper(it));
     while let Some(child) = others.iter().position(|other| found.iter().any(|parent| parent.pid == other.parent)) {
         found.push(others.remove(child));
     }

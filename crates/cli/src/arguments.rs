@@ -2,6 +2,7 @@
 
 mod agents;
 mod artifacts;
+mod batch;
 mod images;
 mod mcp;
 mod network;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::agents::Agents;
 pub use self::artifacts::Artifacts;
+pub use self::batch::{Batch, BatchCommand, Init};
 pub use self::images::ImageCommand;
 pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
@@ -72,6 +74,8 @@ pub enum Command {
     Kill(Kill),
     /// Give children all of a sandbox's files, folder and variables
     Fork(Fork),
+    /// Run many commands or agents, each in its own fork, and collect the results
+    Batch(Box<Batch>),
     /// Copy a file or folder into or out of a sandbox
     Cp(Copy),
     /// List or save the files that a sandbox wrote to $SANDTREE_ARTIFACTS
@@ -113,6 +117,8 @@ pub enum Command {
     /// Show, change, draft or check what a sandbox may do
     #[command(subcommand)]
     Policy(PolicyCommand),
+    /// Write a first sandtree.toml for this project
+    Init(Init),
     /// Show what the project's sandtree.toml grants, and accept it as it is now
     Trust(Trust),
     /// Try what sandboxes need on this machine, and say how to fix what fails
@@ -478,6 +484,8 @@ impl Command {
             Self::Read(_) | Self::Wait(_) | Self::Mcp(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
             Self::Hook(_) => false,
             Self::Image(command) => command.format().json,
+            Self::Batch(batch) => batch.wants_json(),
+            Self::Init(init) => init.format.json,
             Self::Policy(PolicyCommand::Show(show)) => show.format.json,
             Self::Ls(List { format, .. })
             | Self::Gc(format)

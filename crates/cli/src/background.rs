@@ -10,7 +10,6 @@ use sandtree_runtime::Project;
 use serde_json::json;
 
 use crate::arguments::{Kill, Read, Wait};
-use crate::calls::exit_status;
 use crate::output::{self, say};
 use crate::{exit, manage};
 
@@ -39,7 +38,7 @@ pub fn wait(project: &Project, wait: &Wait, progress: &dyn Progress) -> Result<u
         return Ok(exit::TIMED_OUT);
     };
     ended.limits.iter().for_each(|code| say(format_args!("sandtree[{code}]: call {call} hit that limit")));
-    Ok(exit_status(match &ended.ending {
+    Ok(Status::exit_code(match &ended.ending {
         &Ending::Exited { status } => Status::Exited(status),
         &Ending::Signalled { signal } => Status::Signalled(signal),
         Ending::TimedOut => {

@@ -14,7 +14,7 @@ use sandtree_runtime::{Aftermath, Connection, Project, RunOptions, Sandbox};
 use crate::arguments::{CallOptions, Exec, Run, Shell};
 use crate::output::{self, say};
 use crate::relay::{Wiring, attend};
-use crate::{artifacts, exit, network, summary, terminal};
+use crate::{artifacts, network, summary, terminal};
 
 /// How much of a command `ls` shows.
 const LABEL_LENGTH: usize = 60;
@@ -59,7 +59,7 @@ pub fn run(project: &Project, run: Run, progress: &dyn Progress) -> Result<u8> {
                 say("note: the artifacts were dropped with the sandbox");
             }
             if status.is_ok() || !matches!(aftermath, Aftermath::Unchanged) {
-                summary::after_run(&name, &aftermath, wrote_through);
+                summary::after_run(&name, &aftermath, wrote_through, project.has_folder());
             }
             std::mem::forget(connection);
         }
@@ -96,7 +96,7 @@ pub fn detach(sandbox: &Sandbox, call: &Call) -> Result<u8> {
 
 pub fn shell(project: &Project, shell: Shell, progress: &dyn Progress) -> Result<u8> {
     let (sandbox, call) = (project.pick(shell.name.as_ref(), progress)?, call(Program::Shell, Leftovers::Keep));
-    attend(&mut sandbox.call(&call)?, Wiring::Through(call.terminal)).map(exit_status)
+    attend(&mut sandbox.call(&call)?, Wiring::Through(call.terminal)).map(Status::exit_code)
 }
 
 pub fn argv(words: Vec<OsString>) -> Program {
@@ -152,13 +152,5 @@ pub fn see_through(
         (Status::Exited(1..), _) => sandbox.iter().for_each(|sandbox| summary::foreign_path(sandbox, progress)),
         _ => {}
     }
-    Ok(exit_status(status))
-}
-
-pub fn exit_status(status: Status) -> u8 {
-    match status {
-        Status::Exited(code) => code,
-        Status::Signalled(signal) => exit::SIGNALLED.saturating_add(signal),
-        Status::TimedOut => exit::TIMED_OUT,
-    }
+    Ok(status.exit_code())
 }

@@ -4,6 +4,7 @@ mod agents;
 mod arguments;
 mod artifacts;
 mod background;
+mod batch;
 mod calls;
 mod delegate;
 mod diff;
@@ -11,6 +12,7 @@ mod doctor;
 mod hook;
 mod images;
 mod import;
+mod init;
 mod listing;
 mod log;
 mod manage;
@@ -43,13 +45,14 @@ mod exit {
     pub const LOG_BROKEN: u8 = 1;
     pub const NOT_ENFORCED: u8 = 1;
     pub const NOT_WIRED: u8 = 1;
+    pub const TASK_FAILED: u8 = 1;
     pub const USAGE: u8 = 2;
     pub const HELD_BACK: u8 = 3;
     pub const TIMED_OUT: u8 = 124;
     pub const FAILED: u8 = 125;
     pub const CANNOT_EXECUTE: u8 = 126;
     pub const NOT_FOUND: u8 = 127;
-    pub const SIGNALLED: u8 = 128;
+    pub const INTERRUPTED: u8 = 130;
 }
 
 fn main() -> ExitCode {
@@ -125,6 +128,8 @@ fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Resu
         Command::Undo(undo) => merge::undo(&project, &undo, &meter),
         Command::Create(create) => manage::create(&project, &create, &meter),
         Command::Fork(fork) => manage::fork(&project, &fork, &meter),
+        Command::Batch(asked) => batch::batch(&project, *asked, &meter),
+        Command::Init(asked) => init::init(&project, &asked),
         Command::Gc(format) => manage::collect_garbage(&project, &format, &meter),
         Command::Cp(copy) => manage::copy(&project, &copy, &meter),
         Command::Ls(list) => listing::list(&project, &list, &meter),

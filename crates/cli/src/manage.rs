@@ -43,6 +43,7 @@ pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Re
 pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u8> {
     let Fork { parent, children, .. } = fork;
     let options = ForkOptions {
+        is_task: false,
         wishes: fork.policy.wishes(),
         scope: fork.scope.clone(),
         accept_suspect: fork.accept_suspect,

@@ -50,7 +50,7 @@ pub fn merge(project: &Project, merge: Merge, progress: &dyn Progress) -> Result
         tell(&merged, &done, "merge", options.resolution);
         let is_all_here = merged.report.not_selected == 0 && merged.report.moved_to_ignored.is_empty();
         if merged.result == Verdict::Merged && !merge.rm && is_all_here {
-            let target = sandbox.parent_name().map_or("--project", Name::as_str);
+            let target = sandbox.merges_into().map_or("--project", Name::as_str);
             let undo =
                 if merged.report.has_unmerged_work { format!("\n      sandtree undo {target}") } else { String::new() };
             let save = crate::artifacts::next_step(&merged.report).map(|step| step + "\n      ").unwrap_or_default();

@@ -113,7 +113,7 @@ pub fn learn(project: &Project, learn: &Learn, progress: &dyn Progress) -> Resul
         Status::Exited(0) => "sandtree: check this draft; then give it to --policy, or add it to sandtree.toml",
         _ => "sandtree: the command failed, so this draft may lack hosts",
     });
-    Ok(calls::exit_status(status))
+    Ok(status.exit_code())
 }
 
 pub fn published(open: &network::Publish) {

@@ -156,7 +156,7 @@ pub fn shared(name: &Name, aftermath: &Aftermath) {
     }
 }
 
-pub fn after_run(name: &Name, aftermath: &Aftermath, wrote_through: bool) {
+pub fn after_run(name: &Name, aftermath: &Aftermath, wrote_through: bool, can_merge: bool) {
     let (report, changed_home) = match aftermath {
         Aftermath::Unchanged if wrote_through => {
             return say("sandtree: nothing to merge; what it wrote to the host is there already");
@@ -170,7 +170,8 @@ pub fn after_run(name: &Name, aftermath: &Aftermath, wrote_through: bool) {
     say(format_args!("sandtree: \"{name}\" has {}{home}", report.headline()));
     changes(report);
     cautions(report);
-    let review = format!("sandtree diff {name}\n      sandtree merge {name}\n      sandtree discard --force {name}");
+    let take = if can_merge { format!("merge {name}") } else { format!("cp {name}:PATH .") };
+    let review = format!("sandtree diff {name}\n      sandtree {take}\n      sandtree discard --force {name}");
     let has_changes = report.landed().is_some() || !report.held_back.is_empty() || report.leaves_work_behind;
     say(match crate::artifacts::next_step(report) {
         Some(save) if has_changes => format!("next: {save}\n      {review}"),

@@ -3,6 +3,7 @@
 //! Its layout is the kept bytes, then one record a path in path order, then each record's offset, then the number of
 //! records. A path is found by binary search in the mapped file, so a lookup costs the same in any size of project.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -148,6 +149,23 @@ impl Listing {
             }
             _ => false,
         })
+    }
+
+    /// The paths that have gone from `tree`, and those of its [`snapshot`](crate::snapshot) that may not be as listed.
+    pub fn moved_since(&self, tree: &Tree, now: &BTreeSet<(RelPath, u64, i64)>) -> Result<Vec<RelPath>> {
+        let mut moved = Vec::new();
+        for slot in 1..=self.count {
+            let (path, _): (RelPath, Seen) = self.decode(slot)?;
+            moved.extend(matches!(tree.status(&path), Ok(None)).then_some(path));
+        }
+        for (path, own_inode, own_change) in now {
+            match self.find(path)? {
+                Some(Seen::File { inode, changed, .. }) if (inode, changed) == (*own_inode, *own_change) => {}
+                Some(Seen::Folder { .. }) if *own_change == 0 => {}
+                _ => moved.push(path.clone()),
+            }
+        }
+        Ok(moved)
     }
 
     /// Whether `tree` has at least half of a sample of the listed files, each at its path and with its size.

@@ -34,6 +34,8 @@ pub struct Landing {
     /// What the sandbox did to refs that brings no commit and does not come back, in words.
     pub staying: Vec<String>,
     pub(crate) landed: Vec<(RefKey, Option<Landed>)>,
+    /// The sandbox's.
+    head: Option<Oid>,
 }
 
 /// What a parent sandbox has said of its repository, which no git on the host may read.
@@ -83,10 +85,16 @@ pub struct Sides<'a> {
     pub ledger: &'a Ledger,
     /// What the project held when the sandbox was created, once that is recorded.
     pub listing: Option<&'a Listing>,
+    /// Why no branch is to move this time, if none is.
+    pub parking: Option<&'a str>,
 }
 
 /// Says why the merge does not admit a change to this path, which is a symlink or not.
 pub type Objection<'a> = &'a mut dyn FnMut(&RelPath, bool) -> Result<Option<Refusal>>;
+
+fn is_parking(name: &RefName) -> bool {
+    name.branch().is_some_and(|branch| branch.starts_with(PARKING.as_bytes()))
+}
 
 impl Landing {
     /// A landing that does nothing yet. `scratch` holds the sandbox's objects, and `project` is the refs as they are.
@@ -101,6 +109,7 @@ impl Landing {
             arrivals: Vec::new(),
             staying: Vec::new(),
             landed: Vec::new(),
+            head: None,
         }
     }
 
@@ -109,7 +118,23 @@ impl Landing {
         !self.updates.is_empty() || !self.landed.is_empty()
     }
 
+    /// For a sandbox that started from `at_fork`: moves each of the `pinned` refs to there, if the project has moved it so
+    /// too. Gives whether that holds for the branch which was checked out.
+    pub fn catch_up(&self, pinned: &mut Refs, at_fork: &Refs) -> bool {
+        let shared = at_fork.tips.iter().filter(|(name, tip)| self.project.tips.get(name) == Some(tip));
+        pinned.tips.extend(shared.map(|(name, tip)| (name.clone(), *tip)));
+        at_fork.current.as_ref().is_none_or(|name| pinned.tips.get(name) == at_fork.tips.get(name))
+    }
+
+    /// The branch on which the sandbox's HEAD is parked, by this landing or an earlier one.
+    pub fn parked_head(&self) -> Option<&RefName> {
+        let arriving = self.updates.iter().map(|update| (&update.name, update.new));
+        let mut all = arriving.chain(self.project.tips.iter().map(|(name, tip)| (name, Some(*tip))));
+        all.find(|(name, tip)| *tip == self.head && is_parking(name)).map(|(name, _)| name)
+    }
+
     pub fn plan(&mut self, sides: &Sides, objection: Objection) -> Result<()> {
+        self.head = sides.sandbox.current.as_ref().and_then(|current| sides.sandbox.tips.get(current)).copied();
         let mut refs: Vec<(&RefName, Oid)> = sides.sandbox.tips.iter().map(|(name, tip)| (name, *tip)).collect();
         refs.retain(|(name, tip)| Some(*tip) != self.stood(sides, name));
         let commits = self.scratch.commits_among(refs.iter().map(|(_, tip)| *tip))?;
@@ -153,11 +178,11 @@ impl Landing {
             self.landed.push(moved);
             return Ok(None);
         }
-        if let Some(reason) = self.obstacle(name, stood, tip)? {
-            return Ok(Some(Refusal::ForGood(reason)));
+        let parking = sides.parking.map(|reason| Refusal::ForNow(reason.into()));
+        if let Some(refusal) = self.obstacle(name, stood, tip)?.map(Refusal::ForGood).or(parking) {
+            return Ok(Some(refusal));
         }
         // What the user had before the sandbox is theirs already; parked commits are not.
-        let is_parking = |name: &RefName| name.branch().is_some_and(|branch| branch.starts_with(PARKING.as_bytes()));
         let trusted = sides.pinned.tips.iter().filter(|(name, _)| !is_parking(name)).map(|(_, tip)| *tip);
         let known = trusted.chain(stood).collect();
         let commits = self.scratch.new_commits(tip, &known)?;
@@ -226,8 +251,7 @@ impl Landing {
 
     /// Plans the index for a move of the checked-out branch. Gives why there can be none.
     fn check_out(&mut self, sides: &Sides, name: &RefName, (stood, tip): (Option<Oid>, Oid)) -> Result<Option<String>> {
-        let head = sides.sandbox.current.as_ref().and_then(|current| sides.sandbox.tips.get(current));
-        if !head.map_or(Ok(false), |head| self.scratch.is_ancestor(tip, *head))? {
+        if !self.head.map_or(Ok(false), |head| self.scratch.is_ancestor(tip, head))? {
             return Ok(Some(format!("{name} is checked out, but the sandbox's files are another branch's")));
         }
         let (pinned, worktree) = (self.scratch.load_index(sides.pin)?.0, self.repository.worktree.clone());

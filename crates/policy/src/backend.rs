@@ -12,6 +12,9 @@ use crate::{Policy, Rule, Stated};
 /// In place of an image: none is used, whatever names one.
 pub const NO_IMAGE: &str = "none";
 
+/// Before a path, in place of an image: the image is built from that file.
+pub const DOCKERFILE: &str = "dockerfile:";
+
 const SSH: &str = "ssh://";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -117,7 +120,8 @@ pub(crate) fn choice(text: &[u8]) -> Result<String, String> {
 /// A path in it is made absolute. The rest is read when the sandbox is created.
 pub(crate) fn image(text: &[u8], anchors: &Anchors) -> Result<String, String> {
     let text = str::from_utf8(text).map_err(|_| "is not UTF-8")?.trim();
-    let prefix = ["oci-archive:", "docker-archive:", "oci:", "dir:"].into_iter().find(|it| text.starts_with(it));
+    let prefix =
+        ["oci-archive:", "docker-archive:", "oci:", "dir:", DOCKERFILE].into_iter().find(|it| text.starts_with(it));
     let rest = &text[prefix.map_or(0, str::len)..];
     if prefix.is_none() && !rest.starts_with(['/', '.', '~', '$']) {
         return word(text.as_bytes());
@@ -184,6 +188,14 @@ impl Policy {
 
     pub fn image_cache(&self) -> Option<u64> {
         if let Rule::ImageCache(size) = &self.stating("image_cache")?.rule { Some(size.0) } else { None }
+    }
+
+    pub fn container_capacity(&self) -> Option<u64> {
+        if let Rule::ContainerCapacity(count) = self.stating("container_capacity")?.rule { Some(count) } else { None }
+    }
+
+    pub fn max_containers(&self) -> Option<u64> {
+        if let Rule::MaxContainers(count) = self.stating("max_containers")?.rule { Some(count) } else { None }
     }
 
     /// Those that its files name.

@@ -25,7 +25,7 @@ mod tables;
 mod units;
 
 pub use amend::{Amended, Seal};
-pub use backend::{Backend, BackendKind, NO_IMAGE};
+pub use backend::{Backend, BackendKind, DOCKERFILE, NO_IMAGE};
 pub use combine::{Places, Trust};
 pub use document::{parse, parse_section, text_of};
 pub use import::{Finding, Format, Imported, Machine, import};

@@ -13,7 +13,7 @@ pub enum Caution {
 
 /// Each name stands for that path and all below it.
 pub const PROTECTED: &[(&str, &[&str])] = &[
-    ("sandtree's policy", &["sandtree.toml"]),
+    ("sandtree's policy", &["sandtree.toml", "sandtree.Dockerfile"]),
     ("MCP servers that agents start", &[".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".roo/mcp.json"]),
     (
         "an agent's settings or hooks",

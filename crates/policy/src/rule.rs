@@ -93,6 +93,8 @@ pub enum Rule {
     Image(String),
     User(String),
     ImageCache(Size),
+    ContainerCapacity(u64),
+    MaxContainers(u64),
     /// The name of the one to use.
     Backend(String),
     Runtime(String),
@@ -143,6 +145,8 @@ impl Rule {
             Self::Image(_) => "image",
             Self::User(_) => "user",
             Self::ImageCache(_) => "image_cache",
+            Self::ContainerCapacity(_) => "container_capacity",
+            Self::MaxContainers(_) => "max_containers",
             Self::Backend(_) => "backend",
             Self::Runtime(_) => "runtime",
             Self::Backends(_) => "backends",
@@ -168,6 +172,7 @@ impl Rule {
             Self::Ttl(time) | Self::Idle(time) => time.to_string(),
             Self::Cpus(cpus) => cpus.to_string(),
             Self::Pids(count) | Self::MaxDepth(count) | Self::MaxDescendants(count) => count.to_string(),
+            Self::ContainerCapacity(count) | Self::MaxContainers(count) => count.to_string(),
             Self::DenyHost(Target { host, ports: Ports::Any }) => host.to_string(),
             Self::AllowHost(target) | Self::DenyHost(target) | Self::SshAgent(target) => target.to_string(),
             Self::Resolve(resolve) => resolve.to_string(),
@@ -214,8 +219,9 @@ impl Rule {
 
     /// Whether it has a say in where, on what system or as whom commands run.
     pub fn places(&self) -> bool {
-        use Rule::{Backend, Backends, Image, ImageCache, Runtime, User};
+        use Rule::{Backend, Backends, ContainerCapacity, Image, ImageCache, MaxContainers, Runtime, User};
         matches!(self, Image(_) | User(_) | ImageCache(_) | Backend(_) | Runtime(_) | Backends(_))
+            || matches!(self, ContainerCapacity(_) | MaxContainers(_))
     }
 
     /// Whether it opens a way between the sandbox and anything outside.

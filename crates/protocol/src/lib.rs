@@ -192,6 +192,17 @@ pub enum Status {
     TimedOut,
 }
 
+impl Status {
+    /// As a shell gives it, and as `timeout` does.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Exited(code) => code,
+            Self::Signalled(signal) => signal.saturating_add(128),
+            Self::TimedOut => 124,
+        }
+    }
+}
+
 /// Where a script ended, and with which exported variables.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShellState {

@@ -88,7 +88,7 @@ impl Sandbox<'_> {
     pub(crate) fn merge_artifacts(&self, is_whole: bool, report: &mut Report) -> Vec<String> {
         let mut notes = Vec::new();
         let mut hand_up = || {
-            if let Some(parent) = self.parent_name().filter(|_| is_whole && !self.store().is_unused()) {
+            if let Some(parent) = self.merges_into().filter(|_| is_whole && !self.store().is_unused()) {
                 self.harvest()?;
                 let store = self.project.sandbox(parent)?.store();
                 let Harvest { stored, refused } = self.store().hand_up(&store, self.name.as_str(), &self.record.id)?;

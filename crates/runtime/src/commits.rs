@@ -38,6 +38,7 @@ pub struct Admitted<'a> {
     pub admission: &'a Admission,
     pub bars: &'a Bars,
     pub ignored: Ignored,
+    pub parking: Option<&'static str>,
 }
 
 impl Admitted<'_> {
@@ -109,12 +110,27 @@ impl Sandbox<'_> {
             let mut plan = || {
                 let (pin, scratch) = (self.pinned(&repository.git_dir), project.scratch(repository)?);
                 let pinned = project.refs(&pin, repository)?;
-                let sandbox = self.fetch(repository, &pinned, &scratch)?;
+                let (sandbox, mut parking) = (self.fetch(repository, &pinned, &scratch)?, admitted.parking);
                 let (mut landing, pinned, listing) = match &parent.sandbox {
-                    None => (project.landing(repository, scratch)?, pinned, Listing::open(&self.capture().file)?),
+                    None => {
+                        let at_fork =
+                            self.is_task().then(|| self.refs_at_fork(repository, &pinned, &scratch)).transpose()?;
+                        let (landing, mut pinned) = (project.landing(repository, scratch)?, pinned);
+                        if at_fork.is_some_and(|at_fork| !landing.catch_up(&mut pinned, &at_fork)) {
+                            parking = parking.or(Some("it builds on commits that the project's branch does not have"));
+                        }
+                        (landing, pinned, Listing::open(&self.capture().file)?)
+                    }
                     Some((parent, _)) => {
                         let at_fork = self.refs_at_fork(repository, &pinned, &scratch)?;
-                        (parent.landing(repository, &pinned, scratch)?, at_fork, None)
+                        let of_parent = |error: Error| Error {
+                            message: format!(
+                                "git fails in \"{}\", which is to take them: {}",
+                                parent.name, error.message
+                            ),
+                            ..error
+                        };
+                        (parent.landing(repository, &pinned, scratch).map_err(of_parent)?, at_fork, None)
                     }
                 };
                 let pin = landing.mirror.as_ref().map_or(pin, |mirror| mirror.git_dir.clone());
@@ -125,6 +141,7 @@ impl Sandbox<'_> {
                     sandbox: &sandbox,
                     ledger,
                     listing: listing.as_ref(),
+                    parking,
                 };
                 landing.plan(&sides, &mut |path, is_link| admitted.objection(path, is_link, &mut ignores))?;
                 Result::Ok(landing)

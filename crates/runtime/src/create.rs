@@ -64,7 +64,7 @@ impl Project {
         creation: &Creation,
         progress: &dyn Progress,
     ) -> Result<(Sandbox<'_>, Lock)> {
-        let mut system = self.system(&creation.policy, progress)?;
+        let mut system = self.system(&creation.policy, None, progress)?;
         let (image, source) = (system.image.take(), system.source.take().or_else(|| self.source()));
         let project = self.as_seen(&self.root, source.as_deref())?;
         let record = project.resolve_on(system, name, creation)?;

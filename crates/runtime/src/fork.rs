@@ -31,6 +31,9 @@ pub struct Family {
     pub layers: Vec<RelPath>,
     /// What it may merge back. Empty for all.
     pub scope: Vec<Pattern>,
+    /// Whether it is a task of a batch. Its ancestors are then only its starting point, and it merges into the project.
+    #[serde(default)]
+    pub is_task: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,6 +47,8 @@ pub struct ForkOptions {
     /// Whether to go on where some of those cannot be restored.
     pub is_partial: bool,
     pub tags: Tags,
+    /// For a batch, which starts the child at once.
+    pub is_task: bool,
 }
 
 fn unforkable(name: &Name, why: &str, hint: &str) -> Error {
@@ -84,6 +89,15 @@ impl<'a> Sandbox<'a> {
         self.record.family.as_ref()?.ancestors.first()
     }
 
+    pub(crate) fn is_task(&self) -> bool {
+        self.record.family.as_ref().is_some_and(|family| family.is_task)
+    }
+
+    /// `None` for the project.
+    pub fn merges_into(&self) -> Option<&Name> {
+        self.parent_name().filter(|_| !self.is_task())
+    }
+
     /// Whether children of these names could be made now.
     pub(crate) fn require_free(&self, children: &[Name]) -> Result<()> {
         self.require_room(children.len())?;
@@ -115,7 +129,7 @@ impl<'a> Sandbox<'a> {
         self.require_free(children)?;
         let Some(first) = children.first() else { return Ok(Vec::new()) };
         let (policy, scope) = self.rehearse_fork(first, options)?;
-        let mut system = self.has_other_system(&policy)?.then(|| project.system(&policy, progress)).transpose()?;
+        let mut system = self.has_other_system(&policy)?.then(|| self.system_for(&policy, progress)).transpose()?;
         let image = system.as_mut().and_then(|system| system.image.take());
         let _family = self.lock_family()?;
         progress.require_wanted()?;
@@ -125,10 +139,10 @@ impl<'a> Sandbox<'a> {
         let mut record = record.announce_delegation();
         record.life = self.record.life.within(&record.policy, &options.tags)?;
         record.labels.extend(options.tags.labels.clone());
-        let mark = starts::mark(&self.folder, None)?;
+        let mark = (!options.is_task).then(|| starts::mark(&self.folder, None)).transpose()?;
         let mut layers = self.layers_for_child(progress)?;
         let lost = options.at.map(|call| self.add_earlier_layer(call, &mut layers, options, progress)).transpose()?;
-        record.family.iter_mut().for_each(|family| family.layers = layers.clone());
+        record.family.iter_mut().for_each(|family| (family.layers, family.is_task) = (layers.clone(), options.is_task));
         let hidden = self.deny_in_layers(&mut record)?;
         let room = self.reserve_room(children.len(), &layers)?;
         let mut made = Vec::new();
@@ -148,6 +162,8 @@ impl<'a> Sandbox<'a> {
             child.notes.extend(crate::import::notes(&record.policy).chain(child.worktree_note()));
             child.note_birth(What::Forked { parent: self.name.to_string(), at: options.at });
         }
+        // A task's own start leaves a mark, whose sync takes these layers along.
+        let Some(mark) = mark else { return Ok(made) };
         // A child is suspect while an ancestor is, so this one mark covers them all.
         let folder = Lock::unlocked(&self.folder).doing(|| format!("open \"{}\"", self.name))?;
         keeper::detach(folder, &[], |_| {
@@ -158,7 +174,7 @@ impl<'a> Sandbox<'a> {
         Ok(made)
     }
 
-    fn require_forkable(&self) -> Result<()> {
+    pub(crate) fn require_forkable(&self) -> Result<()> {
         let name = &self.name;
         match self.record.view.workspace {
             _ if self.record.life.has_expired() => Err(self.expired()),
@@ -228,6 +244,7 @@ impl<'a> Sandbox<'a> {
             root_created: self.origin().created,
             layers: Vec::new(),
             scope,
+            is_task: false,
         };
         let created = Stamp::now().doing(|| "read the clock")?;
         Ok(Record {

@@ -5,6 +5,7 @@
 mod agents;
 pub mod artifacts;
 mod background;
+pub mod batch;
 mod check;
 mod collect;
 mod commits;
@@ -17,6 +18,7 @@ pub mod delegation;
 mod demands;
 mod denials;
 mod discard;
+mod dockerfile;
 mod doctor;
 mod earlier;
 mod exposure;

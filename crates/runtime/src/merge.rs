@@ -57,7 +57,7 @@ pub(crate) fn verdict(plan: &Plan, report: &Report) -> Verdict {
 
 impl Review {
     /// Whether landing it would change the project or the sandbox's bases.
-    fn has_effect(&self) -> bool {
+    pub(crate) fn has_effect(&self) -> bool {
         self.plan.items.values().any(|item| matches!(item.outcome, Outcome::Merge(_)))
             || self.landings.iter().any(|landing| landing.has_effect())
     }
@@ -100,7 +100,7 @@ impl Sandbox<'_> {
             result => {
                 let mut notes = recovery.unwrap_or_default().notes;
                 if review.has_effect() {
-                    notes.extend(self.land(&parent, &writing, &review, progress)?);
+                    notes.extend(self.land(self.as_subject()?, (&parent, &writing), &review, progress)?);
                 }
                 // The parent need not stay paused for this.
                 drop(writing);
@@ -143,20 +143,19 @@ impl Sandbox<'_> {
         Ok(Subject { name: self.name.to_string(), merges: self.merges() })
     }
 
-    fn land(
+    pub(crate) fn land(
         &self,
-        parent: &Parent,
-        writing: &Writing,
+        subject: Subject,
+        (parent, writing): (&Parent, &Writing),
         review: &Review,
         progress: &dyn Progress,
     ) -> Result<Vec<String>> {
-        let subject = self.as_subject()?;
         let destination = parent.destination();
         let (kept_as, by) = (History::new(destination.state).next_number()?, Some(self.project.asker.clone()));
         let what = What::Merge { child: subject.name.clone(), kept_as, by: by.clone() };
         let notes = writing
             .land(&what, || destination.land(&review.plan, &review.landings, Cause::Merge(subject), progress))?;
-        self.note(What::Merged { into: self.parent_name().map(ToString::to_string), by });
+        self.note(What::Merged { into: parent.sandbox.as_ref().map(|(into, _)| into.name.to_string()), by });
         Ok(notes)
     }
 }

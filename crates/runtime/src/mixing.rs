@@ -3,16 +3,25 @@
 use sandtree_backends::site::abilities::refusal;
 use sandtree_backends::{View, Workspace};
 use sandtree_error::Result;
+use sandtree_files::Progress;
 use sandtree_policy::{BackendKind, Limits, Policy};
 
 use crate::resolve::fit_git_to_site;
-use crate::system::{System, require_able};
+use crate::system::{Held, System, require_able};
 use crate::{Creation, Record, Sandbox};
 
 impl Sandbox<'_> {
     pub(crate) fn has_other_system(&self, child: &Policy) -> Result<bool> {
         let own = &self.record.policy;
         Ok((own.image(), own.user(), own.backend()?) != (child.image(), child.user(), child.backend()?))
+    }
+
+    /// That of a child with this policy. Unless it names another image, it has this one, wherever the name leads now.
+    pub(crate) fn system_for(&self, child: &Policy, progress: &dyn Progress) -> Result<System> {
+        let View { image, site, .. } = &self.record.view;
+        let cached = image.as_ref().map(|image| &image.id).or(site.as_ref().and_then(|site| site.cached.as_ref()));
+        let held = cached.cloned().map(Held::Cache).or_else(|| site.clone().map(Held::Engine));
+        self.project.system(child, held.filter(|_| child.image() == self.record.policy.image()), progress)
     }
 
     /// Fails unless the backend of a child with this policy can enforce it, in this tree.

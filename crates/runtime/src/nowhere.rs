@@ -4,6 +4,7 @@
 
 use std::cell::RefCell;
 use std::fs::DirBuilder;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
@@ -14,6 +15,7 @@ use sandtree_files::Tree;
 use sandtree_images::{Image, Kind};
 
 use crate::images::Images;
+use crate::project::OPERATOR;
 use crate::user::User;
 use crate::{Name, Project, Sandbox};
 
@@ -25,6 +27,9 @@ const EMPTY: &str = "empty";
 const ANCHORS: &str = "at";
 
 const USUAL_ROOT: &str = "/workspace";
+
+/// Every backend mounts something there.
+const OWN_PLACES: &[&str] = &["/tmp", "/var/tmp", "/etc/hosts", "/dev", "/proc", "/run"];
 
 #[derive(Clone)]
 pub(crate) struct Nowhere {
@@ -41,7 +46,11 @@ pub(crate) struct Nowhere {
 /// Fails unless `typed` is an absolute path, other than the root, with no dots.
 fn workspace_at(typed: &Path) -> Result<PathBuf> {
     if typed.is_absolute() && typed.parent().is_some() && !typed.components().any(|part| part == Component::ParentDir) {
-        return Ok(typed.components().collect());
+        let Some(own) = OWN_PLACES.iter().find(|own| Path::new(own).starts_with(typed)) else {
+            return Ok(typed.components().collect());
+        };
+        let message = format!("--workspace {} would hold {own}, which is the sandbox's own", typed.display());
+        return Err(Error::new("workspace_invalid", message, "name the folder of the project, such as /app"));
     }
     let message = format!("--workspace {} is not the absolute path of a folder below /", typed.display());
     Err(Error::new("usage", message, "write it as the image has it, such as /app"))
@@ -118,6 +127,7 @@ impl Project {
             asker: self.asker.clone(),
             starts_afresh: self.starts_afresh.clone(),
             opened: self.opened.clone(),
+            member: self.member.clone(),
             nowhere: Some(Nowhere { source: Some(source.into()), seen: RefCell::default(), ..nowhere.clone() }),
             ..Self::of_operator(root.into(), here.into(), tree, self.state.clone(), self.user.clone())
         }));
@@ -128,6 +138,16 @@ impl Project {
     /// For a new root: the folder that was asked for, or `None` for the usual one.
     fn wish(&self) -> Option<Option<&Path>> {
         self.nowhere.as_ref().filter(|nowhere| nowhere.source.is_none()).map(|nowhere| nowhere.workspace.as_deref())
+    }
+
+    pub(crate) fn workspace_wished(&self) -> Option<&Path> {
+        self.wish().flatten()
+    }
+
+    /// All that it holds, with those of the projects that [`Self::as_seen`] has given.
+    pub(crate) fn descriptors(&self) -> Vec<RawFd> {
+        let seen = self.nowhere.iter().flat_map(|nowhere| nowhere.seen.borrow().clone());
+        seen.map(|(_, project)| project).chain([self]).map(|project| project.descriptor().as_raw_fd()).collect()
     }
 
     pub(crate) fn require_no_folder_of_image(&self) -> Result<()> {
@@ -170,7 +190,11 @@ impl Nowhere {
 
 impl Sandbox<'_> {
     pub(crate) fn require_somewhere_to_merge(&self) -> Result<()> {
-        if self.project.has_folder() || self.parent_name().is_some() {
+        if self.is_task() && self.project.asker != OPERATOR {
+            let message = format!("\"{}\" is a task of a batch, and merges into the project", self.name);
+            return Err(Error::new("not_delegated", message, "only the user can merge it"));
+        }
+        if self.project.has_folder() || self.merges_into().is_some() {
             return Ok(());
         }
         let hint = format!(

@@ -115,7 +115,7 @@ impl<'a> Sandbox<'a> {
 
     /// Starts the parent, where that is a sandbox.
     pub(crate) fn parent(&self) -> Result<Parent<'a>> {
-        match self.parent_name() {
+        match self.merges_into() {
             Some(name) => self.project.sandbox(name)?.as_parent(),
             None => Ok(Parent { project: self.project, sandbox: None }),
         }
@@ -123,7 +123,7 @@ impl<'a> Sandbox<'a> {
 
     /// Takes the lock that merges into the parent hold, and with it recovers from one that was cut short.
     pub(crate) fn lock_parent(&self) -> Result<(Lock, Option<Recovery>)> {
-        let Some(name) = self.parent_name() else { return self.project.lock() };
+        let Some(name) = self.merges_into() else { return self.project.lock() };
         let parent = self.project.sandbox(name)?;
         Ok((parent.lock_family()?, parent.recover_merge()?))
     }

@@ -9,6 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
+use sandtree_backends::site::Member;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Digest, Lock, Progress, Tree, optional};
 use sandtree_merge::land::{self, Destination, Recovery};
@@ -16,6 +17,9 @@ use sandtree_merge::land::{self, Destination, Recovery};
 use crate::nowhere::Nowhere;
 use crate::user::User;
 use crate::{Name, Sandbox, Selection, State, Summary};
+
+/// Who asks, unless that is a tool or a program inside.
+pub(crate) const OPERATOR: &str = "operator";
 
 type OpenedLock = (String, Weak<OwnedFd>);
 
@@ -34,6 +38,8 @@ pub struct Project {
     pub(crate) starts_afresh: Rc<Cell<bool>>,
     /// The sandboxes whose locks this process has got from their keepers, by id.
     pub(crate) opened: Rc<RefCell<Vec<OpenedLock>>>,
+    /// The container of a pool in which the sandboxes that this process starts are to run, where they can.
+    pub(crate) member: Rc<RefCell<Option<Member>>>,
     /// Where it has no folder of the host.
     pub(crate) nowhere: Option<Nowhere>,
 }
@@ -79,8 +85,8 @@ impl Project {
     }
 
     pub(crate) fn of_operator(root: PathBuf, here: PathBuf, tree: Rc<Tree>, state: PathBuf, user: User) -> Self {
-        let (asker, starts_afresh, opened) = ("operator".into(), Rc::default(), Rc::default());
-        Self { root, here, tree, state, user, is_delegated: false, asker, starts_afresh, opened, nowhere: None }
+        let (asker, (starts_afresh, opened, member)) = (OPERATOR.into(), Default::default());
+        Self { root, here, tree, state, user, is_delegated: false, asker, starts_afresh, opened, member, nowhere: None }
     }
 
     pub fn root(&self) -> &Path {

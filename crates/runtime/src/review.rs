@@ -27,6 +27,13 @@ pub struct Selection {
     pub protection: Protection,
 }
 
+pub(crate) struct Merging {
+    /// The folder that says what has been merged there before, from the project's state folder.
+    pub merges: RelPath,
+    /// Why no branch is to move, if none is.
+    pub parking: Option<&'static str>,
+}
+
 pub struct Review {
     pub plan: Plan,
     pub report: Report,
@@ -78,11 +85,22 @@ impl Sandbox<'_> {
         resolution: Option<Resolution>,
         progress: &dyn Progress,
     ) -> Result<Review> {
+        self.review_as(parent, Merging { merges: self.merges(), parking: None }, selection, resolution, progress)
+    }
+
+    pub(crate) fn review_as(
+        &self,
+        parent: &Parent,
+        Merging { merges, parking }: Merging,
+        selection: &Selection,
+        resolution: Option<Resolution>,
+        progress: &dyn Progress,
+    ) -> Result<Review> {
         let tree = parent.tree();
         self.require_own_project()?;
         let bars = self.bars()?;
         let project = self.project;
-        let merges = self.merges().under(&project.state);
+        let merges = merges.under(&project.state);
         let ledger = Ledger::load(&merges.join(LEDGER))?;
         let changes = self.changes(tree, (&ledger, merges), &bars, selection.ignored, progress)?;
         self.require_readable(&changes, tree)?;
@@ -106,7 +124,13 @@ impl Sandbox<'_> {
         }
         let landings = self.plan_commits(
             parent,
-            &crate::commits::Admitted { plan: &plan, admission: &admission, bars: &bars, ignored: selection.ignored },
+            &crate::commits::Admitted {
+                plan: &plan,
+                admission: &admission,
+                bars: &bars,
+                ignored: selection.ignored,
+                parking,
+            },
             &ledger,
             &mut report,
         )?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sandtree_backends::{Overlays, Zone};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Progress, RelPath};
+use sandtree_files::{Lock, Progress, RelPath};
 use sandtree_layers::{Form, overlay};
 use sandtree_policy::folders::{CACHES, TEMPORARY};
 use sandtree_protocol::Call;
@@ -126,7 +126,25 @@ impl Project {
     }
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// Starts `call` in a sandbox that was made for it.
+    pub(crate) fn start(sandbox: Sandbox<'a>, lifetime: Lifetime, call: &Call) -> Result<Self> {
+        let lock = Lock::attempt(&sandbox.folder).doing(|| format!("lock \"{}\"", sandbox.name))?;
+        let is_new = lock.is_some();
+        let connection = match lock {
+            Some(lock) => Connection::begin(keeper::start(&sandbox, lock, lifetime, Purpose::Calls)?, call)?,
+            None => Some(sandbox.call(call)?),
+        };
+        Ok(Self { sandbox, connection: connection.ok_or_else(Connection::lost)?, lifetime, is_new })
+    }
+
+    /// For when the command has ended, and `call` is to follow it.
+    pub(crate) fn go_on(self, call: &Call) -> Result<Self> {
+        let Self { sandbox, connection, lifetime, .. } = self;
+        drop(connection);
+        Ok(Self { connection: sandbox.call(call)?, sandbox, lifetime, is_new: false })
+    }
+
     /// For when the command has ended.
     ///
     /// Where the sandbox was dropped at once, this also gives the connection. The keeper unmounts and deletes when that

@@ -10,7 +10,7 @@ use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, HostPath, Progress};
 use sandtree_images::{Image, Source};
 use sandtree_policy::environment::{IMAGE_PATH, PORTABLE};
-use sandtree_policy::{BackendKind, Policy, Profile};
+use sandtree_policy::{BackendKind, DOCKERFILE, Policy, Profile};
 use sandtree_protocol::{Account, Variables};
 
 use crate::Project;
@@ -102,43 +102,92 @@ impl System {
     }
 }
 
+/// Where an image is whose name is not to be looked up again.
+pub(crate) enum Held {
+    Cache(String),
+    /// With the image's id.
+    Engine(Site),
+}
+
+fn prefix_of(engine: &Site) -> &'static str {
+    if engine.backend.kind == BackendKind::Docker { "docker-daemon:" } else { "podman:" }
+}
+
+fn source_in(engine: &Site, id: impl std::fmt::Display) -> Result<Source> {
+    Ok(Source::parse(&format!("{}{id}", prefix_of(engine)))?.through(engine.words()))
+}
+
+impl System {
+    /// Takes the image from the sandbox's own engine, where that is where it is. Gives where the cache can get it then.
+    fn ask_engine(&mut self, name: &str, held: Option<&Held>, progress: &dyn Progress) -> Result<Option<Source>> {
+        let Some(site) = self.site.as_mut().filter(|site| site.backend.kind.is_engine()) else { return Ok(None) };
+        let name = match held {
+            Some(Held::Engine(holder)) if holder.words() == site.words() => {
+                holder.image.as_ref().map(ToString::to_string)
+            }
+            Some(_) => None,
+            None => name
+                .strip_prefix(prefix_of(site))
+                .or(Source::parse(name)?.is_registry().then_some(name))
+                .map(Into::into),
+        };
+        let Some(name) = name else { return Ok(None) };
+        let found = site.inspect(&name).or_else(|error| {
+            held.map_or(Ok(()), |_| Err(error))?;
+            progress.tell(&format!("pulling {name}"));
+            site.pull(&name).and_then(|()| site.inspect(&name))
+        })?;
+        // A copy that comes back from the cache has no volumes.
+        site.image = (!found.has_volumes).then(|| found.id.as_str().into());
+        let source = source_in(site, &found.id);
+        self.take_settings(&found.variables, found.workdir.as_deref());
+        source.map(Some)
+    }
+}
+
 impl Project {
-    /// Pulls the image where it is not here yet, and asks the engine where there is one.
-    pub(crate) fn system(&self, policy: &Policy, progress: &dyn Progress) -> Result<System> {
+    /// Pulls or builds the image where it is not here yet, and asks the engine where there is one.
+    pub(crate) fn system(&self, policy: &Policy, mut held: Option<Held>, progress: &dyn Progress) -> Result<System> {
         let mut system = System::outline(policy)?;
         let Some((name, stated)) = policy.image().zip(policy.stating("image")) else {
             return self.require_no_folder_of_image().map(|()| system);
         };
         self.make_state()?;
-        let (images, mut source) = (self.images_under(policy), Source::parse(name)?);
-        if let Some(path) = source.path() {
-            let real = crate::policy::follow(path).real;
-            self.with_places(|places| policy.require_readable(stated, &real, places))?;
-        }
-        if let Some(mut site) = system.site.take_if(|site| site.backend.kind.is_engine()) {
-            site.study(&policy.limits())?;
-            let own = if site.backend.kind == BackendKind::Docker { "docker-daemon:" } else { "podman:" };
-            if let Some(name) = name.strip_prefix(own).or(source.is_registry().then_some(name)) {
-                let found = site.inspect(name).or_else(|_| {
-                    progress.tell(&format!("pulling {name}"));
-                    site.pull(name).and_then(|()| site.inspect(name))
-                })?;
-                system.take_settings(&found.variables, found.workdir.as_deref());
-                site.image = Some(found.id.as_str().into());
-                source = Source::parse(&format!("{own}{}", found.id))?.through(site.words());
+        let mut engine = system.site.as_mut().filter(|site| site.backend.kind.is_engine());
+        engine.iter_mut().try_for_each(|engine| engine.study(&policy.limits()))?;
+        let require_readable = |path: &Path| {
+            self.with_places(|places| policy.require_readable(stated, &crate::policy::follow(path).real, places))
+        };
+        match name.strip_prefix(DOCKERFILE).map(Path::new) {
+            _ if held.is_some() => {}
+            Some(file) => {
+                require_readable(file)?;
+                held = Some(Held::Engine(self.build(file, engine.as_deref(), progress)?));
             }
-            let is_whole = site.image.is_some() && !self.wants_folder_of_image(system.workdir.as_deref());
-            system.site = Some(site);
-            if is_whole {
-                return Ok(system);
-            }
+            None => Source::parse(name)?.path().map_or(Ok(()), require_readable)?,
         }
-        let image = images.get(&source, progress)?;
+        let source = system.ask_engine(name, held.as_ref(), progress)?;
+        let has_image = system.site.as_ref().is_some_and(|site| site.image.is_some());
+        if has_image && !self.wants_folder_of_image(system.workdir.as_deref()) {
+            return Ok(system);
+        }
+        let images = self.images_under(policy);
+        let image = match (source, held) {
+            (Some(source), _) => images.get(&source, progress),
+            (None, Some(Held::Cache(id))) => images.0.image(&id),
+            (None, Some(Held::Engine(it))) => {
+                images.get(&source_in(&it, it.image.clone().unwrap_or_default())?, progress)
+            }
+            (None, None) => images.get(&Source::parse(name)?, progress),
+        }?;
         system.take_settings(&image.env, image.workdir.as_deref());
-        match &mut system.site {
-            None => system.make_root(&images, &image, policy)?,
-            Some(site) if site.image.is_none() => site.image = Some(for_site(site, &images, &image, progress)?),
-            Some(_) => {}
+        if let Some(site) = &mut system.site {
+            site.cached = Some(image.id.clone());
+            site.image = Some(site.image.take().map_or_else(|| for_site(site, &images, &image, progress), Ok)?);
+            // A container's root is read-only, so a folder that the image lacks cannot be made.
+            system.workdir.take_if(|folder| matches!(images.0.kind(&image, folder), Ok(None)));
+        } else {
+            system.make_root(&images, &image, policy)?;
         }
         system.source = self.folder_of_image(&images, &image)?;
         Ok(System { image: Some(image), ..system })

@@ -35,7 +35,7 @@ fn git(folder: &Path, words: &[&str]) -> Result<String> {
         output => Err(Error::new(
             "git_failed",
             format!("git cannot make the sandbox's worktree: {}", escape::text(output.stderr.trim_ascii())),
-            "the backend worktree needs a repository with a commit; the backend local does not",
+            "it needs a commit, and no branch named `sandtree`; the backend local needs neither",
         )),
     }
 }
@@ -69,8 +69,12 @@ impl Sandbox<'_> {
         git(&copy, &["reset", "--quiet"]).map(drop)
     }
 
+    pub(crate) fn worktree_branch(&self) -> Option<String> {
+        Some(durable::load::<Worktree>(&self.folder.join(FILE)).ok()??.branch)
+    }
+
     pub(crate) fn worktree_note(&self) -> Option<String> {
-        let Worktree { branch, .. } = durable::load(&self.folder.join(FILE)).ok()??;
+        let branch = self.worktree_branch()?;
         Some(format!("commits in \"{}\" go straight to the branch {branch}; merge brings only its files", self.name))
     }
 }
@@ -78,6 +82,11 @@ impl Sandbox<'_> {
 /// Takes the worktree of the sandbox in `folder`, if it has one, out of its repository.
 pub(crate) fn detach(folder: &Path) {
     if let Ok(Some(Worktree { common_dir, git_dir, branch, start })) = durable::load(&folder.join(FILE)) {
+        let ask = |words: &[&str]| git(&git_dir, &[&["--git-dir=."], words].concat()).unwrap_or_default();
+        // Commits on a detached HEAD would go with the folder.
+        if ask(&["for-each-ref", "--count=1", "--contains=HEAD", "refs/heads"]).is_empty() {
+            ask(&["branch", &format!("{branch}--{}", ask(&["rev-parse", "--short", "HEAD"])), "HEAD"]);
+        }
         // What is left here is what `git worktree prune` and `git branch -d` remove.
         let _ = remove_tree(&git_dir);
         let _ = git(&common_dir, &["--git-dir=.", "update-ref", "-d", &format!("refs/heads/{branch}"), &start]);

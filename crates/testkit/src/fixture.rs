@@ -129,6 +129,18 @@ impl Fixture {
         let processes = fs::read_dir("/proc").unwrap().flatten().filter(is_ours);
         processes.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
     }
+
+    /// The one of those whose title starts so, and whose parent's does not.
+    pub fn titled(&self, title: &str) -> Pid {
+        let has_title =
+            |pid: &Pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(title.as_bytes()));
+        let all = Vec::from_iter(self.keepers().into_iter().filter(has_title));
+        let is_child = |pid: &Pid| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            all.iter().any(|other| status.contains(&format!("PPid:\t{other}\n")))
+        };
+        all.iter().copied().find(|pid| !is_child(pid)).unwrap()
+    }
 }
 
 impl Drop for Fixture {

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
 
 pub struct Outcome {
-    command: String,
+    pub command: String,
     pub output: Output,
 }
 

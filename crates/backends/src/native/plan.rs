@@ -119,6 +119,15 @@ impl Plan {
         Ok(plan)
     }
 
+    /// For a system that is an image, and so has none of the host's secrets.
+    pub(crate) fn show_what_only_root_may_read(&mut self) {
+        for mount in &mut self.mounts {
+            if let Source::ReadOnly { reader, .. } = &mut mount.source {
+                *reader = Reader::User;
+            }
+        }
+    }
+
     pub(super) fn sort(&mut self) {
         self.mounts.sort_by(|a, b| a.target.cmp(&b.target));
     }

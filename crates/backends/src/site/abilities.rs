@@ -58,12 +58,22 @@ pub fn refusal(backend: &Backend, what: &str, hint: impl Into<String>) -> Error 
     Error::new("backend_cannot", format!("the backend \"{}\" cannot {what}", backend.name), hint)
 }
 
+/// Whether `policy` asks for one of the abilities with these `names`.
+pub(super) fn asks(policy: &Policy, names: &[&str]) -> bool {
+    ABILITIES.iter().any(|ability| names.contains(&ability.name) && (ability.is_asked)(policy))
+}
+
 /// Fails unless `backend` can enforce all of `policy`.
 pub fn require(backend: &Backend, policy: &Policy) -> Result<()> {
     let asked = || ABILITIES.iter().filter(|ability| (ability.is_asked)(policy));
     if let Some(lacking) = asked().find(|ability| !ability.kinds.contains(&backend.kind)) {
         let others = Vec::from_iter(lacking.kinds.iter().map(|kind| kind.name())).join(", ");
-        let way_out = if lacking.name == "confinement" { "add --profile cooperative" } else { "do without that" };
+        let way_out = match lacking.name {
+            "confinement" => "add --profile cooperative",
+            "images" => "add --image none",
+            "sockets" if policy.delegates() => "add --delegate=false",
+            _ => "do without that",
+        };
         let what = format!("enforce {} ({})", lacking.name.replace('_', " "), lacking.keys);
         return Err(refusal(
             backend,

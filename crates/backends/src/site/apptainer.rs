@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::binds::{Bind, KIT};
-use super::{Kit, Site, brief};
+use super::{Kit, Site};
 
 #[rustfmt::skip]
 const CONFINED: &[&str] = &[
@@ -19,6 +19,6 @@ pub fn command(site: &Site, binds: &[Bind], kit: &Kit) -> Command {
     let mut command = site.bare_program();
     command.args(CONFINED);
     binds.iter().for_each(|bind| _ = command.arg("--mount").arg(bind.option()));
-    command.args(site.image.iter().map(|image| image.as_os_str())).args(kit.words(Path::new(KIT))).arg(brief::ARGUMENT);
+    command.args(site.image.iter().map(|image| image.as_os_str())).args(kit.words(Path::new(KIT)));
     command
 }

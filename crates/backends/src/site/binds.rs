@@ -33,6 +33,10 @@ impl Bind {
         Self { host: host.into(), inside: inside.into(), is_writable: false }
     }
 
+    pub fn writable(host: &Path, inside: &Path) -> Self {
+        Self { is_writable: true, ..Self::fixed(host, inside) }
+    }
+
     /// The value of `--mount`, which is a line of CSV.
     pub fn option(&self) -> OsString {
         let field = |key: &str, path: &Path| {
@@ -52,7 +56,7 @@ fn from_root(path: &Path) -> RelPath {
 }
 
 /// Home and the temporary folders, and the project's. Home is not among them where a temporary folder holds it.
-fn own_folders(view: &View, top: &Path) -> io::Result<Vec<Bind>> {
+pub fn own_folders(view: &View, top: &Path) -> io::Result<Vec<Bind>> {
     let private = Zone::Private.in_layer(top);
     let tree = fs::create_dir_all(&private).and_then(|()| Tree::open(&private))?;
     let mut folders = Vec::from_iter(TEMPORARY.iter().map(|folder| (Path::new(folder), 0o1777)));
@@ -75,7 +79,7 @@ fn own_folders(view: &View, top: &Path) -> io::Result<Vec<Bind>> {
     }
     let private = folders.into_iter().map(|(folder, _)| (from_root(folder).under(&private), folder));
     let project = view.project_zones().map(|(zone, folder)| (zone.in_layer(top), &**folder));
-    Ok(private.chain(project).map(|(host, inside)| Bind { host, inside: inside.into(), is_writable: true }).collect())
+    Ok(private.chain(project).map(|(host, inside)| Bind::writable(&host, inside)).collect())
 }
 
 fn of_additions(outing: &Outing) -> io::Result<Vec<Bind>> {
@@ -151,7 +155,15 @@ fn make_mount_points(binds: &[Bind]) -> io::Result<()> {
     Ok(())
 }
 
-/// Each after those that it is below.
+/// Adds what every container has, and puts each bind after those that it is below.
+pub fn complete(binds: &mut Vec<Bind>, view: &View, kit: &Kit) -> io::Result<()> {
+    binds.extend(view.objects.iter().map(|(host, inside)| Bind::fixed(host, inside)));
+    binds.extend(kit.files.iter().map(|(name, host)| Bind::fixed(host, &Path::new(KIT).join(name))));
+    binds.sort_by(|a, b| a.inside.cmp(&b.inside));
+    binds.dedup_by(|a, b| a.inside == b.inside);
+    make_mount_points(binds)
+}
+
 pub fn prepare(outing: &Outing, kit: &Kit) -> Result<Vec<Bind>> {
     let (view, mut binds) = (outing.view, of_grants(outing)?);
     let mut add_own = || {
@@ -166,11 +178,7 @@ pub fn prepare(outing: &Outing, kit: &Kit) -> Result<Vec<Bind>> {
                 binds.push(Bind::fixed(&place.under(&workspace), &place.under(&view.project)));
             }
         }
-        binds.extend(view.objects.iter().map(|(host, inside)| Bind::fixed(host, inside)));
-        binds.extend(kit.files.iter().map(|(name, host)| Bind::fixed(host, &Path::new(KIT).join(name))));
-        binds.sort_by(|a, b| a.inside.cmp(&b.inside));
-        binds.dedup_by(|a, b| a.inside == b.inside);
-        make_mount_points(&binds)
+        complete(&mut binds, view, kit)
     };
     add_own().doing(|| "prepare the container's folders")?;
     Ok(binds)

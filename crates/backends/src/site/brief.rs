@@ -55,7 +55,10 @@ pub enum Setting {
 #[derive(Serialize, Deserialize)]
 pub struct Far {
     pub id: String,
-    pub is_cooperative: bool,
+    /// Whether it gets no namespaces of its own.
+    pub is_unmounted: bool,
+    /// Whether the machine is a container of a pool.
+    pub is_lodger: bool,
     pub project: HostPath,
     pub home: HostPath,
     pub git_folders: Vec<HostPath>,

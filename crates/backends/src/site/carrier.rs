@@ -1,7 +1,7 @@
 //! The program that gives the byte stream to the steward, from its start to its end.
 
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -108,5 +108,12 @@ impl Pipes {
 
     pub fn into_link(self) -> io::Result<Channel> {
         Channel::over_pipes(self.output.into(), self.input.into())
+    }
+}
+
+/// The output's.
+impl AsFd for Pipes {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.output.as_fd()
     }
 }

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use sandtree_error::{Error, Result};
+use sandtree_error::{Context, Error, Result};
 use sandtree_mirror::{Folder, Near};
 use sandtree_policy::BackendKind;
 use sandtree_protocol::{CallId, Channel, Event, Request, Waiting};
@@ -82,18 +82,33 @@ fn route(outing: &Outing, container: Option<&roster::Entry>) -> Result<Route> {
         return unmounted::prepare(outing).map(|(command, setting)| plain(command, setting));
     }
     let kit = Kit::gather()?;
+    if let Some(member) = &outing.member {
+        binds::own_folders(outing.view, &outing.top).doing(|| "prepare the sandbox's folders")?;
+        let (far, mirrored) = far::describe(outing)?;
+        return Ok(Route {
+            command: member.entrance(outing.site, &kit),
+            setting: Setting::Far(far),
+            kit: None,
+            mirrored,
+        });
+    }
     let binds = binds::prepare(outing, &kit)?;
-    let command = match container {
-        Some(container) => engine::command(outing, &container.name, &binds, &kit),
+    let mut command = match container {
+        Some(it) => {
+            engine::command(outing.site, (&it.name, outing.id), &engine::options_for(&outing.limits), &binds, &kit)
+        }
         None => apptainer::command(outing.site, &binds, &kit),
     };
+    command.arg(brief::ARGUMENT);
     Ok(plain(command, Setting::Container))
 }
 
 /// Answers the keeper's orders, and first of all says whether the sandbox has started.
 pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman: OwnedFd) {
     let site = outing.site;
-    let container = site.backend.kind.is_engine().then(|| roster::Entry::new(outing.state, site)).transpose();
+    let container = (site.backend.kind.is_engine() && outing.member.is_none())
+        .then(|| roster::Entry::new(outing.state, site))
+        .transpose();
     let outcome = container.and_then(|container| {
         let (mut is_whole, mut has_begun) = (true, false);
         let outcome = route(outing, container.as_ref()).and_then(|Route { mut command, setting, kit, mirrored }| {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::abilities::refusal;
 use super::binds::{Bind, KIT};
-use super::{Kit, Outing, Site, brief};
+use super::{Kit, Site};
 
 /// Every container has it, with its sandbox's id.
 const LABEL: &str = "sandtree.sandbox";
@@ -37,13 +37,17 @@ pub struct Inspected {
     pub id: String,
     pub variables: Vec<(String, String)>,
     pub workdir: Option<String>,
+    /// Whether the engine would mount folders of its own, whose contents no sandbox keeps.
+    pub has_volumes: bool,
 }
 
 impl Site {
     pub(super) fn failure(&self, action: &str, why: impl std::fmt::Display) -> Error {
         let (name, kind) = (&self.backend.name, self.backend.kind);
         let hint = match kind {
-            BackendKind::Docker | BackendKind::Podman => format!("see that `{} info` works", kind.name()),
+            BackendKind::Docker | BackendKind::Podman => {
+                format!("remove the cause; `{} info` shows whether the engine is up", kind.name())
+            }
             BackendKind::Ssh => "see that ssh logs in there without asking anything".into(),
             _ => "remove the cause and try again".into(),
         };
@@ -106,12 +110,21 @@ impl Site {
             id: found["Id"].as_str().ok_or_else(|| self.failure("find the image", "it gave no id"))?.into(),
             variables: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
             workdir: found["Config"]["WorkingDir"].as_str().map(Into::into),
+            has_volumes: self.backend.kind == BackendKind::Docker
+                && found["Config"]["Volumes"].as_object().is_some_and(|all| !all.is_empty()),
         })
     }
 
     pub fn pull(&self, image: &str) -> Result<()> {
         self.output(&format!("pull {image}"), self.program().args(["pull", "--quiet", image]).stdin(Stdio::null()))
             .map(drop)
+    }
+
+    /// Builds the Dockerfile in `context` as the image `name`.
+    pub fn build(&self, context: &Path, name: &str) -> Result<()> {
+        let mut command = self.program();
+        command.args(["build", "--quiet", "--force-rm", "--tag", name]).arg(context).stdin(Stdio::null());
+        self.output("build the image", &mut command).map(drop)
     }
 
     /// Gives the engine the files in `root` as the image `name`.
@@ -132,8 +145,22 @@ impl Site {
     }
 }
 
-/// The command that runs the steward in a container of this `name`.
-pub fn command(Outing { site, id, limits, .. }: &Outing, name: &str, binds: &[Bind], kit: &Kit) -> Command {
+pub fn options_for(limits: &Limits) -> Vec<String> {
+    let memory =
+        limits.memory.iter().flat_map(|size| ["--memory", "--memory-swap"].map(|it| format!("{it}={}", size.0)));
+    let cpus = limits.cpus.map(|cores| format!("--cpus={cores}"));
+    memory.chain(cpus).chain(limits.pids.map(|count| format!("--pids-limit={count}"))).collect()
+}
+
+impl Site {
+    /// Who runs in a container, so that its files are the user's.
+    pub(super) fn ids(&self) -> (u32, u32) {
+        if self.is_rootless { (0, 0) } else { (geteuid().as_raw(), getegid().as_raw()) }
+    }
+}
+
+/// The command that runs sandtree in a container of this `name`, for the sandbox `id`. Arguments can follow.
+pub fn command(site: &Site, (name, id): (&str, &str), options: &[String], binds: &[Bind], kit: &Kit) -> Command {
     let mut command = site.bare_program();
     let runtime = site.backend.runtime.iter().map(|runtime| format!("--runtime={runtime}"));
     match site.backend.kind {
@@ -141,20 +168,12 @@ pub fn command(Outing { site, id, limits, .. }: &Outing, name: &str, binds: &[Bi
         BackendKind::Docker => command.arg("run").args(runtime).arg("--userns=host"),
         _ => command.args(runtime).args(["run", "--read-only-tmpfs=false", "--image-volume=ignore"]),
     };
-    let (uid, gid) = if site.is_rootless { (0, 0) } else { (geteuid().as_raw(), getegid().as_raw()) };
-    command.args(CONFINED).args([
-        format!("--name={name}"),
-        format!("--label={LABEL}={id}"),
-        format!("--user={uid}:{gid}"),
-    ]);
-    command.args(
-        limits.memory.iter().flat_map(|size| [format!("--memory={}", size.0), format!("--memory-swap={}", size.0)]),
-    );
-    command.args(limits.cpus.map(|cores| format!("--cpus={cores}")));
-    command.args(limits.pids.map(|count| format!("--pids-limit={count}")));
+    let (uid, gid) = site.ids();
+    let own = [format!("--name={name}"), format!("--label={LABEL}={id}"), format!("--user={uid}:{gid}")];
+    command.args(CONFINED).args(own).args(options);
     binds.iter().for_each(|bind| _ = command.arg("--mount").arg(bind.option()));
     let words = kit.words(Path::new(KIT));
     command.arg("--entrypoint").args(&words[..1]).args(site.image.iter().map(|image| image.as_os_str()));
-    command.args(&words[1..]).arg(brief::ARGUMENT);
+    command.args(&words[1..]);
     command
 }

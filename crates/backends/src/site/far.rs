@@ -15,8 +15,8 @@ use sandtree_policy::environment::CARRIED;
 use sandtree_policy::folders::TOOLCHAINS;
 use sandtree_protocol::Variables;
 
-use super::Outing;
 use super::brief::Far;
+use super::{Outing, member};
 use crate::additions::Addition;
 use crate::native::{Places, Plan, probe};
 use crate::{Additions, Host, Overlays, View, Workspace};
@@ -24,14 +24,16 @@ use crate::{Additions, Host, Overlays, View, Workspace};
 pub const TOP: &str = "top";
 
 /// On the near side.
-pub fn describe(Outing { view, id, top, additions, .. }: &Outing) -> Result<(Far, Vec<Folder>)> {
+pub fn describe(Outing { view, id, top, additions, member, .. }: &Outing) -> Result<(Far, Vec<Folder>)> {
     let mut mirrored = vec![Folder { place: TOP.into(), local: top.clone(), flow: Flow::Both }];
     let mut mirror = |local: &Path, flow| {
         let place = format!("folder-{}", mirrored.len());
         mirrored.push(Folder { place: place.clone(), local: local.into(), flow });
         HostPath::from(Path::new(&place))
     };
-    let objects = view.objects.iter().map(|(host, inside)| (mirror(host, Flow::Out), inside.clone())).collect();
+    let mut place =
+        |host: &Path, inside: &HostPath| if member.is_some() { inside.clone() } else { mirror(host, Flow::Out) };
+    let objects = view.objects.iter().map(|(host, inside)| (place(host, inside), inside.clone())).collect();
     let mut list = additions.list.clone();
     for (_, addition) in &mut list {
         if let Addition::Route(folder) = addition {
@@ -40,9 +42,22 @@ pub fn describe(Outing { view, id, top, additions, .. }: &Outing) -> Result<(Far
         }
     }
     let View { is_cooperative, project, home, git_folders, home_files, hidden, read_only, .. } = (*view).clone();
-    let id = (*id).into();
+    let (id, is_lodger) = ((*id).into(), member.is_some());
+    let is_unmounted = member.as_ref().map_or(is_cooperative, |member| !member.confines);
     Ok((
-        Far { id, is_cooperative, project, home, git_folders, objects, home_files, hidden, read_only, additions: list },
+        Far {
+            id,
+            is_unmounted,
+            is_lodger,
+            project,
+            home,
+            git_folders,
+            objects,
+            home_files,
+            hidden,
+            read_only,
+            additions: list,
+        },
         mirrored,
     ))
 }
@@ -82,13 +97,12 @@ impl Lodging {
         self.host.state.join("blobs")
     }
 
-    /// The sandbox gets this machine's system and toolchains, and keeps the paths that it has on the near side. Also gives
-    /// the variables that find those tools.
-    pub fn plan(&self, far: Far, seal: Seal, network: OwnedFd) -> Result<(Plan, Variables)> {
+    /// This machine's system and toolchains, and the variables that find those tools.
+    fn survey(&self, far: &Far) -> (View, Variables) {
         let names = CARRIED.iter().copied().chain(TOOLCHAINS.iter().filter_map(|toolchain| toolchain.variable));
         let mut variables: Variables =
             names.filter_map(|name| Some((name.into(), std::env::var_os(name)?.into()))).collect();
-        let (host, scratch) = (&self.host, self.host.state.join("mnt"));
+        let host = &self.host;
         let mut view = View::survey(host, &far.project, &mut variables);
         for folder in view.toolchains.iter().map(|toolchain| &toolchain.folder).filter(|_| *far.home != host.home) {
             view.links.extend(
@@ -96,7 +110,16 @@ impl Lodging {
             );
         }
         let toolchains = view.toolchains.iter().map(|toolchain| &*toolchain.folder);
-        view.overlays = probe::in_memory(toolchains, &scratch).map_or(Overlays::None, |()| Overlays::InMemory);
+        view.overlays =
+            probe::in_memory(toolchains, &host.state.join("mnt")).map_or(Overlays::None, |()| Overlays::InMemory);
+        (view, variables)
+    }
+
+    /// The sandbox keeps the paths that it has on the near side. Also gives the variables that this machine adds.
+    pub fn plan(&self, far: Far, seal: Seal, network: OwnedFd) -> Result<(Plan, Variables)> {
+        let (host, scratch) = (&self.host, self.host.state.join("mnt"));
+        let (mut view, variables) =
+            if far.is_lodger { (member::view_of_image(host, &far)?, Variables::new()) } else { self.survey(&far) };
         view.hidden.extend(far.hidden);
         let objects =
             far.objects.into_iter().map(|(place, inside)| (self.folder.join(&*place).into(), inside)).collect();
@@ -110,6 +133,7 @@ impl Lodging {
         let list = far.additions.into_iter().filter_map(|addition| self.place(addition)).collect();
         plan.add_all(Additions { list, network: Some(network) });
         plan.reports_routes = true;
+        far.is_lodger.then(|| plan.show_what_only_root_may_read());
         Ok((plan, variables))
     }
 

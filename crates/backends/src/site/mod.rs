@@ -19,6 +19,7 @@ mod engine;
 mod far;
 mod kit;
 mod lanes;
+mod member;
 mod roster;
 mod steward;
 mod unmounted;
@@ -30,6 +31,7 @@ use std::process::Command;
 pub use away::{Away, launch};
 pub use engine::Inspected;
 pub use kit::{Kit, this_program};
+pub use member::{Landlord, Member};
 pub use roster::sweep;
 use sandtree_files::ByteString;
 use sandtree_policy::{Backend, BackendKind, Limits, Seal};
@@ -50,6 +52,9 @@ pub struct Site {
     pub backend: Backend,
     /// The engine's id for it, or the folder that Apptainer runs.
     pub image: Option<ByteString>,
+    /// The id of the image in sandtree's cache, where it came from there.
+    #[serde(default)]
+    pub cached: Option<String>,
     /// Whether the engine's root is the user outside.
     pub is_rootless: bool,
     variables: Vec<(String, ByteString)>,
@@ -59,6 +64,8 @@ pub struct Site {
 pub struct Outing<'a> {
     pub view: &'a View,
     pub site: &'a Site,
+    /// The container that it shares, in place of one of its own.
+    pub member: Option<Member>,
     pub id: &'a str,
     pub seal: Seal,
     pub limits: Limits,

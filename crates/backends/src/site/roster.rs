@@ -9,7 +9,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Lock, durable, random_hex};
+use sandtree_files::{Lock, durable, random_hex, remove_tree};
 
 use super::Site;
 
@@ -38,7 +38,13 @@ impl Entry {
 
     /// For when the engine has said that the container has ended.
     pub fn strike(self) {
+        let _ = remove_tree(&self.files());
         let _ = fs::remove_file(self.file);
+    }
+
+    /// A folder that goes with the container.
+    pub fn files(&self) -> PathBuf {
+        self.file.with_file_name(format!("files-{}", self.name))
     }
 
     /// The entry stays where the engine cannot say that the container is gone.

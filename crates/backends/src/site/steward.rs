@@ -7,7 +7,7 @@ use std::io::{self, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
@@ -24,13 +24,18 @@ use sandtree_sys::process::{Namespaces, adopt_orphans, fork};
 use super::brief::{self, Brief, Far, Order, Setting};
 use super::far::{Lodging, TOP};
 use super::lanes::{self, Ends};
-use super::unmounted;
+use super::{member, unmounted};
+use crate::Zone;
 use crate::native::{self, Launched};
 use crate::pause::{self, Pause};
 
 /// Serves as the steward, where this process was run for that. Gives the exit status.
 pub fn serve_if_asked() -> Option<u8> {
-    std::env::args_os().nth(1).filter(|first| first == brief::ARGUMENT)?;
+    let serve = match std::env::args_os().nth(1)?.to_str()? {
+        brief::ARGUMENT => serve,
+        member::ARGUMENT => member::serve,
+        _ => return None,
+    };
     Some(serve().inspect_err(|error| eprintln!("sandtree's steward: {error}")).is_err().into())
 }
 
@@ -116,11 +121,23 @@ impl Household {
             scratch: Some(scratch.display().to_string()),
             variables,
         };
+        let is_container = matches!(setting, Setting::Container | Setting::Far(Far { is_lodger: true, .. }));
         let moved = match (setting, &self.lodging) {
-            (Setting::Far(far), Some(lodging)) if far.is_cooperative => {
-                let folders = unmounted::folders(&lodging.folder, (Path::new(TOP), &far.project), &far.additions);
-                let variables = std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect();
-                Some(moved(folders.doing(|| "find the sandbox's folders")?, &lodging.folder, variables))
+            (Setting::Far(far), Some(lodging)) if far.is_unmounted => {
+                let mut folders = unmounted::folders(&lodging.folder, (Path::new(TOP), &far.project), &far.additions)
+                    .doing(|| "find the sandbox's folders")?;
+                let home = Zone::Private
+                    .in_layer(&lodging.folder.join(TOP))
+                    .iter()
+                    .chain(far.home.iter().skip(1))
+                    .collect::<PathBuf>();
+                folders.extend(far.is_lodger.then(|| (far.home, home.into())));
+                let variables = std::env::vars_os().filter(|_| !far.is_lodger);
+                Some(moved(
+                    folders,
+                    &lodging.folder,
+                    variables.map(|(name, value)| (name.into(), value.into())).collect(),
+                ))
             }
             (Setting::Far(far), _) => return self.launch(far, seal, keeper, doorman),
             (Setting::Unmounted { folders, scratch }, _) => Some(moved(folders, &scratch, Variables::new())),
@@ -131,7 +148,7 @@ impl Household {
             }
         };
         let keep = [keeper.as_raw_fd()];
-        let pid = fork(Namespaces::empty(), &keep, || supervise(Channel::new(keeper), seal, moved));
+        let pid = fork(Namespaces::empty(), &keep, || supervise(Channel::new(keeper), seal, moved, is_container));
         self.supervisor = Some(pid.doing(|| "start the supervisor")?);
         Ok(())
     }
@@ -179,14 +196,11 @@ fn start_doorman(stream: OwnedFd, announced: Option<OwnedFd>) -> Result<()> {
     fork(Namespaces::empty(), &keep, serve).map(drop).doing(|| "start a process")
 }
 
-/// With no `moved`, this is a container.
-fn supervise(mut keeper: Channel, seal: Seal, moved: Option<Moved>) -> i32 {
-    let confined = match moved {
-        Some(moved) => {
-            moved.put_in_force();
-            Ok(Observed::default())
-        }
-        None => native::confine_in_container().map(|()| sandtree_supervisor::observe_with_routes()),
+fn supervise(mut keeper: Channel, seal: Seal, moved: Option<Moved>, is_container: bool) -> i32 {
+    moved.into_iter().for_each(Moved::put_in_force);
+    let confined = match is_container {
+        true => native::confine_in_container().map(|()| sandtree_supervisor::observe_with_routes()),
+        false => Ok(Observed::default()),
     };
     let adopt = || adopt_orphans().doing(|| "adopt the sandbox's orphans");
     let report = adopt().and(confined).map(|observed| Confinement { seal, observed });

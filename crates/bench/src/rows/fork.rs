@@ -80,7 +80,7 @@ fn busy(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn worktree(bench: &Bench) -> Result<Duration> {
+pub fn worktree(bench: &Bench) -> Result<Duration> {
     let place = bench.home().join("worktree");
     let git = |arguments: &[&str]| bench.command(Project::Large, "git").args(arguments).args([&place]).run();
     let time = git(&["worktree", "add", "--detach"])?.time;

@@ -1,5 +1,6 @@
 //! What is measured. Each row holds its own targets, and leaves the projects as it found them.
 
+mod batch;
 mod build;
 mod egress;
 mod fork;
@@ -49,6 +50,8 @@ pub enum Row {
     Hook,
     /// `run --image` and the docker backend against Docker itself
     Images,
+    /// Batches of trivial tasks against `git worktree add`, and against each other
+    Batch,
 }
 
 impl Row {
@@ -66,6 +69,7 @@ impl Row {
             Self::Mcp => mcp::measure(bench, report),
             Self::Hook => hook::measure(bench, report),
             Self::Images => images::measure(bench, report),
+            Self::Batch => batch::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }

@@ -61,7 +61,7 @@ pub fn ask(socket: &OsStr, Arguments { folder, no_project, workspace, command }:
 fn see_done(mut connection: Connection) -> Result<u8> {
     // The input may be a script's own, as in a `while read` loop, and these commands must leave it there.
     rustix::stdio::dup2_stdin(File::open("/dev/null").doing(|| "open /dev/null")?).doing(|| "close the input")?;
-    attend(&mut connection, Wiring::Through(None)).map(calls::exit_status)
+    attend(&mut connection, Wiring::Through(None)).map(sandtree_protocol::Status::exit_code)
 }
 
 pub struct Asker {
@@ -134,6 +134,8 @@ fn order(command: Command) -> Result<Order> {
         Command::Cp(_) => return Err(refused("cp", "pipe the bytes, as in: sandtree exec CHILD -- cat FILE >FILE")),
         Command::Agents(_) => return Err(refused("agents", ON_THE_HOST)),
         Command::Image(_) => return Err(refused("image", ON_THE_HOST)),
+        Command::Batch(_) => return Err(refused("batch", "the tool delegate_task runs tasks side by side")),
+        Command::Init(_) => return Err(refused("init", ON_THE_HOST)),
         Command::Gc(_) => return Err(refused("gc", ON_THE_HOST)),
         Command::Trust(_) => return Err(refused("trust", ON_THE_HOST)),
         Command::Undo(_) => return Err(refused("undo --project", ON_THE_HOST)),

@@ -97,3 +97,18 @@ fn codex_keeps_its_own_sandbox_where_that_is_asked_for_or_writes_reach_the_host(
     assert_eq!(model.results("try")[0].contains("Read-only file system"), !is_root(), "{:?}", model.results("try"));
     fixture.sandtree(&["diff", "--name-status"]).ok().prints("A\tin.txt\n");
 }
+
+#[test]
+fn a_batch_gives_each_goal_to_its_agent_and_merges_both() {
+    let fixture = project();
+    let Some(model) = model_for(&fixture, &["claude", "codex"]) else { return };
+    ["claude", "codex"].iter().for_each(|name| model.teach(name, &json!([{ "shell": format!("echo ran >{name}") }])));
+    model.accept_only(KEY);
+    fixture.write(
+        "../tasks",
+        json!(["claude", "codex"].map(|it| json!({ "agent": it, "goal": format!("play:{it}") }))).to_string(),
+    );
+    model.host(&format!("ANTHROPIC_API_KEY={KEY} OPENAI_API_KEY={KEY} st batch ../tasks --then merge")).ok();
+    fixture.host("cat claude codex").ok().prints("ran\nran\n");
+    assert_not_stored(&fixture);
+}

@@ -27,12 +27,6 @@ fn fails_with(call: Child, code: &str) {
     assert!(output.status.code() == Some(125) && said.contains(&format!("error[{code}]")), "{output:?}");
 }
 
-fn titled(fixture: &Fixture, title: &str) -> Pid {
-    let has_title =
-        |pid: &Pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(title.as_bytes()));
-    fixture.keepers().into_iter().find(has_title).unwrap()
-}
-
 #[test]
 fn a_corrupt_layer_is_refused_and_the_layers_before_it_are_kept() {
     let (Some(registry), Some(base), fixture) = (Registry::start(), roots::busybox(), project()) else { return };
@@ -110,12 +104,12 @@ fn a_container_ends_with_its_keeper_and_one_that_cannot_is_swept() {
         scene.create("main", &[]).ok();
         let label = scene.label("main");
         let call = hang(&fixture);
-        kill_process(titled(&fixture, "sandtree keeper"), Signal::KILL).unwrap();
+        kill_process(fixture.titled("sandtree keeper"), Signal::KILL).unwrap();
         fails_with(call, "sandbox_lost");
         eventually("the container has ended", || scene.containers(&label).is_empty());
 
         fixture.exec("main", "echo done >finished").ok();
-        let (keeper, courier) = (titled(&fixture, "sandtree keeper"), titled(&fixture, "sandtree courier"));
+        let (keeper, courier) = (fixture.titled("sandtree keeper"), fixture.titled("sandtree courier"));
         // While this is open, the container's input does not end.
         let pipes = fs::read_dir(format!("/proc/{courier}/fd")).unwrap().map(|entry| entry.unwrap().path());
         let pipes = pipes.filter(|path| path.read_link().is_ok_and(|to| to.to_string_lossy().starts_with("pipe:")));

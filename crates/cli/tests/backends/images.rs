@@ -137,3 +137,42 @@ fn an_engines_own_image_runs_natively_and_an_archive_runs_in_the_engine() {
         fixture.sandtree(&words).ok().prints("archive\ntest\n");
     }
 }
+
+#[test]
+fn a_dockerfile_is_built_on_first_use_and_again_when_it_changes() {
+    let fixture = project();
+    let Some(scene) = Scene::new(&fixture, Kind::Docker, || small(&[])) else { return };
+    fixture.write("package.json", "{}");
+    fixture.host("$SANDTREE init --dockerfile && $SANDTREE trust").ok();
+    // The tests' engine reaches no public registry, so their own image stands in for the one that is proposed.
+    let ours = scene.flags[1].trim_start_matches("--image=");
+    fixture
+        .write("sandtree.Dockerfile", fixture.read("sandtree.Dockerfile").replace("docker.io/library/node:22", ours));
+    let run = |flags: &str| {
+        fixture.host(&format!("DOCKER_HOST={} $SANDTREE run --rm {flags} -- sh -c 'cat /added; true'", scene.engine[2]))
+    };
+    run("").ok().says("building").prints("");
+    assert!(!run("").ok().stderr().contains("building"));
+    fixture.host(&format!("echo 'RUN echo {} >/added' >>sandtree.Dockerfile", fixture.root.display())).ok();
+    run("--backend=docker").ok().says("building").prints(&format!("{}\n", fixture.root.display()));
+    assert!(!run("").ok().prints(&format!("{}\n", fixture.root.display())).stderr().contains("building"));
+    fixture.host("echo 'COPY kept /' >>sandtree.Dockerfile").ok();
+    run("").refuses("build_failed");
+}
+
+#[test]
+fn a_volume_of_the_image_swallows_no_write() {
+    let fixture = project();
+    let Some(scene) = Scene::new(&fixture, Kind::Docker, || small(&[Entry::folder("app/data").mode(0o777)])) else {
+        return;
+    };
+    let from = scene.flags[1].trim_start_matches("--image=");
+    fixture.write("../Dockerfile", format!("FROM {from}\nVOLUME /app/data\n"));
+    let image = format!("--image=dockerfile:{}/Dockerfile", fixture.root.display());
+    let run =
+        |more, name| fixture.sandtree(&["run", &scene.flags[0], &image, more, name, "--", "touch", "/app/data/new"]);
+    run("--no-project", "--rm").fails();
+    run("--workspace=/app", "--name=box").ok();
+    fixture.sandtree(&["diff", "box", "--name-status"]).ok().prints("A\tdata/new\n");
+    fixture.sandtree(&["discard", "--force", "box"]).ok();
+}

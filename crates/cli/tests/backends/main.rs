@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
 
+#[allow(dead_code, reason = "the batch suite uses the rest")]
+#[path = "../batch/scene.rs"]
+mod batch;
 #[allow(dead_code, reason = "the MCP suite uses the rest")]
 #[path = "../mcp/client.rs"]
 mod client;
@@ -13,6 +16,7 @@ mod link;
 mod mixed;
 mod nowhere;
 mod podman;
+mod pool;
 mod roots;
 mod scene;
 #[allow(dead_code, reason = "the egress suite uses the rest")]

@@ -64,3 +64,28 @@ fn a_program_inside_cannot_choose_a_backend_or_an_image() {
     fixture.inside("true").refuses("policy_untrusted");
     assert!(!fixture.exists("ran"));
 }
+
+#[test]
+fn a_child_on_another_backend_has_its_parents_image_wherever_the_name_leads_now() {
+    let fixture = project();
+    let Some(scene) = Scene::new(&fixture, Kind::Docker, || small(&[])) else { return };
+    let write = |words: &str| archive(&fixture, "image.tar", &small(&[Entry::file("which", words)]).unwrap());
+    fixture.sandtree(&["create", "main", "--image", &write("first")]).ok();
+    write("the second");
+    fixture.sandtree(&["fork", "main", "child", &scene.flags[0]]).ok();
+    fixture.exec("child", "cat /which").ok().prints("first");
+
+    scene.create("engines", &[]).ok();
+    let forked = fixture.sandtree(&["fork", "engines", "native", "--backend=native"]).ok();
+    forked.says("pulling docker-daemon:sha256:");
+    fixture.exec("native", "cat /etc/made-for").ok().prints("tests\n");
+}
+
+#[test]
+fn commits_on_the_detached_head_of_a_worktree_get_a_branch() {
+    let fixture = project();
+    fixture.sandtree(&["create", "main", "--backend=worktree", "--profile=cooperative"]).ok();
+    fixture.exec("main", "git checkout -q --detach; touch new; git add new; git commit -qm detached").ok();
+    fixture.sandtree(&["merge", "main", "--rm"]).ok();
+    fixture.host("git log --format=%s --branches='sandtree/main--*'").ok().prints("detached\nfirst\n");
+}

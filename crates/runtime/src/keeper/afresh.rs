@@ -10,6 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use sandtree_backends::site::Member;
 use sandtree_error::{Context, Result};
 use sandtree_files::{HostPath, Lock};
 use sandtree_protocol::{Channel, Event};
@@ -28,6 +29,7 @@ struct Order {
     record: Record,
     is_new: bool,
     here: HostPath,
+    member: Option<Member>,
     terms: (Lifetime, Purpose),
 }
 
@@ -35,7 +37,8 @@ pub(super) fn start(sandbox: &Sandbox, lock: Lock, terms: (Lifetime, Purpose), f
     let Sandbox { project, name, folder, record, is_new, .. } = sandbox.clone();
     let start = || {
         let (folder, here) = (folder.into(), project.here.as_path().into());
-        let order = serde_json::to_string(&Order { name, folder, record, is_new, here, terms })?;
+        let member = project.member.borrow().clone();
+        let order = serde_json::to_string(&Order { name, folder, record, is_new, here, member, terms })?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut starter = Command::new(THIS_PROGRAM)
             .arg0("sandtree")
@@ -59,11 +62,12 @@ pub fn keep_if_asked() -> Option<u8> {
     let [lock, first] = <[OwnedFd; 2]>::try_from(descriptors).ok()?;
     let mut client = Channel::new(first.try_clone().ok()?);
     let start = || {
-        let Order { name, folder, record, is_new, here, terms } =
+        let Order { name, folder, record, is_new, here, member, terms } =
             serde_json::from_str(&order.unwrap_or_default()).map_err(|_| Connection::lost())?;
         // It would be "exe".
         rustix::thread::set_name(c"sandtree").doing(|| "name the keeper")?;
         let project = &Project { here: here.to_path_buf(), ..Project::find(Path::new("."))? };
+        project.member.replace(member);
         let project = project.as_seen_by(&record.view)?;
         let sandbox = Sandbox { project, name, folder: folder.to_path_buf(), record, is_new, notes: Vec::new() };
         start_by_forking(&sandbox, lock.into(), terms, first)

@@ -43,7 +43,8 @@ impl Launch<'_> {
         if let Some(site) = &view.site {
             await_pin();
             let (id, limits, work) = (&record.id, record.policy.limits(), work.with_added_extension("site"));
-            let outing = Outing { view, site, id, seal, limits, additions, top, work, state, environment };
+            let member = sandbox.project.member.borrow().clone().filter(|it| it.can_take(&record.policy, view));
+            let outing = Outing { view, site, member, id, seal, limits, additions, top, work, state, environment };
             return site::launch(outing, title, lock)
                 .map(|(away, channel)| (Launched::Away(away, Vec::new()), channel));
         }

@@ -15,7 +15,7 @@ mod merge;
 mod narrowing;
 mod paths;
 mod reply;
-mod running;
+pub(crate) mod running;
 mod schema;
 mod search;
 mod session;

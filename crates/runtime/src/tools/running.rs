@@ -17,7 +17,9 @@ const MAX_DENIED: usize = 16;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-pub(super) struct Running<'a, C = Connection> {
+type Tap<'a> = &'a dyn Fn(&[u8]);
+
+pub(crate) struct Running<'a, C = Connection> {
     connection: C,
     input: Cow<'a, [u8]>,
     sent: usize,
@@ -25,7 +27,9 @@ pub(super) struct Running<'a, C = Connection> {
     is_cancelled: bool,
     /// The call whose end it waits for.
     behind: Option<u64>,
-    pub output: Capture,
+    pub(super) output: Capture,
+    /// Gets all of the output.
+    pub tap: Option<Tap<'a>>,
     /// In the sandbox's log.
     pub number: Option<u64>,
     /// The limits and rules that it ran into.
@@ -33,7 +37,7 @@ pub(super) struct Running<'a, C = Connection> {
     pub ending: Option<Result<Status>>,
 }
 
-pub(super) fn cancelled() -> Error {
+pub(crate) fn cancelled() -> Error {
     Error::new("cancelled", "the call was cancelled", "its processes have been ended, and what it changed is kept")
 }
 
@@ -50,16 +54,18 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
     pub fn of_file_tool(connection: C, input: Cow<'a, [u8]>, room: usize) -> Self {
         let (sent, unconsumed, is_cancelled, behind, number, denied, ending) = Default::default();
         let output = Capture::new(room);
-        Self { connection, input, sent, unconsumed, is_cancelled, behind, output, number, denied, ending }
+        Self { connection, input, sent, unconsumed, is_cancelled, behind, output, tap: None, number, denied, ending }
     }
 
     fn hear(&mut self, event: Event) {
         match event {
             Event::Output(stream, bytes) => {
                 self.output.add(stream, &bytes);
+                self.tap.iter().for_each(|tap| tap(&bytes));
                 self.connection.borrow_mut().channel.send(&Request::OutputConsumed(bytes.len()));
             }
             Event::InputConsumed(count) => self.unconsumed = self.unconsumed.saturating_sub(count),
+            Event::Idle => self.connection.borrow_mut().is_idle = true,
             Event::Queued(call) => self.behind = Some(call),
             Event::Numbered(number) => (self.number, self.behind) = (Some(number), None),
             Event::Limited(hit) if self.denied.len() < MAX_DENIED => self.denied.push(hit),
@@ -91,6 +97,10 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
             (self.sent == self.input.len()).then(|| channel.send(&Request::InputEnded));
         }
         self.ending.is_none().then(|| channel.flush());
+    }
+
+    pub fn last_line(&self) -> String {
+        self.output.last_line()
     }
 
     fn cancel(&mut self) {

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use sandtree_batch::Schedule;
 use sandtree_error::Result;
 use sandtree_files::{Progress, Quiet};
 use sandtree_protocol::{Call, Leftovers, Program, Status, Variables};
@@ -18,11 +19,10 @@ use super::schema::{HANDLE, Kind, Parameter, optional};
 use super::session::require_confined;
 use super::tree::{NAME, fork_one, name_of, tell_handle};
 use super::{Block, Effect, Reply, Tool};
+use crate::batch::{USUAL_PARALLEL, USUAL_TIMEOUT};
 use crate::{Force, ForkOptions, Name, Sandbox};
 
 const MOST_TASKS: usize = 64;
-const USUAL_PARALLEL: usize = 8;
-const USUAL_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The tasks share a call's usual room for output, but each has this much.
 const LEAST_OUTPUT: usize = 2000;
@@ -198,19 +198,22 @@ impl<'a> Task<'a> {
 }
 
 fn run_all(caller: &Caller, tasks: &mut [Task], parallel: usize, room: usize) -> Result<()> {
-    let (count, mut started) = (tasks.len(), 0);
+    let (count, mut schedule) = (tasks.len(), Schedule::new(tasks.iter().map(|_| &[][..]), parallel));
     loop {
         tasks.iter_mut().for_each(Task::conclude_if_ended);
-        let done = tasks.iter().filter(|task| task.reply.is_some()).count();
-        if started < count && started - done < parallel && caller.require_wanted().is_ok() {
-            tasks[started].start(room);
-            started += 1;
-        } else if done < started {
+        let ended = Vec::from_iter((0..count).filter(|&at| tasks[at].reply.is_some()));
+        ended.iter().for_each(|&at| drop(schedule.end(at, true)));
+        if let Some(next) = schedule.next().filter(|_| caller.require_wanted().is_ok()) {
+            schedule.start(next);
+            tasks[next].start(room);
+        } else if schedule.running() > 0 {
             let mut running = Vec::from_iter(tasks.iter_mut().filter_map(|task| task.running.as_mut()));
-            Running::wait_for_any(&mut running, caller.client, None, |_| format!("{done} of {count} tasks are done"))?;
+            Running::wait_for_any(&mut running, caller.client, None, |_| {
+                format!("{} of {count} tasks are done", ended.len())
+            })?;
         } else {
-            tasks[started..].iter().for_each(Task::take_back);
-            return if started < count { Err(cancelled()) } else { Ok(()) };
+            tasks.iter().filter(|task| task.reply.is_none()).for_each(Task::take_back);
+            return if schedule.is_over() { Ok(()) } else { Err(cancelled()) };
         }
     }
 }
