@@ -46,12 +46,15 @@ pub const LANGUAGES: &[Language] = &[
                 Line("/usr/local/etc/npmrc", "registry"),
             ]),
             (Some("YARN_NPM_REGISTRY_SERVER"), &[
-                Variable("YARN_NPM_REGISTRY_SERVER"), Line(".yarnrc.yml", "npmregistryserver"),
-                Line("~/.yarnrc.yml", "npmregistryserver"),
+                Variable("YARN_NPM_REGISTRY_SERVER"), Line(".yarnrc.yml", "^npmregistryserver"),
+                Line("~/.yarnrc.yml", "^npmregistryserver"),
             ]),
             (Some("YARN_REGISTRY"), &[Variable("YARN_REGISTRY"), Line(".yarnrc", "registry"), Line("~/.yarnrc", "registry")]),
         ],
-        extras: &[Line(".npmrc", "*:registry"), Line("~/.npmrc", "*:registry")],
+        extras: &[
+            Line(".npmrc", "*:registry"), Line("~/.npmrc", "*:registry"), Line(".yarnrc.yml", "npmregistryserver"),
+            Line("~/.yarnrc.yml", "npmregistryserver"),
+        ],
     },
     Language {
         name: "Python", markers: &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile"], image: "python:3.13",
@@ -71,7 +74,8 @@ pub const LANGUAGES: &[Language] = &[
         extras: &[
             Variable("PIP_EXTRA_INDEX_URL"), Line("~/.config/pip/pip.conf", "extra-index-url"),
             Line("~/.pip/pip.conf", "extra-index-url"), Line("/etc/pip.conf", "extra-index-url"),
-            Line("requirements.txt", "*index-url"), Variable("UV_INDEX"), Toml("uv.toml", &["index", "url"]),
+            Line("requirements.txt", "*index-url"), Line("requirements.txt", "-i"),
+            Variable("UV_INDEX"), Toml("uv.toml", &["index", "url"]),
             Toml("~/.config/uv/uv.toml", &["index", "url"]), Toml("pyproject.toml", &["tool", "uv", "index", "url"]),
             Toml("pyproject.toml", &["tool", "poetry", "source", "url"]), Toml("Pipfile", &["source", "url"]),
         ],
@@ -86,13 +90,19 @@ pub const LANGUAGES: &[Language] = &[
         name: "Java", markers: &["pom.xml", "build.gradle", "build.gradle.kts"], image: "maven:3", packages: "maven",
         usual: &["https://repo.maven.apache.org", "https://plugins.gradle.org"],
         managers: &[(None, &[Xml("~/.m2/settings.xml", "mirror")])],
-        extras: &[Xml("~/.m2/settings.xml", "repository"), Xml("pom.xml", "repository")],
+        extras: &[
+            Xml("~/.m2/settings.xml", "repository"), Xml("pom.xml", "repository"), Line("build.gradle", "maven"),
+            Line("build.gradle", "url"), Line("build.gradle.kts", "maven"), Line("build.gradle.kts", "url"),
+        ],
     },
     Language {
         name: "Ruby", markers: &["Gemfile"], image: "ruby:3", packages: "ruby bundler",
         usual: &["https://rubygems.org", "https://index.rubygems.org"],
         managers: &[
-            (Some("BUNDLE_MIRROR__ALL"), &[Variable("BUNDLE_MIRROR__ALL"), Line("~/.bundle/config", "bundle-mirror--all")]),
+            (Some("BUNDLE_MIRROR__ALL"), &[
+                Variable("BUNDLE_MIRROR__ALL"), Line("~/.bundle/config", "bundle-mirror--all"),
+                Line("~/.bundle/config", "*://rubygems--org/"),
+            ]),
             (None, &[Line("~/.gemrc", "sources")]),
         ],
         extras: &[Line("Gemfile", "source")],

@@ -9,7 +9,7 @@ use crate::registry::Registry;
 /// A path starts in home with `~/`, in the folder of a variable with `$NAME/`, and otherwise in the project or at `/`.
 pub enum Setting {
     Variable(&'static str),
-    /// Lines of `key = value`, `key: value` or `key value`. A `*` in the key stands for any start.
+    /// Lines of `key = value`, `key: value` or `key value`. A `*` in the key stands for any start, and a `^` rules out an indent.
     Line(&'static str, &'static str),
     /// The keys down to a string, or to a list of them. A `*` stands for every entry.
     Toml(&'static str, &'static [&'static str]),
@@ -35,7 +35,11 @@ fn in_lines(text: &str, wanted: &str) -> Vec<String> {
         let plain = line.trim().to_lowercase().replace('_', "-");
         let key = plain.split(['=', ' ', '\t']).next().unwrap_or_default().trim_matches([':', '"']);
         let goes_on = line.starts_with([' ', '\t', '-']) && (key.contains("://") || key == "-");
-        let fits = wanted.strip_prefix('*').map_or(key == wanted, |end| key.ends_with(end));
+        let fits = match wanted.split_at(1) {
+            ("*", end) => key.ends_with(end),
+            ("^", whole) => key == whole && !line.starts_with([' ', '\t']),
+            _ => key == wanted,
+        };
         is_within = fits || (is_within && goes_on);
         let words = line.split([' ', '\t', '"', '\'']).filter(|_| is_within);
         values.extend(

@@ -32,6 +32,8 @@ fn it_proposes_the_hosts_of_the_users_own_package_managers_and_grants_nothing() 
             ".m2/settings.xml",
             "<!-- <mirror><url>https://old.test</url></mirror> --><mirror><url>https://maven.test/r</url></mirror>",
         ),
+        (".yarnrc.yml", "npmScopes:\n  me:\n    npmRegistryServer: \"https://scope.test\"\n"),
+        (".bundle/config", "---\nBUNDLE_MIRROR__HTTPS://RUBYGEMS__ORG/: \"https://gems.test\"\n"),
         (".gemrc", "---\n:sources:\n- https://gems.test/\n"),
     ];
     settings.iter().for_each(|(file, text)| fixture.write(fixture.home.join(file), text));
@@ -43,7 +45,10 @@ fn it_proposes_the_hosts_of_the_users_own_package_managers_and_grants_nothing() 
         "crates.test:443 127.0.0.1:4873 scope.test:443 pip.test:8443 more.test:443 go.test:443 maven.test:443 gems.test:443"
     );
     let written = fixture.read("sandtree.toml");
-    assert!(!written.contains("ary"), "{written}");
+    assert!(
+        !written.contains("ary") && !written.contains("YARN") && written.contains("MIRROR__ALL=https://gems"),
+        "{written}"
+    );
     assert_eq!(fixture.sandtree(&["policy", "show", "--json"]).ok().json()["rules"], json!([]));
     fixture.sandtree(&["init"]).refuses("file_exists");
 
