@@ -1,5 +1,7 @@
 //! Random batches on random pools, with retries, aborts and containers that die, against a model of the engine.
 
+#![allow(clippy::unwrap_used, reason = "a step that cannot be made fails its test")]
+
 use std::collections::BTreeMap;
 
 use fastrand::Rng;

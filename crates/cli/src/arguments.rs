@@ -517,6 +517,7 @@ impl Chosen {
     pub fn selection(&self) -> Selection {
         Selection {
             paths: self.paths.clone(),
+            parking: None,
             ignored: if self.ignored { Ignored::Included } else { Ignored::LeftOut },
             protection: if self.allow_protected { Protection::Allow } else { Protection::HoldBack },
         }

@@ -86,6 +86,7 @@ impl Project {
         let sandbox = self.sandbox(name).ok();
         if force == Force::No {
             self.require_no_work(name, progress)?;
+            sandbox.iter().try_for_each(Sandbox::require_unneeded)?;
             // Its processes could write until they are gone, so it is looked at again after that.
             if self.stop(name)? {
                 self.require_no_work(name, progress)?;
@@ -171,7 +172,7 @@ impl Project {
         Ok(freed)
     }
 
-    fn require_no_work(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
+    pub(crate) fn require_no_work(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
         require_no_descendants(name, &self.descendants(name)?)?;
         let report = self.sandbox(name)?.review(&Selection::default(), None, progress)?.report;
         if !report.has_unmerged_work {

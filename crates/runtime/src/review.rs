@@ -25,11 +25,6 @@ pub struct Selection {
     pub paths: Vec<PathBuf>,
     pub ignored: Ignored,
     pub protection: Protection,
-}
-
-pub(crate) struct Merging {
-    /// The folder that says what has been merged there before, from the project's state folder.
-    pub merges: RelPath,
     /// Why no branch is to move, if none is.
     pub parking: Option<&'static str>,
 }
@@ -85,13 +80,14 @@ impl Sandbox<'_> {
         resolution: Option<Resolution>,
         progress: &dyn Progress,
     ) -> Result<Review> {
-        self.review_as(parent, Merging { merges: self.merges(), parking: None }, selection, resolution, progress)
+        self.review_as(parent, self.merges(), selection, resolution, progress)
     }
 
+    /// `merges` is the folder that says what has been merged there before, from the project's state folder.
     pub(crate) fn review_as(
         &self,
         parent: &Parent,
-        Merging { merges, parking }: Merging,
+        merges: RelPath,
         selection: &Selection,
         resolution: Option<Resolution>,
         progress: &dyn Progress,
@@ -129,7 +125,7 @@ impl Sandbox<'_> {
                 admission: &admission,
                 bars: &bars,
                 ignored: selection.ignored,
-                parking,
+                parking: selection.parking,
             },
             &ledger,
             &mut report,

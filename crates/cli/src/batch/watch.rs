@@ -31,6 +31,9 @@ pub fn list(project: &Project, is_json: bool) -> Result<()> {
 
 pub fn status(batch: &Batch, is_json: bool) -> Result<()> {
     let (is_running, board) = (batch.is_running(), batch.board()?);
+    if !batch.is_ready() {
+        say(if is_running { "sandtree: the base is being set up" } else { "sandtree: the set-up has not passed" });
+    }
     if !is_json {
         let rows = Vec::from_iter((0..board.rows.len()).map(|task| cells(batch, &board, task, is_running)));
         return output::print(&format!("{}{}: {}\n", output::table(&rows), batch.name(), tally(&board, is_running)));

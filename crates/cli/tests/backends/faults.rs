@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Child, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 use sandtree_testkit::images::{Entry, TestImage};
 use sandtree_testkit::registry::Registry;
 use sandtree_testkit::{Fixture, Run, eventually};

@@ -150,7 +150,7 @@ fn with_no_project_each_task_works_on_the_folder_of_its_own_image() {
     let tasks = json!([
         { "name": "one", "image": one, "command": "echo more >>/one/f" },
         { "name": "two", "image": two, "workspace": "/two", "command": "mv f g", "cwd": "." },
-        { "name": "none", "image": "./missing.tar", "command": "true" },
+        { "name": "none", "image": "./tasks.json", "command": "true" },
     ]);
     let ended = batch::batch(&fixture, &tasks, "--workspace=/one --retries=0").exits(125);
     assert_eq!(statuses(&ended), "none:error one:passed two:passed");

@@ -110,3 +110,37 @@ fn a_terminal_gets_a_live_table_and_no_escape_of_a_tasks() {
     let shown = finish(running).ok().stdout();
     assert!(shown.contains("3 passed") && !shown.contains("\x1b[2J"), "{shown}");
 }
+
+#[test]
+fn resume_heeds_an_abort_of_a_merge_and_drops_no_fork_of_the_users() {
+    let (fixture, mut gate) = (project(), Gate::new());
+    let tasks = json!({ "check": WAIT, "tasks": [
+        { "name": "lands", "command": "touch landed" }, { "name": "runs", "command": format!("touch half; {WAIT}") },
+    ]});
+    let running = start(&fixture, &tasks, &format!("--then=merge {}", gate.flags()));
+    gate.gather(2);
+    kill_process(Pid::from_child(&running), Signal::TERM).unwrap();
+    finish(running).exits(130);
+    assert_eq!(status(&fixture), "lands:interrupted runs:interrupted");
+    fixture.sandtree(&["fork", "runs", "rescue"]).ok();
+    batch(&fixture, &tasks, "--resume").refuses("unmerged_work").says("rescue");
+    fixture.sandtree(&["batch", "abort", "--all"]).ok();
+    assert_eq!(statuses(&batch(&fixture, &tasks, "--resume").exits(1)), "lands:aborted runs:aborted");
+    assert_eq!((sandboxes(&fixture), fixture.exists("landed")), ("b lands rescue runs".into(), false));
+}
+
+#[test]
+fn a_task_that_a_later_one_needs_can_be_merged_but_not_dropped() {
+    let (fixture, mut gate) = (project(), Gate::new());
+    let tasks = json!([
+        { "name": "first", "command": "touch made" }, { "name": "slow", "command": WAIT },
+        { "name": "last", "command": "test -e made", "after": ["first", "slow"] },
+    ]);
+    let running = start(&fixture, &tasks, &gate.flags());
+    gate.gather(1);
+    fixture.sandtree(&["batch", "attach", "first"]).ok();
+    fixture.sandtree(&["merge", "first", "--rm"]).ok().says("later tasks");
+    gate.release_all();
+    finish(running).ok();
+    fixture.sandtree(&["discard", "first"]).ok();
+}

@@ -18,6 +18,8 @@ fn a_bad_task_file_starts_nothing_and_names_the_line() {
         ("comand = 'x'", "tasks_invalid", "line 6: unknown key `comand`"),
         ("command = 'x'\nname = 'a'", "tasks_invalid", "line 7: the name \"a\" is taken, on line 3"),
         ("command = 'x'\nname = 'a/b'", "tasks_invalid", "line 7: name"),
+        ("command = 'x'\nimage = './nope'", "image_not_found", "line 5: there is no image at"),
+        ("goal = 'x'\nagent = 'nope'", "agent_unknown", "line 5: "),
         ("goal = 'x'", "agent_unknown", "line 5: a goal needs an agent"),
         ("command = 'x'\nworkspace = '/app'", "usage", "line 5: `workspace`"),
     ];

@@ -80,3 +80,18 @@ fn commits_of_a_chain_move_the_branch_in_order_and_never_past_work_that_is_not_m
     fixture.sandtree(&["merge", "four"]).ok().says("builds on commits");
     fixture.host("git log -1 --format=%s; git status --short").ok().prints("two\n?? four\n");
 }
+
+#[test]
+fn a_commit_that_takes_in_what_is_not_the_tasks_moves_no_branch_and_ignored_output_is_not_dropped_in_silence() {
+    let fixture = project();
+    fixture.write("private", "mine\n");
+    let tasks = json!({ "setup": "touch generated", "tasks": [
+        { "name": "all", "command": "touch own; git add -A; git commit -qm all" },
+        { "name": "both", "command": "touch plain; mkdir out; touch out/x" },
+        { "name": "built", "command": "mkdir out; touch out/x" },
+    ]});
+    let lines = results(&batch(&fixture, &tasks, "--then=merge").ok());
+    let told = json!([lines["all"]["branch"], lines["both"]["detail"], lines["built"]["sandbox"]]);
+    assert_eq!(told, json!(["sandtree/all", "1 ignored file dropped", "built"]));
+    fixture.host("git log --format=%s; git status --short").ok().prints("first\n?? own\n?? plain\n?? private\n");
+}

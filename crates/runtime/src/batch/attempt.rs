@@ -125,6 +125,7 @@ impl<'a> Attempt<'a> {
     /// `None` where `ending` now says why there is none.
     fn make(&self, board: &Board, ending: &mut Ending) -> Result<Option<Sandbox<'a>>> {
         let (batch, name, tags) = (self.batch, &self.batch.names[self.task], self.batch.tags(Some(self.task)));
+        batch.require_no_forks(self.task)?;
         batch.sandbox_of(self.task).map_or(Ok(()), |_| batch.project.discard(name, Force::Yes, self))?;
         if batch.is_apart(self.task) {
             let creation = Creation { policy: batch.policy_of(self.task)?, command: None, tags };
@@ -153,6 +154,7 @@ impl<'a> Attempt<'a> {
         running.tap = Some(&tap);
         let status = running.finish(self);
         running.denied.iter().for_each(|denial| self.log.say(denial));
+        (status == Ok(Exit::TimedOut)).then(|| self.log.say("it ran out of time"));
         Ok((status?, running.denied.first().map(|denial| format!("; {}", denial.message)).unwrap_or_default()))
     }
 
@@ -172,6 +174,7 @@ impl<'a> Attempt<'a> {
                 run = run.go_on(&Call { program: Program::Script(script.as_str().into()), ..call })?;
                 match self.attend(&mut run.connection, &[])? {
                     (Exit::Exited(0), _) => {}
+                    (Exit::TimedOut, _) => ending.fail(Status::CheckFailed, "the check ran out of time"),
                     (status, why) => {
                         ending.fail(Status::CheckFailed, format!("the check exited with {}{why}", status.exit_code()))
                     }
@@ -199,6 +202,7 @@ impl<'a> Attempt<'a> {
             ending.break_off(error);
             is_there() && project.discard(name, Force::No, &Quiet).is_err()
         });
+        let has_work = is_there() && (has_work || project.descendants(name).is_ok_and(|forks| !forks.is_empty()));
         ending.sandbox = has_work.then(|| name.to_string());
         ending.seconds = seconds_of(&ending);
         let mut channel = self.channel.into_inner();

@@ -12,7 +12,6 @@ use sandtree_protocol::{Call, Leftovers, Program, Status};
 
 use super::task_log::TaskLog;
 use super::{BATCH_LABEL, Batch, Board, READY, TASK_LABEL};
-use crate::review::Merging;
 use crate::tools::Client;
 use crate::tools::running::Running;
 use crate::{Creation, Force, ForkOptions, Ignored, Name, Project, Sandbox, Selection, Tags};
@@ -43,7 +42,7 @@ impl<'a> Batch<'a> {
         is_off: &dyn Fn() -> bool,
         progress: &dyn Progress,
     ) -> Result<()> {
-        if self.folder.join(READY).exists() {
+        if self.is_ready() {
             return Ok(());
         }
         self.drop_bases(Force::No, progress)?;
@@ -144,8 +143,7 @@ impl Sandbox<'_> {
         // Built files often differ for no reason, so among those the later task wins.
         for (ignored, resolution) in [(Ignored::LeftOut, None), (Ignored::Included, Some(Resolution::Theirs))] {
             let selection = Selection { ignored, protection: Protection::Allow, ..Selection::default() };
-            let merging = Merging { merges: merges.clone(), parking: None };
-            let review = self.review_as(&parent, merging, &selection, resolution, progress)?;
+            let review = self.review_as(&parent, merges.clone(), &selection, resolution, progress)?;
             if review.plan.is_blocked() {
                 return Ok(Some(review.report.conflicts.first().map(|it| it.path.clone()).unwrap_or_default()));
             }

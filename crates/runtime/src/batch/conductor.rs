@@ -1,7 +1,6 @@
 //! Runs a batch to its end: starts workers as the schedule and the pool allow, retries, aborts and records.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -18,7 +17,7 @@ use sandtree_sys::signals::{Signals, is_ignored, unblock_all};
 use super::attempt::{self, Order, Report};
 use super::board::Step;
 use super::containers::Containers;
-use super::{ABORTS, ALL, Batch, Board, State, now};
+use super::{ALL, Batch, Board, State, now};
 use crate::Force;
 use crate::delegation::die_with;
 use crate::tools::Client;
@@ -142,14 +141,12 @@ fn interruptions() -> Result<Signals> {
 }
 
 impl Batch<'_> {
-    fn aborts(&self) -> String {
-        fs::read_to_string(self.folder.join(ABORTS)).unwrap_or_default()
-    }
-
     /// Runs the tasks that have not ended. After a signal, some still have not.
     pub fn conduct(&self, pace: Pace, watcher: &mut dyn Watcher, progress: &dyn Progress) -> Result<Board> {
         let _lock = self.lock()?;
         let (board, schedule) = self.take_up(pace.parallel.unwrap_or(self.spec.parallel))?;
+        let is_unfinished = |task: &usize| matches!(board.rows[*task].state, State::Queued | State::Running { .. });
+        (0..self.names.len()).filter(is_unfinished).try_for_each(|task| self.require_no_forks(task))?;
         self.note(&Step::Resumed)?;
         board.rows.iter().filter_map(super::Row::ending).for_each(|ending| watcher.ended(ending));
         let is_off = || self.aborts().lines().any(|line| line == ALL);
@@ -185,7 +182,10 @@ impl Batch<'_> {
             for task in
                 (0..self.names.len()).filter(|&task| board.rows[task].ending().is_some_and(|it| it.sandbox.is_none()))
             {
-                self.sandbox_of(task).map_or(Ok(()), |it| self.project.discard(&it.name, Force::Yes, progress))?;
+                let unforked = self
+                    .sandbox_of(task)
+                    .filter(|it| self.project.descendants(&it.name).is_ok_and(|all| all.is_empty()));
+                unforked.map_or(Ok(()), |it| self.project.discard(&it.name, Force::Yes, progress))?;
             }
             self.drop_bases(Force::No, progress)?;
         }
@@ -332,7 +332,8 @@ impl Conductor<'_> {
             self.retried.insert(task, retried + 1);
             self.schedule.retry(task);
             self.workers[at].child.hang_up();
-            return self.batch.note(&Step::Queued { task }).and_then(|()| self.board.catch_up().map(drop));
+            (!self.is_interrupted).then(|| self.batch.note(&Step::Queued { task })).transpose()?;
+            return self.board.catch_up().map(drop);
         }
         self.end(task, ending).map(|()| self.workers[at].child.order(&Order::Recorded))
     }

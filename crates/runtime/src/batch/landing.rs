@@ -10,10 +10,10 @@ use sandtree_files::{Lock, Progress, Quiet};
 use sandtree_layers::{Change, Entry};
 use sandtree_protocol::{Call, Program, Status as Exit};
 
-use super::Then;
 use super::attempt::Attempt;
-use crate::review::Merging;
-use crate::{Check, Connection, MergeOptions, Sandbox, Selection, Verdict};
+use super::{ALL, Then};
+use crate::tools::running::cancelled;
+use crate::{Check, Connection, MergeOptions, Merged, Report, Sandbox, Selection, Verdict, counted};
 
 /// Locked by the task whose turn it is. A merge that landed while another's check ran would make that check void.
 const TURN: &str = "turn";
@@ -36,6 +36,15 @@ commit=$(git commit-tree --no-gpg-sign ${head:+-p $head} -m "$1" "$tree")
 git update-ref HEAD "$commit"
 stage"#;
 
+fn what_is_left(report: &Report, is_kept: bool) -> Option<String> {
+    match is_kept {
+        true => {
+            (report.has_unmerged_work || report.ignored > 0).then(|| format!("its sandbox has {}", report.headline()))
+        }
+        false => (report.ignored > 0).then(|| format!("{} dropped", counted(report.ignored, "ignored file"))),
+    }
+}
+
 impl Attempt<'_> {
     /// Gives whether the sandbox still holds work that is nowhere else.
     pub(super) fn land(&self, sandbox: &Sandbox, ending: &mut Ending) -> Result<bool> {
@@ -52,50 +61,61 @@ impl Attempt<'_> {
         }
     }
 
-    fn merge(&self, sandbox: &Sandbox, ending: &mut Ending) -> Result<bool> {
-        let (_turn, review) = (self.wait_for_turn()?, || sandbox.review(&Selection::default(), None, &Quiet));
+    /// An abort may have been asked for while nobody conducted.
+    fn require_not_aborted(&self) -> Result<()> {
+        let name = self.batch.names[self.task].as_str();
+        if self.batch.aborts().lines().any(|line| line == name || line == ALL) { Err(cancelled()) } else { Ok(()) }
+    }
+
+    fn merge_in_turn(&self, sandbox: &Sandbox) -> Result<Merged> {
+        let (_turn, mut options) = (self.wait_for_turn()?, MergeOptions::default());
+        self.require_not_aborted()?;
+        // Nobody reviews this, and `git add -A` takes in what the set-up made and what the user has not committed.
+        let branches = sandbox.review(&options.selection, None, &Quiet)?.report.branches;
+        let has_more = branches.iter().any(|branch| !branch.unshown.is_empty());
+        options.selection.parking = has_more.then_some("its commits hold more than its own changes");
         let mut attend = |connection: &mut Connection| {
             self.log.say("the check of the merged result");
             self.attend(connection, &[]).map(|(status, _)| status)
         };
-        // An attempt that was cut short may have merged it.
-        let is_due = review()?.report.landed().is_some() || !review()?.report.conflicts.is_empty();
-        let mut result = if is_due { Verdict::ChangedDuringCheck } else { Verdict::Merged };
         for _ in 0..MOST_CHECKS {
-            if result == Verdict::ChangedDuringCheck {
-                let call = self.batch.spec.merge_check.as_deref().map(|it| self.call(Program::Script(it.into())));
-                let merged = sandbox.merge(
-                    &MergeOptions::default(),
-                    call.map(|call| Check { call, attend: &mut attend }),
-                    self,
-                )?;
-                merged.notes.iter().for_each(|note| self.log.say(note));
-                let parked =
-                    merged.report.branches.iter().find(|it| it.reason.is_some() && merged.result != Verdict::Conflict);
-                ending.branch =
-                    parked.filter(|_| merged.result != Verdict::CheckFailed).map(|it| it.lands_on.to_string());
-                result = merged.result;
+            let call = self.batch.spec.merge_check.as_deref().map(|it| self.call(Program::Script(it.into())));
+            let merged = sandbox.merge(&options, call.map(|call| Check { call, attend: &mut attend }), self)?;
+            if merged.result != Verdict::ChangedDuringCheck {
+                return Ok(merged);
             }
         }
-        let report = review()?.report;
-        match result {
-            Verdict::Merged | Verdict::HeldBack | Verdict::Marked => {
-                ending.merged = sandbox.merges().under(&sandbox.project.state).exists();
-                ending.detail =
-                    report.has_unmerged_work.then(|| format!("its sandbox still has {}", report.headline()));
-                return Ok(report.has_unmerged_work || !report.moved_to_ignored.is_empty());
+        let hint = "merge it by hand, with `sandtree merge --check`";
+        Err(Error::new("changed_meanwhile", "the project kept changing during the check", hint))
+    }
+
+    fn merge(&self, sandbox: &Sandbox, ending: &mut Ending) -> Result<bool> {
+        let review = || sandbox.review(&Selection::default(), None, &Quiet).map(|review| review.report);
+        let mut report = review()?;
+        // An attempt that was cut short may have merged it.
+        if report.landed().is_some() || !report.conflicts.is_empty() {
+            let Merged { result, report: merged, notes } = self.merge_in_turn(sandbox)?;
+            notes.iter().for_each(|note| self.log.say(note));
+            let paths = Vec::from_iter(merged.conflicts.iter().take(3).map(|it| it.path.to_string())).join(", ");
+            match result {
+                Verdict::Conflict => {
+                    ending.fail(Status::Conflict, format!("the project differs from its start in {paths}"))
+                }
+                Verdict::CheckFailed => ending.fail(Status::CheckFailed, "the check failed on the merged result"),
+                _ => {
+                    ending.branch =
+                        merged.branches.iter().find(|it| it.reason.is_some()).map(|it| it.lands_on.to_string())
+                }
             }
-            Verdict::Conflict => {
-                let paths = Vec::from_iter(report.conflicts.iter().take(3).map(|it| it.path.to_string()));
-                ending.fail(Status::Conflict, format!("the project has changed too: {}", paths.join(", ")));
-            }
-            Verdict::CheckFailed => ending.fail(Status::CheckFailed, "the check failed on the merged result"),
-            Verdict::ChangedDuringCheck => {
-                let hint = "merge it by hand, with `sandtree merge --check`";
-                return Err(Error::new("changed_meanwhile", "the project kept changing during the check", hint));
-            }
+            report = review()?;
         }
-        Ok(true)
+        if ending.status != Status::Passed {
+            return Ok(true);
+        }
+        ending.merged = sandbox.merges().under(&sandbox.project.state).exists();
+        let is_kept = report.has_unmerged_work || !report.moved_to_ignored.is_empty() || !ending.merged;
+        ending.detail = what_is_left(&report, is_kept);
+        Ok(is_kept)
     }
 
     /// The paths that it has changed, or that the tasks have which it is after.
@@ -113,6 +133,9 @@ impl Attempt<'_> {
     }
 
     fn branch(&self, sandbox: &Sandbox, ending: &mut Ending) -> Result<bool> {
+        if !sandbox.merges().under(&sandbox.project.state).exists() {
+            self.require_not_aborted()?;
+        }
         let about = match &self.batch.spec.tasks[self.task].work {
             Work::Script(text) | Work::Goal(text) => text.clone(),
             Work::Argv(words) => words.join(" "),
@@ -122,11 +145,11 @@ impl Attempt<'_> {
         let paths = self.paths(sandbox)?;
         if self.attend(&mut sandbox.call(&call)?, &paths)?.0 != Exit::Exited(0) {
             let hint = "its log has git's words; a branch needs git in the sandbox, and no change in a submodule";
-            return Err(Error::new("git_failed", "its work could not be committed", hint));
+            return Err(Error::new("git_failed", "git inside could not commit its work", hint));
         }
         let (_lock, parent) = (sandbox.lock_parent()?, sandbox.parent()?);
-        let merging = Merging { merges: sandbox.merges(), parking: Some("the batch makes a branch for each task") };
-        let mut review = sandbox.review_as(&parent, merging, &Selection::default(), None, self)?;
+        let selection = Selection { parking: Some("the batch makes a branch for each task"), ..Selection::default() };
+        let mut review = sandbox.review_for(&parent, &selection, None, self)?;
         review.plan.items.clear();
         if review.has_effect() {
             sandbox.land(sandbox.as_subject()?, (&parent, &parent.write()?), &review, self)?;
@@ -134,7 +157,9 @@ impl Attempt<'_> {
         let parked = review.landings.iter().find_map(|landing| landing.parked_head()).map(ToString::to_string);
         ending.branch = parked.or_else(|| sandbox.worktree_branch());
         sandbox.report_artifacts(&mut review.report)?;
-        let is_unsaved = ending.branch.is_none() && review.report.has_unmerged_work;
-        Ok(is_unsaved || review.report.leaves_work_behind || review.report.unsaved_artifacts > 0)
+        let is_kept =
+            ending.branch.is_none() || review.report.leaves_work_behind || review.report.unsaved_artifacts > 0;
+        ending.detail = what_is_left(&review.report, is_kept);
+        Ok(is_kept)
     }
 }

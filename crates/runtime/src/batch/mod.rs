@@ -212,6 +212,32 @@ impl<'a> Batch<'a> {
         self.own(&self.names[task], Some(task))
     }
 
+    /// For a task that is to start afresh. Unless it delegates, any fork of its earlier sandbox is the user's.
+    fn require_no_forks(&self, task: usize) -> Result<()> {
+        let earlier = self.sandbox_of(task).filter(|it| !it.record.policy.delegates());
+        let Some(fork) =
+            earlier.map(|it| self.project.descendants(&it.name)).transpose()?.and_then(|mut all| all.pop())
+        else {
+            return Ok(());
+        };
+        let name = &self.names[task];
+        let message = format!("\"{name}\" is to start afresh, which would drop its fork \"{fork}\"");
+        Err(Error::new(
+            "unmerged_work",
+            message,
+            format!("discard that, or keep both with `sandtree batch abort {name}`"),
+        ))
+    }
+
+    fn aborts(&self) -> String {
+        fs::read_to_string(self.folder.join(ABORTS)).unwrap_or_default()
+    }
+
+    /// Whether it has a base, on which its set-up has passed.
+    pub fn is_ready(&self) -> bool {
+        self.folder.join(READY).exists()
+    }
+
     /// Asks for `tasks` to be aborted, or with none for all, and waits for those that have started.
     pub fn abort(&self, tasks: &[usize]) -> Result<()> {
         let lines: String = tasks.iter().map(|&task| format!("{}\n", self.names[task])).collect();
@@ -224,7 +250,7 @@ impl<'a> Batch<'a> {
             match self.lock() {
                 Ok(_lock) => return self.abort_at_rest(asked),
                 Err(error) if error.code != "batch_running" => return Err(error),
-                Err(_) if !tasks.is_empty() && !self.folder.join(READY).exists() => break,
+                Err(_) if !tasks.is_empty() && !self.is_ready() => break,
                 Err(_) => drop(board.catch_up()?),
             }
         }
@@ -282,13 +308,40 @@ impl<'a> Batch<'a> {
     /// Drops the batch's sandboxes, results and logs.
     pub fn remove(&self, force: Force, progress: &dyn Progress) -> Result<()> {
         let _lock = self.lock()?;
-        for task in (0..self.names.len()).filter(|&task| force == Force::No || self.is_apart(task)) {
-            self.sandbox_of(task).map_or(Ok(()), |it| self.project.discard(&it.name, force, progress))?;
+        let own = Vec::from_iter((0..self.names.len()).filter(|&task| self.sandbox_of(task).is_some()));
+        if force == Force::No {
+            own.iter().try_for_each(|&task| self.project.require_no_work(&self.names[task], progress))?;
+        }
+        // With force, the rest go with the base.
+        for task in own.into_iter().filter(|&task| force == Force::No || self.is_apart(task)) {
+            self.project.discard(&self.names[task], Force::Yes, progress)?;
         }
         self.drop_bases(force, progress)?;
         if self.own(&self.name, None).is_some() {
             self.project.discard(&self.name, Force::No, progress)?;
         }
         fs::remove_file(self.folder.join(SPEC)).and_then(|()| remove_tree(&self.folder)).doing(|| "remove the batch")
+    }
+}
+
+impl Sandbox<'_> {
+    /// Fails if it is a task that has passed, and whose work a later task has yet to start from.
+    pub(crate) fn require_unneeded(&self) -> Result<()> {
+        // The batch itself drops one that is blank, and must not read all its state each time.
+        if !self.is_task() || !self.wrote_to_workspace()? {
+            return Ok(());
+        }
+        let name = self.record.labels.get(BATCH_LABEL).filter(|_| self.record.labels.contains_key(TASK_LABEL));
+        let Some(batch) = name.and_then(|name| Batch::load(self.project, name.parse().ok()?).ok()?) else {
+            return Ok(());
+        };
+        let (rows, task) = (batch.board()?.rows, batch.task(&self.name)?);
+        let unended = rows.iter().filter(|row| row.ending().is_none()).flat_map(|row| row.after.iter().copied());
+        let needed = sandtree_batch::ancestry(unended, |task| &rows[task].after).unwrap_or_default();
+        if rows[task].ending().is_none() || !needed.contains(&task) {
+            return Ok(());
+        }
+        let message = format!("later tasks of the batch \"{}\" start from the work of \"{}\"", batch.name, self.name);
+        Err(Error::new("unmerged_work", message, "discard it once they have ended"))
     }
 }

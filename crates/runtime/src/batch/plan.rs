@@ -11,7 +11,7 @@ use sandtree_files::{Digest, Progress, durable, remove_tree};
 use sandtree_policy::{BackendKind, NO_AGENT, Policy, Source, key_named};
 use sandtree_protocol::{Call, Leftovers};
 
-use super::{BATCHES, Batch, FORMAT, READY, SPEC, Spec, Then, USUAL_PARALLEL, USUAL_TIMEOUT, now};
+use super::{BATCHES, Batch, FORMAT, SPEC, Spec, Then, USUAL_PARALLEL, USUAL_TIMEOUT, now};
 use crate::create::name_is_taken;
 use crate::{Creation, Force, Name, Project, Sandbox, Wishes};
 
@@ -45,6 +45,13 @@ pub(super) fn digest(tasks: &[Task]) -> String {
 
 fn usage(message: &str, hint: &str) -> Error {
     Error::new("usage", message, hint)
+}
+
+fn at_line(file: Option<&Path>, task: &Task, error: Error) -> Error {
+    match file.zip(task.line) {
+        Some((file, line)) => Error { message: invalid(file, line, &error.message).message, ..error },
+        None => error,
+    }
 }
 
 /// What tells a flag from those that can stand beside it.
@@ -87,6 +94,12 @@ impl Project {
             let lacking = limits.iter().filter(|(key, _)| task.policy.iter().all(|(own, _)| own != key));
             task.policy.extend(Vec::from_iter(lacking.map(|(key, it)| ((*key).into(), it.to_string_lossy().into()))));
         }
+        let mut known = BTreeSet::new();
+        for (task, agent) in
+            tasks.iter().filter_map(|task| Some((task, task.agent.as_ref()?))).filter(|it| known.insert(it.1))
+        {
+            self.preset_text(agent).map_err(|error| at_line(options.file.as_deref(), task, error))?;
+        }
         let setup = options.setup.or(settings.setup);
         let spec = Spec {
             format: FORMAT,
@@ -112,6 +125,9 @@ impl Project {
     fn policy_of_base(&self, mut wishes: Wishes, tasks: &[Task], has_setup: bool) -> Result<Policy> {
         let agents = BTreeSet::from_iter(tasks.iter().filter_map(|task| task.agent.as_deref()));
         wishes.flags.extend(agents.into_iter().map(|agent| ("agent", agent.into())));
+        if wishes.flags.iter().any(|(key, _)| *key == "in_place") {
+            return Err(usage("each task works in a fork, so a batch cannot be --in-place", "use --then merge"));
+        }
         wishes.flags.extend(self.has_folder().then(|| ("frozen", "true".into())));
         let policy = self.policy(&wishes)?;
         let (kind, count) = (policy.backend()?.kind, wishes.flags.len());
@@ -161,10 +177,7 @@ impl Batch<'_> {
                 let is_new = seen.insert((&task.policy, &task.agent, is_goal, task.workspace.is_some()));
                 if is_new { self.rehearse_task(at, &base) } else { Ok(()) }
             };
-            rehearse().map_err(|error| match file.zip(task.line) {
-                Some((file, line)) => Error { message: invalid(file, line, &error.message).message, ..error },
-                None => error,
-            })?;
+            rehearse().map_err(|error| at_line(file, task, error))?;
         }
         Ok(())
     }
@@ -180,6 +193,14 @@ impl Batch<'_> {
         if self.is_apart(at) && self.spec.setup.is_some() {
             let message = "with no project, a task on its own image or workspace has none of what the set-up makes";
             return Err(usage(message, "put the set-up in the image, or in the task's command"));
+        }
+        let source = policy.image().and_then(|image| sandtree_images::Source::parse(image).ok());
+        if let Some(path) = source.as_ref().and_then(|source| source.path()).filter(|path| !path.exists()) {
+            return Err(Error::new(
+                "image_not_found",
+                format!("there is no image at {}", path.display()),
+                "check the path",
+            ));
         }
         base.require_fit_backend(&policy)?;
         self.project.require_limits(&policy)?;
@@ -199,7 +220,7 @@ impl Batch<'_> {
 
     fn store(&self, progress: &dyn Progress) -> Result<()> {
         if let Some(old) = Self::load(self.project, self.name.clone())? {
-            if old.folder.join(READY).exists() {
+            if old.is_ready() {
                 let hint = format!("go on with it with --resume, or drop it with `sandtree batch rm {}`", self.name);
                 return Err(Error::new(
                     "batch_exists",
