@@ -34,8 +34,12 @@ pub fn isolated(test: fn()) {
         raise_loopback();
         return test();
     }
+    let apart = ["60", "unshare", "--map-root-user", "--net"];
+    if !Command::new("timeout").args(apart).arg("true").output().is_ok_and(|tried| tried.status.success()) {
+        return sandtree_testkit::leave_out("it needs unshare, and the right to make a user namespace");
+    }
     let mut command = Command::new("timeout");
-    command.args(["60", "unshare", "--map-root-user", "--net"]).arg(std::env::current_exe().unwrap());
+    command.args(apart).arg(std::env::current_exe().unwrap());
     let output = command.args(["--exact", thread::current().name().unwrap()]).env(MARK, "1").output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
