@@ -33,7 +33,10 @@ fn holds(flags: &str, count: usize, at_once: usize, containers: usize) {
     gate.release_all();
     gate.gather(count - at_once);
     gate.release_all();
-    assert_eq!((used(&finish(running).ok()), scene.containers(&label).len()), (containers, 0));
+    assert_eq!(
+        (used(&finish(running).ok().says("in place of the engine's seccomp")), scene.containers(&label).len()),
+        (containers, 0)
+    );
     fixture.host("ls $SANDTREE_HOME/containers").ok().prints("");
 }
 

@@ -87,6 +87,7 @@ impl<'a> Containers<'a> {
         let mut trial = containers.start(&policy)?;
         let member = trial.landlord.channel.wait::<Result<Member>>().ok().flatten();
         if let Some(Ok(Member { confines: true, .. })) = member {
+            tell("reuses containers: tasks get sandtree's confinement in place of the engine's seccomp and AppArmor");
             let pool = containers.pool.insert(pool(asked.unwrap_or(USUAL_CAPACITY)));
             if let Some(first) = pool.take(Some(image)).map(Seat::container) {
                 pool.leave(first);
