@@ -42,6 +42,8 @@ pub struct Tally {
     pub bytes: u64,
     /// Paths that changed while they were read, or that their side may not read. The next call tries them again.
     pub deferred: u64,
+    /// In a pull: paths that are too long or too deep to travel.
+    pub too_deep: u64,
 }
 
 pub type Sent = Tally;

@@ -41,6 +41,7 @@ pub enum Message {
     Change(Change),
     Offered {
         deferred: u64,
+        too_deep: u64,
     },
     /// The content of the change with this number.
     Want(usize),

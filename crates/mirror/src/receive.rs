@@ -32,8 +32,7 @@ pub enum Transfer {
 
 pub fn receive(link: &mut Link, trees: &mut [Tree], transfer: Transfer, cache: Option<&mut Cache>) -> Result<Tally> {
     let allowed = |tree: usize| trees.get(tree).is_some_and(|tree| tree.comes_back || transfer != Transfer::Pull);
-    let (changes, deferred) = read_offer(link, allowed, MAX_OFFER)?;
-    let tally = Tally { deferred, ..Tally::default() };
+    let (changes, tally) = read_offer(link, allowed, MAX_OFFER)?;
     if changes.is_empty() {
         return Ok(tally);
     }
@@ -55,12 +54,14 @@ pub fn receive(link: &mut Link, trees: &mut [Tree], transfer: Transfer, cache: O
     Ok(tally)
 }
 
-pub fn read_offer(link: &mut Link, allowed: impl Fn(usize) -> bool, mut room: usize) -> Result<(Vec<Change>, u64)> {
+pub fn read_offer(link: &mut Link, allowed: impl Fn(usize) -> bool, mut room: usize) -> Result<(Vec<Change>, Tally)> {
     let mut changes: Vec<Change> = Vec::new();
     loop {
         let change = match link.receive()? {
             Message::Change(change) => change,
-            Message::Offered { deferred } => return Ok((changes, deferred)),
+            Message::Offered { deferred, too_deep } => {
+                return Ok((changes, Tally { deferred, too_deep, ..Tally::default() }));
+            }
             _ => return Err(link.out_of_turn()),
         };
         let in_order = changes.last().is_none_or(|last| (last.tree, &last.path) < (change.tree, &change.path));

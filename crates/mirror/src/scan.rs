@@ -21,6 +21,7 @@ pub struct Findings {
     /// In the order of their trees, then of their paths.
     pub changes: Vec<(Change, Option<Stamp>)>,
     pub deferred: u64,
+    pub too_deep: u64,
 }
 
 pub fn scan(trees: &mut [Tree], wanted: impl Fn(&Tree) -> bool) -> Result<Findings> {
@@ -54,7 +55,10 @@ struct Scan<'a> {
 impl Scan<'_> {
     fn folder(&mut self, dir: &Dir, names: &[Vec<u8>], folder: &Subpath) -> Result<()> {
         for name in names {
-            let Some(path) = folder.join(name) else { continue };
+            let Some(path) = folder.join(name) else {
+                self.findings.too_deep += 1;
+                continue;
+            };
             match self.visit(dir, name, &path) {
                 Ok(None) => {}
                 Ok(Some((inner, names))) => self.folder(&inner, &names, &path)?,

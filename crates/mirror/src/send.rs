@@ -42,7 +42,7 @@ fn exchange(
 ) -> Result<BTreeSet<Content>> {
     let mut withdrawn = BTreeSet::new();
     findings.changes.iter().try_for_each(|(change, _)| link.send(&Message::Change(change.clone())))?;
-    link.send(&Message::Offered { deferred: findings.deferred })?;
+    link.send(&Message::Offered { deferred: findings.deferred, too_deep: findings.too_deep })?;
     if findings.changes.is_empty() {
         return link.flush().map(|()| withdrawn);
     }

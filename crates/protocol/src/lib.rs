@@ -276,4 +276,6 @@ pub struct Usage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Denial {
     UserNamespace,
+    /// A path that cannot come back from another machine.
+    DeepPath,
 }

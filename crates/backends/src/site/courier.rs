@@ -13,7 +13,7 @@ use std::time::Duration;
 use sandtree_error::{Context, Error, Result};
 use sandtree_mirror::{Folder, Near};
 use sandtree_policy::BackendKind;
-use sandtree_protocol::{CallId, Channel, Event, Request, Waiting};
+use sandtree_protocol::{CallId, Channel, Denial, Event, Request, Waiting};
 
 use super::brief::{self, Brief, Order, Setting};
 use super::carrier::Carrier;
@@ -255,7 +255,9 @@ impl Courier {
         while let Some(message @ (_, _)) = supervisor.take::<(CallId, Event)>()? {
             if matches!(message.1, Event::Ended(_) | Event::Gone) {
                 keeper.flush();
-                near.pull()?;
+                if near.pull()?.too_deep > 0 {
+                    keeper.send(&(message.0, Event::Denied(Denial::DeepPath)));
+                }
             }
             keeper.send(&message);
         }

@@ -143,3 +143,14 @@ fn a_program_that_is_no_steward_runs_nothing() {
     run.args(["run", "--backend=there", "--profile=cooperative", "--", "sh", "-c", "cat gone; echo $HOME"]);
     run.outcome().ok().prints(&format!("x\n{}\n", fixture.home.display()));
 }
+
+#[test]
+fn a_path_that_cannot_come_back_is_reported_after_each_call_until_it_is_moved() {
+    let fixture = project();
+    let Some(scene) = Scene::new(&fixture, Kind::Command, || None) else { return };
+    scene.create("main", &[]).ok();
+    fixture.exec("main", "p=$(printf 'd/%.0s' $(seq 300)); mkdir -p $p; echo deep >$p/f").ok().says("path_too_deep");
+    fixture.exec("main", "true").ok().says("path_too_deep");
+    assert_eq!(fixture.exec("main", "mv $(find d -name f) saved; rm -r d").ok().stderr(), "");
+    fixture.sandtree(&["diff", "main", "--name-status"]).ok().prints("A\tsaved\n");
+}

@@ -37,7 +37,7 @@ fn file(size: u64) -> Edit {
 }
 
 fn offered() -> Vec<u8> {
-    say(Message::Offered { deferred: u64::MAX })
+    say(Message::Offered { deferred: u64::MAX, too_deep: u64::MAX })
 }
 
 fn data(bytes: &[u8]) -> Vec<u8> {

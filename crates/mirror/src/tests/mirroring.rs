@@ -37,7 +37,7 @@ fn every_kind_of_path_travels_both_ways() {
         let mut travel = || if outwards { rig.near.push() } else { rig.near.pull() }.unwrap();
         one_of_each(&from);
         let before = view(&from);
-        assert_eq!(travel(), Tally { changes: 13, files: 4, bytes: 300_014, deferred: 0 });
+        assert_eq!(travel(), Tally { changes: 13, files: 4, bytes: 300_014, ..Tally::default() });
         assert_eq!((view(&from), view(&to)), (before.clone(), before));
 
         for name in ["a", "shut", "link", "large"] {

@@ -228,6 +228,11 @@ impl Relay<'_> {
             (Event::Shell(state), None) => {
                 taken.started_with.iter().for_each(|before| self.carried.learn(before, state.clone()));
             }
+            (Event::Denied(sandtree_protocol::Denial::DeepPath), _) => {
+                let message = "a path of more than 4,096 bytes or 256 names cannot be brought back, and is in no diff";
+                let hint = "move it higher up now: it is lost when the sandbox stops";
+                self.tell(id, &Event::Limited(Error::new("path_too_deep", message, hint)));
+            }
             (Event::Usage(usage), _) => taken.usage = usage,
             (event @ (Event::Ended(_) | Event::Failed(_)), _) => self.end(id, event),
             (event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Suspended | Event::Denied(_)), _) => {
