@@ -24,6 +24,11 @@ pub struct Additions {
 }
 
 impl Additions {
+    /// The same files, for a compartment.
+    pub fn again(&self) -> Self {
+        Self { list: self.list.clone(), network: None }
+    }
+
     /// Shows the host's `program` at `inside`, read-only.
     pub fn add_program(&mut self, program: PathBuf, inside: &Path) {
         self.list.push((inside.into(), Addition::Program(program.into())));

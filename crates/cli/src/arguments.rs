@@ -3,6 +3,7 @@
 mod agents;
 mod artifacts;
 mod batch;
+mod display;
 mod images;
 mod mcp;
 mod network;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::agents::Agents;
 pub use self::artifacts::Artifacts;
 pub use self::batch::{Batch, BatchCommand, Init};
+pub use self::display::{Browser, Computer, Export, Output};
 pub use self::images::ImageCommand;
 pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
@@ -72,6 +74,10 @@ pub enum Command {
     Wait(Wait),
     /// Kill a call, and all that it has left running
     Kill(Kill),
+    /// Drive a sandbox's browser
+    Browser(Box<Browser>),
+    /// Use the mouse and keyboard of a sandbox's screen, or start a program on it
+    Computer(Box<Computer>),
     /// Give children all of a sandbox's files, folder and variables
     Fork(Fork),
     /// Run many commands or agents, each in its own fork, and collect the results
@@ -90,6 +96,8 @@ pub enum Command {
     Undo(Undo),
     /// Show each call, and what it changed
     Log(Log),
+    /// Write the record of a sandbox and its forks, with their screenshots
+    Export(Export),
     /// List the project's sandboxes
     Ls(List),
     /// End a sandbox's processes and keep its files
@@ -291,6 +299,9 @@ pub struct Fork {
     /// With --at: go on without the files whose contents were not kept
     #[arg(long, requires = "at")]
     pub partial: bool,
+    /// Fork although the parent has used its display; a child's starts empty
+    #[arg(long)]
+    pub fresh_display: bool,
     /// Fork although the machine went down before the parent's files were on the disk
     #[arg(long)]
     pub accept_suspect: bool,
@@ -458,6 +469,9 @@ impl Command {
         match self {
             Self::Exec(Exec { name, .. }) | Self::Shell(Shell { name }) | Self::Stop(Stop { name, .. }) => name.clone(),
             Self::Diff(Diff { chosen, .. }) | Self::Merge(Merge { chosen, .. }) => chosen.name.clone(),
+            Self::Browser(asked) => Some(asked.name.clone()),
+            Self::Computer(asked) => Some(asked.name.clone()),
+            Self::Export(asked) => asked.name.clone(),
             Self::Fork(fork) => Some(fork.parent.clone()),
             Self::Discard(discard) => discard.names.first().cloned(),
             Self::Cp(copy) => {
@@ -483,6 +497,9 @@ impl Command {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
             Self::Read(_) | Self::Wait(_) | Self::Mcp(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
             Self::Hook(_) => false,
+            Self::Browser(asked) => asked.output.json,
+            Self::Computer(asked) => asked.output.json,
+            Self::Export(asked) => asked.format.json,
             Self::Image(command) => command.format().json,
             Self::Batch(batch) => batch.wants_json(),
             Self::Init(init) => init.format.json,

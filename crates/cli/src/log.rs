@@ -1,4 +1,4 @@
-//! `log`.
+//! `log` and `export`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -64,6 +64,22 @@ pub fn show(Logged { name, log, sandbox }: &Logged, options: &arguments::Log) ->
             return Ok(log.verify().map_err(say).map_or(exit::LOG_BROKEN, |_| 0));
         }
     }
+}
+
+pub fn export(project: &Project, asked: &arguments::Export, progress: &dyn Progress) -> Result<u8> {
+    let logged = project.pick_log(asked.name.as_ref(), progress)?;
+    let (name, usual) = (logged.name.clone(), format!("{}.eval", logged.name).into());
+    let file = asked.output.as_ref().unwrap_or(&usual);
+    let made = project.export_eval(logged, file)?;
+    crate::summary::notes(&made.notes);
+    let sandboxes = if made.sandboxes == 1 { "1 sandbox".into() } else { format!("{} sandboxes", made.sandboxes) };
+    let (calls, pictures) = (counted(made.calls, "call"), counted(made.screenshots, "screenshot"));
+    let words = format!("sandtree: wrote {}: {sandboxes}, {calls}, {pictures}", file.display());
+    let data = json!({
+        "sandbox": name, "file": file.display().to_string(), "sandboxes": made.sandboxes, "calls": made.calls,
+        "screenshots": made.screenshots, "notes": made.notes,
+    });
+    manage::report(&asked.format, data, words)
 }
 
 /// Takes a moment where it has not.

@@ -8,6 +8,7 @@ mod batch;
 mod calls;
 mod delegate;
 mod diff;
+mod display;
 mod doctor;
 mod hook;
 mod images;
@@ -121,6 +122,9 @@ fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Resu
         Command::Read(read) => background::read(&project, &read, &meter),
         Command::Wait(wait) => background::wait(&project, &wait, &meter),
         Command::Kill(kill) => background::kill(&project, &kill, &meter),
+        Command::Browser(asked) => display::on_host(&project, &display::Use::of_browser(&asked)?, &asked.output),
+        Command::Computer(asked) => display::on_host(&project, &display::Use::of_computer(&asked)?, &asked.output),
+        Command::Export(asked) => log::export(&project, &asked, &meter),
         Command::Log(log) => log::log(&project, &log, &meter),
         Command::Artifacts(asked) => artifacts::artifacts(&project, &asked, &meter),
         Command::Diff(diff) => diff::diff(&project, &diff, &meter),

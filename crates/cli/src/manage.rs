@@ -49,6 +49,7 @@ pub fn fork(project: &Project, fork: &Fork, progress: &dyn Progress) -> Result<u
         accept_suspect: fork.accept_suspect,
         at: fork.at,
         is_partial: fork.partial,
+        has_fresh_display: fork.fresh_display,
         tags: fork.tagging.tags(),
     };
     let made = project.sandbox(parent)?.fork(children, &options, progress)?;

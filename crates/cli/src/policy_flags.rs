@@ -87,6 +87,18 @@ pub struct PolicyFlags {
     /// Let programs inside run sandtree on this sandbox's own subtree
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     delegate: Option<OsString>,
+    /// Give the sandbox a browser and a screen; the next three imply it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    display: Option<OsString>,
+    /// The size of its screens and pages [default: 1024x768]
+    #[arg(long, value_name = "WxH")]
+    screen: Option<OsString>,
+    /// The page that its browser starts on
+    #[arg(long, value_name = "URL")]
+    start_url: Option<OsString>,
+    /// Start a program with the programs' screen
+    #[arg(long, value_name = "SCRIPT")]
+    launch: Vec<OsString>,
     /// Limit how many forks deep the tree goes [default: 8]
     #[arg(long, value_name = "COUNT")]
     max_depth: Option<OsString>,
@@ -134,6 +146,8 @@ impl PolicyFlags {
     }
 
     pub fn wishes(&self) -> Wishes {
+        let is_implied = self.screen.is_some() || self.start_url.is_some() || !self.launch.is_empty();
+        let display = self.display.clone().or(is_implied.then(|| "true".into()));
         let valued = [
             ("profile", self.profile.as_slice()),
             ("read", &self.read),
@@ -157,6 +171,10 @@ impl PolicyFlags {
             ("host_socket", &self.host_socket),
             ("publish", &self.publish),
             ("delegate", self.delegate.as_slice()),
+            ("display", display.as_slice()),
+            ("screen", self.screen.as_slice()),
+            ("start_url", self.start_url.as_slice()),
+            ("launch", &self.launch),
             ("max_depth", self.max_depth.as_slice()),
             ("max_descendants", self.max_descendants.as_slice()),
             ("image", self.image.as_slice()),

@@ -115,7 +115,8 @@ fn aftermath(ended: &Ended) -> Vec<String> {
     let limits = ended.limits.iter().map(|code| format!("hit a limit: {code}"));
     let left =
         ended.left_running.iter().map(|process| format!("left running: {} (pid {})", process.command, process.pid));
-    failure.into_iter().chain(limits).chain(some(left.collect())).collect()
+    let screenshot = ended.screenshot.map(|hash| format!("screenshot {}", hash.short()));
+    failure.into_iter().chain(screenshot).chain(limits).chain(some(left.collect())).collect()
 }
 
 fn some(mut lines: Vec<String>) -> Vec<String> {

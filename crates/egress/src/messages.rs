@@ -66,6 +66,8 @@ pub struct Files {
     /// The authorities to trust, as PEM and as a key store for Java.
     pub authorities: Option<(ByteString, ByteString)>,
     pub known_hosts: String,
+    /// The hash of the public key with which TLS is opened, where it is.
+    pub key_hash: Option<String>,
 }
 
 /// Something that did not get through, in words.

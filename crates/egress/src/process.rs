@@ -145,7 +145,10 @@ fn run(seclude: fn() -> io::Result<()>, keeper: &mut Channel, start: Start) -> R
         let authorities =
             has_authorities.then(|| (ByteString(trust::as_pem(&trusted)), ByteString(trust::as_key_store(&trusted))));
         let known_hosts = agent.as_ref().map(Agent::known_hosts).unwrap_or_default();
-        report(keeper, &Report::Prepared(Files { authorities, known_hosts }));
+        report(
+            keeper,
+            &Report::Prepared(Files { authorities, known_hosts, key_hash: tls.as_ref().map(Tls::key_hash) }),
+        );
     }
     let state = Arc::new(State {
         rules: tokio::sync::watch::Sender::new(Arc::new(rules.clone())),

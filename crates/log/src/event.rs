@@ -104,6 +104,8 @@ pub enum CallKind {
     Copy,
     /// A file tool.
     File,
+    /// The tool `browser` or `computer`.
+    Display,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -128,6 +130,9 @@ pub struct Ended {
     pub left_running: Vec<Leftover>,
     /// The codes of the limits that it hit.
     pub limits: Vec<String>,
+    /// The hash of the PNG that it took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub screenshot: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -260,6 +265,7 @@ pub fn is_in_git_folder(path: &RelPath) -> bool {
 impl Ended {
     /// For a call of which only the start is known.
     pub fn bare(started: Started, ending: Ending) -> Self {
-        Self { started, ending, milliseconds: None, peak_memory: None, left_running: Vec::new(), limits: Vec::new() }
+        let (milliseconds, peak_memory, left_running, limits, screenshot) = Default::default();
+        Self { started, ending, milliseconds, peak_memory, left_running, limits, screenshot }
     }
 }

@@ -12,6 +12,7 @@ mod finder;
 mod hints;
 mod kept;
 mod rewind;
+mod screenshots;
 mod shared;
 mod step;
 mod tracker;

@@ -160,6 +160,13 @@ impl Policy {
                 find(&|other| *other == Rule::Profile(Profile::Cooperative)),
                 "the agent has its own settings and login there, and nothing confines it",
             ),
+            Rule::Display(true) => clash(
+                find(&|other| match other {
+                    Rule::WriteThrough(path) => crate::display::system_in_reach(path).is_some(),
+                    other => *other == Rule::Profile(Profile::Cooperative),
+                }),
+                "the sandbox's commands could act as the display's user",
+            ),
             Rule::Env(name, _) => self.require_no_secret(stated, name),
             Rule::Secret(secret) => require_keepable(stated, secret, project).and_then(|()| {
                 let is_rival = |it: &Secret| it.name == secret.name && it.source != secret.source;

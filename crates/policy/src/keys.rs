@@ -116,6 +116,14 @@ pub(crate) const KEYS: &[Key] = &[
         "Let programs inside make sandboxes of their own, as bubblewrap and Chromium do."),
     key("delegate", Shape::Switch, |text, _| switch(text).map(Rule::Delegate),
         "Let programs inside run sandtree to fork the sandbox, and to use, merge and drop its descendants."),
+    key("display", Shape::Switch, |text, _| switch(text).map(Rule::Display),
+        "Give the sandbox a browser and a screen, which the tools browser and computer drive."),
+    key("screen", Shape::Text, |text, _| words(text).parse().map(Rule::Screen),
+        "The size of the display's screens and pages, as WIDTHxHEIGHT. The default is 1024x768."),
+    key("start_url", Shape::Text, |text, _| crate::display::url(&String::from_utf8_lossy(text)).map(Rule::StartUrl),
+        "The page that the browser starts on."),
+    key("launch", Shape::List, |text, _| script(text).map(Rule::Launch),
+        "Shell commands that start with the programs' screen, and have the sandbox's own rights."),
     key("max_depth", Shape::UpTo(DEEPEST), |text, _| up_to(text, DEEPEST).map(Rule::MaxDepth),
         "How many forks deep the tree may go, counted from its root. The default is 8."),
     key("max_descendants", Shape::UpTo(MOST_DESCENDANTS),
@@ -198,6 +206,11 @@ fn up_to(text: &[u8], most: u64) -> Result<u64, String> {
 fn command(text: &[u8]) -> Result<String, String> {
     let words = Vec::from_iter(str::from_utf8(text).unwrap_or_default().split_whitespace());
     if words.is_empty() { Err("names no command".into()) } else { Ok(words.join(" ")) }
+}
+
+fn script(text: &[u8]) -> Result<String, String> {
+    let script = str::from_utf8(text).ok().map(str::trim).filter(|it| !it.is_empty() && !it.contains('\0'));
+    script.map(Into::into).ok_or("names no command".into())
 }
 
 fn agent(text: &[u8]) -> Result<String, String> {

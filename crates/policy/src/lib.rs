@@ -7,6 +7,7 @@ mod amend;
 mod backend;
 mod ceiling;
 mod combine;
+pub mod display;
 mod document;
 mod encoding;
 pub mod environment;

@@ -7,6 +7,7 @@ use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
 use crate::Backend;
+use crate::display::Screen;
 use crate::network::{Endpoint, Ports, Publish, Resolve, Secret, Target};
 use crate::{Cpus, Pattern, Size, Time};
 
@@ -100,6 +101,11 @@ pub enum Rule {
     Runtime(String),
     /// One that can be chosen by its name.
     Backends(Backend),
+    Display(bool),
+    Screen(Screen),
+    StartUrl(String),
+    /// Shell source.
+    Launch(String),
     /// A sentence about a field of another tool's policy that has no effect here, or another than there.
     PassedOver(String),
     /// A file has a list under this key, though it may be empty. In the ceiling, nothing outside that list is granted.
@@ -150,6 +156,10 @@ impl Rule {
             Self::Backend(_) => "backend",
             Self::Runtime(_) => "runtime",
             Self::Backends(_) => "backends",
+            Self::Display(_) => "display",
+            Self::Screen(_) => "screen",
+            Self::StartUrl(_) => "start_url",
+            Self::Launch(_) => "launch",
             Self::PassedOver(_) => "passed_over",
             Self::Listed(key) => key,
         }
@@ -166,7 +176,10 @@ impl Rule {
             | Self::Frozen(is_on)
             | Self::Nested(is_on)
             | Self::Delegate(is_on)
+            | Self::Display(is_on)
             | Self::Shared(is_on) => is_on.to_string(),
+            Self::Screen(size) => size.to_string(),
+            Self::StartUrl(text) | Self::Launch(text) => text.clone(),
             Self::Env(name, value) => format!("{name}{}", if value.is_some() { "=..." } else { "" }),
             Self::Memory(size) | Self::Disk(size) | Self::ImageCache(size) => size.to_string(),
             Self::Ttl(time) | Self::Idle(time) => time.to_string(),
@@ -196,6 +209,7 @@ impl Rule {
             Self::InPlace(is_on) | Self::Nested(is_on) | Self::Delegate(is_on) | Self::Shared(is_on) => {
                 (is_on.into(), 0)
             }
+            Self::Display(is_on) => (is_on.into(), 0),
             Self::Skills(ref folder) => (folder.is_some().into(), 0),
             Self::MaxDepth(count) => (count, DEFAULT_DEPTH),
             Self::MaxDescendants(count) => (count, DEFAULT_DESCENDANTS),
@@ -210,7 +224,7 @@ impl Rule {
 
     /// Whether it gives a sandbox something that the default policy does not.
     pub fn is_grant(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..))
+        matches!(self, Self::Read(_) | Self::WriteThrough(_) | Self::Env(..) | Self::StartUrl(_) | Self::Launch(_))
             || matches!(self, Self::Agent(name) if name != NO_AGENT)
             || self.opens_network()
             || self.places()
@@ -245,7 +259,9 @@ impl Rule {
     pub fn competes_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Env(name, _), Self::Env(other, _)) => name == other,
-            (Self::Copying(_), Self::Copying(_)) => true,
+            (Self::Copying(_), Self::Copying(_))
+            | (Self::Screen(_), Self::Screen(_))
+            | (Self::StartUrl(_), Self::StartUrl(_)) => true,
             (Self::Backends(one), Self::Backends(other)) => one.name == other.name,
             _ => {
                 (self.looseness().is_some() || self.places())

@@ -1,17 +1,16 @@
 //! Messages over a stream socket, each behind its length. Sending and receiving never block, and a peer that lies
 //! about a length or a message gets an error, not memory.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-};
+use rustix::net::{RecvFlags, SendFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::descriptors;
 
 /// Above what the kernel takes as arguments and environment of one program.
 const MAX_MESSAGE: usize = 8 << 20;
@@ -84,34 +83,35 @@ impl Channel {
         }
     }
 
-    /// Sends `message` with `descriptors`, as the first thing on the channel. Gives whether it went.
-    pub fn hand_over(&mut self, message: &impl Serialize, descriptors: &[BorrowedFd; 2]) -> bool {
+    /// Sends `message` with `passed`, while no other is on its way. Gives whether it went.
+    pub fn hand_over(&mut self, message: &impl Serialize, passed: &[BorrowedFd]) -> bool {
         self.send(message);
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut ancillary = SendAncillaryBuffer::new(&mut space);
-        ancillary.push(SendAncillaryMessage::ScmRights(descriptors));
         let frame = std::mem::take(&mut self.outgoing);
-        rustix::net::sendmsg(&self.socket, &[IoSlice::new(&frame)], &mut ancillary, SendFlags::NOSIGNAL)
-            == Ok(frame.len())
+        descriptors::send(&self.socket, &frame, passed).is_ok_and(|sent| sent == frame.len())
     }
 
-    /// As [`Self::wait`] for the first message, with the descriptors that come with it.
+    /// As [`Self::wait`] for such a message, with the descriptors that come with it.
     pub fn take_over<T: DeserializeOwned>(&mut self) -> io::Result<(Option<T>, Vec<OwnedFd>)> {
         self.flush();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let (mut ancillary, mut start) = (RecvAncillaryBuffer::new(&mut space), [0; 4]);
-        let flags = RecvFlags::CMSG_CLOEXEC;
-        let received = retry_on_intr(|| {
-            rustix::net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut start)], &mut ancillary, flags)
-        });
-        self.incoming.extend(&start[..received.map_or(0, |received| received.bytes)]);
-        let mut descriptors = Vec::new();
-        for message in ancillary.drain() {
-            if let RecvAncillaryMessage::ScmRights(received) = message {
-                descriptors.extend(received);
+        let mut start = [0; 4];
+        let (count, passed) = descriptors::receive(&self.socket, &mut start, RecvFlags::empty()).unwrap_or_default();
+        self.incoming.extend(&start[..count]);
+        Ok((self.wait()?, passed))
+    }
+
+    /// As [`Self::wait`], but `None` also means that no message has come by `deadline`.
+    pub fn wait_until<T: DeserializeOwned>(&mut self, deadline: std::time::Instant) -> io::Result<Option<T>> {
+        loop {
+            self.flush();
+            let message = self.take()?;
+            if message.is_some() || self.peer_is_done || std::time::Instant::now() >= deadline {
+                return Ok(message);
             }
+            let mut waiting = crate::Waiting::default();
+            self.interests().for_each(|(fd, flags)| waiting.add(fd, flags, ()));
+            waiting.until(Some(deadline))?;
+            self.fill();
         }
-        Ok((self.wait()?, descriptors))
     }
 
     /// How many bytes wait to be written.

@@ -9,6 +9,8 @@ pub mod archive;
 mod channel;
 pub mod collect;
 mod confinement;
+pub mod descriptors;
+pub mod display;
 pub mod files;
 pub mod probe;
 mod waiting;
@@ -26,7 +28,7 @@ use serde::{Deserialize, Serialize};
 pub use waiting::Waiting;
 
 /// Raised when a message changes. A client refuses a keeper that another version of sandtree started.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// The most bytes of input, or of output, that one call may have sent and not yet seen consumed.
 pub const WINDOW: usize = 256 * 1024;
@@ -62,6 +64,8 @@ pub enum Program {
     Probe(Vec<probe::Probe>),
     /// A file tool. Its answer goes to standard output.
     File(files::Task),
+    /// Only in a compartment.
+    Display(Box<display::Order>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +110,8 @@ pub struct Call {
     pub tool: Option<ToolUse>,
     /// Another user than the sandbox's, as `NAME[:GROUP]` or by number.
     pub user: Option<String>,
+    /// Where it runs, if not beside the sandbox's other calls.
+    pub compartment: Option<display::Compartment>,
 }
 
 /// What the keeper is told of a call that a tool makes.
@@ -134,12 +140,14 @@ impl Call {
             is_background: false,
             tool: None,
             user: None,
+            compartment: None,
         }
     }
 
-    /// Whether it is known to change no file.
+    /// Whether it is known to change no file. What a launched program does after a click is that program's doing.
     pub fn only_reads(&self) -> bool {
         matches!(&self.program, Program::File(task) if task.action.only_reads())
+            || matches!(self.program, Program::Display(_))
     }
 }
 
@@ -258,6 +266,8 @@ pub enum Event {
     },
     /// From the keeper, to a tool that may change files: the call's number in the log.
     Numbered(u64),
+    /// From the keeper, before the last event: the call's screenshot has been stored.
+    Pictured(Digest),
 }
 
 /// How many of a call's leftover processes are listed, and how many bytes of each one's command.

@@ -234,7 +234,7 @@ impl Sandbox<'_> {
 }
 
 /// A call of sandtree's own, as a pair of blocking streams.
-pub(crate) struct Exchange {
+pub struct Exchange {
     channel: Channel,
     output: VecDeque<u8>,
     complaint: Vec<u8>,

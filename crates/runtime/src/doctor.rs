@@ -58,6 +58,7 @@ impl Checkup {
         checks.extend(native::check_kernel(&state, scratch_folder, project.as_deref()));
         checks.push(git());
         checks.extend(Controller::ALL.map(limit));
+        checks.extend(crate::display::findings());
         checks.extend(match scratch_folder.map(|scratch| empty_project(user, scratch)) {
             Some(Ok(project)) => trials(&project),
             Some(Err(error)) => vec![Finding::failed("start", error)],

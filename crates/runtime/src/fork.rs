@@ -46,6 +46,8 @@ pub struct ForkOptions {
     pub at: Option<u64>,
     /// Whether to go on where some of those cannot be restored.
     pub is_partial: bool,
+    /// Whether it is understood that a child has none of the parent's pages and programs.
+    pub has_fresh_display: bool,
     pub tags: Tags,
     /// For a batch, which starts the child at once.
     pub is_task: bool,
@@ -117,6 +119,9 @@ impl<'a> Sandbox<'a> {
         self.require_forkable()?;
         self.require_sound(options.accept_suspect, "fork")?;
         let policy = self.project.policy_of_child(self, child, &options.wishes)?;
+        if !options.has_fresh_display && policy.has_display() {
+            self.require_display_unused()?;
+        }
         self.require_same_kind(&policy)?;
         self.require_fit_backend(&policy)?;
         self.project.require_limits(&policy)?;
@@ -137,6 +142,7 @@ impl<'a> Sandbox<'a> {
         let mut record = self.record_of_child(policy, scope)?;
         system.into_iter().try_for_each(|system| self.move_child(&mut record, system))?;
         let mut record = record.announce_delegation();
+        record.require_display_apart()?;
         record.life = self.record.life.within(&record.policy, &options.tags)?;
         record.labels.extend(options.tags.labels.clone());
         let mark = (!options.is_task).then(|| starts::mark(&self.folder, None)).transpose()?;

@@ -63,6 +63,12 @@ impl Project {
         }
     }
 
+    /// Those of all the sandboxes that have had this name, each with its sandbox's id.
+    pub(crate) fn logs_named(&self, name: &str) -> std::collections::BTreeMap<String, Log> {
+        let named = self.stored_logs().into_iter().filter(|log| log.name.as_str() == name);
+        named.map(|Stored { id, .. }| (id.clone(), self.log_of(name, &id))).collect()
+    }
+
     /// Ends the log of the sandbox whose files are in `buried`. One that never had an event gets none.
     pub(crate) fn close_log(&self, buried: &Path) {
         let Ok(Some(record)) = durable::load::<Record>(&buried.join(RECORD)) else { return };
@@ -88,8 +94,9 @@ impl Project {
         };
         let is_old = |log: &Stored| log.written.elapsed().is_ok_and(|age| age > RETENTION);
         let remove = |stored: Stored| {
-            let Log { events, head } = self.log_of(stored.name.as_str(), &stored.id);
-            [events, head].map(|file| fs::remove_file(file).is_ok())[0]
+            let log = self.log_of(stored.name.as_str(), &stored.id);
+            let _ = sandtree_files::remove_tree(&log.screenshots());
+            [log.events, log.head].map(|file| fs::remove_file(file).is_ok())[0]
         };
         self.stored_logs().into_iter().filter(|log| is_old(log) && is_dropped(log)).map(remove).filter(|&is| is).count()
     }

@@ -124,7 +124,7 @@ impl Project {
             agents: outfit.launches,
             exported: Default::default(),
         };
-        Ok(record.announce_delegation())
+        record.require_display_apart().map(|()| record.announce_delegation())
     }
 
     pub(crate) fn variables(&self, policy: &Policy) -> Variables {

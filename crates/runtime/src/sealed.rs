@@ -110,7 +110,9 @@ impl Sandbox<'_> {
                 let own = self.as_parent()?;
                 // The log then has the files just as the copy does.
                 let writing = own.write()?;
-                self.copy_top(writing.pause.as_ref().map(Pause::mapped_names), progress)?
+                // What launched programs have mapped is not in that pause.
+                let pause = writing.pause.as_ref().filter(|_| self.last_screen().is_none());
+                self.copy_top(pause.map(Pause::mapped_names), progress)?
             }
         };
         let own = copy.into_iter().chain(self.spans()?.iter().map(name_of).collect::<Vec<_>>());

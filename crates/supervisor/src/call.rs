@@ -60,6 +60,7 @@ impl Leader {
             Program::Pack(source) => return copy::start_packing(source, streams).map(copying),
             Program::Probe(probes) => return crate::probe::start(probes, streams).map(copying),
             Program::File(task) => return crate::files::start(task, call.umask, streams).map(copying),
+            Program::Display(order) => return crate::display::start(order, streams).map(copying),
             Program::Unpack { destination, name } => {
                 return copy::start_unpacking(destination, name.as_ref(), streams).map(copying);
             }

@@ -9,6 +9,7 @@ mod call;
 mod collect;
 mod command;
 mod copy;
+mod display;
 mod files;
 mod moved;
 mod observe;
@@ -25,7 +26,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, WaitOptions, getpid};
-use sandtree_protocol::{CallId, Channel, Denial, Event, Leftovers, Request, SETUP, Waiting};
+use sandtree_error::{Context, Result};
+use sandtree_protocol::{Call, CallId, Channel, Denial, Event, Leftovers, Program, Request, SETUP, Waiting};
 use sandtree_sys::seccomp::Listener;
 use sandtree_sys::signals::{self, Signals};
 
@@ -51,6 +53,8 @@ struct Supervisor {
     children: Signals,
     renames: Option<RenameAid>,
     calls: BTreeMap<CallId, Running>,
+    /// In a compartment, the process that drives the display.
+    operator: Option<Pid>,
     /// A shepherd was killed, so processes may be left that belong to no call.
     has_strays: bool,
     /// A call has asked that the sandbox live on after it.
@@ -66,8 +70,16 @@ pub fn serve(mut keeper: Channel, renames: Option<Listener>) -> io::Result<()> {
     keeper.send(&(SETUP, Event::Accepted));
     let renames = renames.map(RenameAid::new);
     let calls = BTreeMap::new();
-    let mut supervisor =
-        Supervisor { keeper, children, renames, calls, has_strays: false, stays: false, is_stopping: false };
+    let mut supervisor = Supervisor {
+        keeper,
+        children,
+        renames,
+        calls,
+        operator: None,
+        has_strays: false,
+        stays: false,
+        is_stopping: false,
+    };
     let mut has_rested = false;
     while supervisor.turn()? {
         if supervisor.stays && supervisor.calls.is_empty() && !std::mem::replace(&mut has_rested, true) {
@@ -137,7 +149,7 @@ impl Supervisor {
                 if let Some(events) = files::answer_at_once(&call) {
                     return events.iter().for_each(|event| self.keeper.send(&(id, event)));
                 }
-                match Running::start(id, &call) {
+                match self.prepare_for(&call).and_then(|()| Running::start(id, &call)) {
                     Ok(running) => drop(self.calls.insert(id, running)),
                     Err(error) => self.keeper.send(&(id, Event::Failed(error))),
                 }
@@ -145,6 +157,13 @@ impl Supervisor {
             (request, Some(call)) => call.obey(request),
             (_, None) => {}
         }
+    }
+
+    fn prepare_for(&mut self, call: &Call) -> Result<()> {
+        if let (Program::Display(_), Some(compartment), None) = (&call.program, call.compartment, self.operator) {
+            self.operator = Some(display::start_operator(compartment).doing(|| "start the display")?);
+        }
+        Ok(())
     }
 
     fn reap(&mut self) {
@@ -156,6 +175,8 @@ impl Supervisor {
             } else if let Some(call) = self.calls.values_mut().find(|call| call.shepherd() == Some(pid)) {
                 call.shepherd_ended(status.as_raw());
                 self.has_strays |= status.signaled();
+            } else if self.operator.take_if(|operator| *operator == pid).is_some() {
+                self.has_strays = true;
             } else if let Some(renames) = &mut self.renames {
                 renames.worker_ended(pid);
             }
@@ -165,7 +186,7 @@ impl Supervisor {
     /// Gives whether there were any.
     fn kill_strays(&self) -> bool {
         let mut own: Vec<Pid> = self.calls.values().filter_map(Running::shepherd).collect();
-        own.extend(self.renames.iter().flat_map(RenameAid::workers));
+        own.extend(self.renames.iter().flat_map(RenameAid::workers).chain(self.operator));
         processes::signal_descendants(getpid(), &own, Signal::KILL)
     }
 }

@@ -74,7 +74,7 @@ pub fn inward(call: &mut Call) {
         Program::Collect(wanted) => {
             (wanted.path, wanted.workspace) = (here(&wanted.path).into(), here(&wanted.workspace).into());
         }
-        Program::Argv(_) | Program::Script(_) | Program::Shell | Program::Probe(_) => {}
+        Program::Argv(_) | Program::Script(_) | Program::Shell | Program::Probe(_) | Program::Display(_) => {}
     }
 }
 

@@ -28,9 +28,15 @@ pub(super) struct CutOff(());
 
 /// Unless the sandbox may nest, sets its limit on user namespaces to none. It takes the host's `/proc`, which is
 /// writable even for root, and only a capability that we are about to drop could raise the limit again.
-pub(super) fn settle_nesting(plan: &Plan) -> Nesting {
+///
+/// The limit would also bind a display's browser, which needs one for its own sandbox. The filter then denies alone.
+pub(super) fn settle_nesting(plan: &Plan, has_display: bool) -> Nesting {
     let forbid = || File::options().write(true).open("/proc/sys/user/max_user_namespaces")?.write_all(b"0");
-    if plan.is_nested { Nesting::Allow } else { forbid().map_or(Nesting::Deny, |()| Nesting::Notify) }
+    match (plan.is_nested, has_display) {
+        (true, _) => Nesting::Allow,
+        (false, true) => Nesting::Deny,
+        (false, false) => forbid().map_or(Nesting::Deny, |()| Nesting::Notify),
+    }
 }
 
 impl Rooted {
@@ -135,14 +141,14 @@ impl CutOff {
 impl Unprivileged {
     /// Gives the listener for renames. Below another such listener there can be none, and folders of the project then
     /// cannot be renamed; nothing is less confined for that.
-    pub(super) fn filter_syscalls(self, plan: &Plan, nesting: Nesting) -> Result<Option<Listener>> {
+    pub(super) fn filter_syscalls(self, plan: &Plan, nesting: Nesting, renames: Renames) -> Result<Option<Listener>> {
         let is_lone_root = plan.image.as_ref().is_some_and(|it| it.account.uid == 0 && it.subordinate.is_none());
         let owners = if is_lone_root { Owners::Pretend } else { Owners::Real };
-        let install = || match Listener::install(&program(Renames::Notify, nesting, owners)) {
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
-                seccomp::install(&program(Renames::Allow, nesting, owners)).map(|()| None)
-            }
-            listener => io::Result::Ok(Some(listener?)),
+        let listening = (renames == Renames::Notify).then(|| Listener::install(&program(renames, nesting, owners)));
+        let is_busy = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::BUSY);
+        let install = || match listening.filter(|listener| !listener.as_ref().is_err_and(is_busy)) {
+            Some(listener) => listener.map(Some),
+            None => seccomp::install(&program(Renames::Allow, nesting, owners)).map(|()| None),
         };
         install().map_err(|cause| diagnose::failed(Step::Seccomp, &cause, &Facts::gather()))
     }

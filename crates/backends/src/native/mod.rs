@@ -5,6 +5,7 @@
 
 mod additions;
 mod checkup;
+mod compartments;
 mod confine;
 mod diagnose;
 mod facts;
@@ -26,6 +27,7 @@ mod toolchains;
 mod trials;
 
 pub use checkup::{Finding, Health, check_kernel};
+pub use compartments::Usher;
 pub(crate) use confine::confine_in_container;
 pub use diagnose::overlay as overlay_unavailable;
 pub(crate) use image::make_way;

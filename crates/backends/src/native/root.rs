@@ -3,6 +3,8 @@
 //! The root is a small read-only folder of the [`Skeleton`] that holds only mount points, so none is ever made in a
 //! folder of the host. The same folder is the lower layer of the private home and temporary folders.
 
+mod pristine;
+
 use std::collections::HashMap;
 use std::ffi::CStr;
 use std::io;
@@ -43,6 +45,8 @@ pub(super) struct Rooted {
     pub workspace: Vec<OwnedFd>,
     /// The same for the paths that the policy lets it read.
     pub grants: Vec<OwnedFd>,
+    /// For a display on an image: the mount namespace that the browser's starts as.
+    pub browsers: Option<OwnedFd>,
 }
 
 /// A root that is laid out, with nothing mounted in it yet.
@@ -70,9 +74,13 @@ impl<'a> Builder<'a> {
     }
 
     /// The layers on the host must be ready by now.
-    pub fn enter(mut self) -> Result<Rooted> {
+    pub fn enter(mut self, has_display: bool) -> Result<Rooted> {
         let plan = self.plan;
         let root = inside(LAYER, Path::new("/"));
+        let is_apart = has_display && plan.image.is_some();
+        if is_apart {
+            self.mount_pristine(&root).doing(|| "mount the image for the browser")?;
+        }
         if plan.image.is_some() {
             self.mount_image(&root).doing(|| "mount the image")?;
         } else if plan.is_layered {
@@ -90,6 +98,8 @@ impl<'a> Builder<'a> {
             self.seal(path).doing(|| format!("make {} read-only in the sandbox", path.display()))?;
         }
         self.rooted.project = Some(self.skeleton.handle(&inside(LAYER, &plan.project)).doing(|| "open the workspace")?);
+        self.rooted.browsers =
+            is_apart.then(|| self.set_pristine_apart()).transpose().doing(|| "prepare the display")?;
         self.pivot(&root).doing(|| "enter the sandbox's root")?;
         Ok(self.rooted)
     }
@@ -177,7 +187,7 @@ impl<'a> Builder<'a> {
                 let place = place?;
                 let mount = clone_mount(place.as_fd(), Path::new(""))?;
                 restrict(mount.as_fd(), READ_ONLY, Reach::Subtree, None)?;
-                Ok(mount::move_mount(mount, "", place, "", BY_DESCRIPTOR)?)
+                move_onto(mount, place)
             }
         }
     }
@@ -251,15 +261,8 @@ impl<'a> Builder<'a> {
                 self.bind(self.clone_from(&folder)?, no_devices, &target)
             }
             Source::Cover(kind) => optional(self.cover(*kind, &target)).map(drop),
-            // Much of `/proc` goes by uid alone, so root gets it read-only.
-            Source::Proc => {
-                let flags = if self.plan.is_root { PLAIN | MountFlags::RDONLY } else { PLAIN };
-                self.mount_new("proc", flags | MountFlags::NOEXEC, c"", &target)
-            }
-            Source::Terminals => {
-                let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
-                self.mount_new("devpts", flags, c"newinstance,ptmxmode=0666,mode=0620", &target)
-            }
+            Source::Proc => mount_proc(self.plan, &fd_path(self.skeleton.handle(&target)?.as_fd())),
+            Source::Terminals => mount_terminals(self.skeleton.handle(&target)?.as_fd()),
             Source::SharedMemory => {
                 let folder = self.fresh_name();
                 self.skeleton.folder(&folder, 0o1777)?;
@@ -363,7 +366,7 @@ impl<'a> Builder<'a> {
     }
 
     fn move_to(&self, mount: OwnedFd, target: &Path) -> io::Result<()> {
-        Ok(mount::move_mount(mount, "", self.skeleton.handle(target)?, "", BY_DESCRIPTOR)?)
+        move_onto(mount, self.skeleton.handle(target)?)
     }
 
     fn pivot(&self, root: &Path) -> io::Result<()> {
@@ -372,12 +375,31 @@ impl<'a> Builder<'a> {
             restrict(root.as_fd(), READ_ONLY, Reach::ThisMount, None)?;
         }
         rustix::process::fchdir(&root)?;
-        // This stacks the old root on the new one, from where it is detached with every mount of the host's.
-        rustix::process::pivot_root(".", ".")?;
-        mount::unmount(".", mount::UnmountFlags::DETACH)?;
         rustix::process::umask(Mode::from_raw_mode(0o022));
-        std::env::set_current_dir("/")
+        pivot_here()
     }
+}
+
+fn pivot_here() -> io::Result<()> {
+    // This stacks the old root on the new one, from where it is detached with every mount of the host's.
+    rustix::process::pivot_root(".", ".")?;
+    mount::unmount(".", mount::UnmountFlags::DETACH)?;
+    std::env::set_current_dir("/")
+}
+
+/// Much of `/proc` goes by uid alone, so root gets it read-only.
+pub(super) fn mount_proc(plan: &Plan, point: &Path) -> io::Result<()> {
+    let flags = if plan.is_root { PLAIN | MountFlags::RDONLY } else { PLAIN };
+    Ok(mount::mount("proc", point, "proc", flags | MountFlags::NOEXEC, c"")?)
+}
+
+pub(super) fn mount_terminals(point: BorrowedFd) -> io::Result<()> {
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    Ok(mount::mount("devpts", fd_path(point), "devpts", flags, c"newinstance,ptmxmode=0666,mode=0620")?)
+}
+
+pub(super) fn move_onto(mount: OwnedFd, point: OwnedFd) -> io::Result<()> {
+    Ok(mount::move_mount(mount, "", point, "", BY_DESCRIPTOR)?)
 }
 
 /// For a file that sandtree puts into a sandbox.

@@ -15,6 +15,7 @@ pub struct Ability {
 const CONFINING: &[BackendKind] = &[Native, Docker, Podman, Apptainer, Ssh, Command];
 const MOUNTING: &[BackendKind] = &[Native, Docker, Podman, Apptainer];
 const SOCKETS: &str = "sockets";
+const DISPLAY: &str = "display";
 
 const fn row(
     name: &'static str,
@@ -51,6 +52,7 @@ pub const ABILITIES: &[Ability] = &[
         let limits = it.limits();
         limits.memory.is_some() || limits.cpus.is_some() || limits.pids.is_some()
     }),
+    row(DISPLAY, "display", &[Native, Docker, Podman], Policy::has_display),
     row("disk_limit", "disk", &[Native], |it| it.limits().disk.is_some()),
 ];
 
@@ -84,6 +86,12 @@ pub fn require(backend: &Backend, policy: &Policy) -> Result<()> {
     if backend.runtime.is_some() && asked().any(|ability| ability.name == SOCKETS) {
         let what = "enforce sockets (delegate, host_socket, ssh_agent) under another runtime than the engine's own";
         return Err(refusal(backend, what, "do without those, or without the runtime"));
+    }
+    if asks(policy, &[DISPLAY]) && backend.kind.is_engine() && (backend.runtime.is_some() || asks(policy, &["limits"]))
+    {
+        let what =
+            "give a display together with a runtime or limits: it has containers of its own, which share neither";
+        return Err(refusal(backend, what, "do without those, or use the backend native"));
     }
     if backend.kind.is_container() && policy.image().is_none() {
         return Err(refusal(backend, "run without an image", "name one with --image"));

@@ -29,7 +29,9 @@ pub fn launch(mut outing: Outing, title: &Title, lock: BorrowedFd) -> Result<(Aw
     let workspace = Tree::open(&Zone::Workspace.in_layer(&outing.top)).doing(|| "open the workspace")?;
     let ((stream, far_stream), (orders, far_orders)) =
         (UnixStream::pair().doing(action)?, UnixStream::pair().doing(action)?);
-    let doorman: OwnedFd = outing.additions.network.take().ok_or(std::io::ErrorKind::NotConnected).doing(action)?;
+    // A compartment has no doorman, and nobody at this end of that lane.
+    let unused = || UnixStream::pair().map(|(lane, _)| OwnedFd::from(lane));
+    let doorman = outing.additions.network.take().map_or_else(unused, Ok).doing(action)?;
     let keep = [far_stream.as_raw_fd(), far_orders.as_raw_fd(), doorman.as_raw_fd(), lock.as_raw_fd()];
     let serve = || {
         title.set("sandtree courier");

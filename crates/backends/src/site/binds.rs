@@ -1,7 +1,7 @@
 //! The host's files that a container gets. Its own root is read-only, so all that it can write is kept.
 //!
 //! An engine follows links in the paths that it is given, with rights of its own. So each path in the sandbox's layer
-//! is first walked without following any, while no process of the sandbox runs.
+//! is first walked without following any, while no process of the sandbox runs: before its start, or in a pause.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -12,6 +12,7 @@ use std::{fs, path};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Kind, RelPath, Tree};
 use sandtree_policy::folders::{SKILLS, TEMPORARY};
+use sandtree_protocol::display::{Compartment, KEYMAPS, SOCKETS};
 
 use super::abilities::refusal;
 use super::{Kit, Outing};
@@ -181,6 +182,10 @@ pub fn prepare(outing: &Outing, kit: &Kit) -> Result<Vec<Bind>> {
         complete(&mut binds, view, kit)
     };
     add_own().doing(|| "prepare the container's folders")?;
+    if let Some((compartment, _)) = outing.compartment {
+        binds.retain(|bind| ![SOCKETS, KEYMAPS].iter().any(|own| bind.inside == Path::new(own)));
+        binds.iter_mut().for_each(|bind| bind.is_writable &= compartment != Compartment::Browser);
+    }
     Ok(binds)
 }
 

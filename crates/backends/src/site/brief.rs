@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use sandtree_error::Result;
 use sandtree_files::{ByteString, HostPath, RelPath};
 use sandtree_policy::Seal;
-use sandtree_protocol::{Channel, VERSION, Waiting};
+use sandtree_protocol::{Channel, VERSION};
 use serde::{Deserialize, Serialize};
 
 use crate::additions::Addition;
@@ -41,8 +41,10 @@ pub struct Brief {
 
 #[derive(Serialize, Deserialize)]
 pub enum Setting {
-    /// An engine has mounted all, and cut the network off.
-    Container,
+    /// An engine has mounted all, and cut the network off. A compartment shares the sandbox's network, and so its doorman.
+    Container {
+        has_doorman: bool,
+    },
     /// Nothing is mounted. Each folder is given as the keeper has it, and as it is there.
     Unmounted {
         folders: Vec<(HostPath, HostPath)>,
@@ -72,17 +74,6 @@ pub struct Far {
 
 /// `None` where the peer has gone, or has not answered in time.
 pub fn ask(peer: &mut Channel, order: &Order, patience: Duration) -> Option<Result<()>> {
-    let (deadline, mut is_there) = (Instant::now() + patience, true);
     peer.send(order);
-    loop {
-        peer.flush();
-        match peer.take().ok()? {
-            None if is_there && Instant::now() < deadline => {}
-            answer => return answer,
-        }
-        let mut waiting = Waiting::default();
-        peer.interests().for_each(|(fd, flags)| waiting.add(fd, flags, ()));
-        waiting.until(Some(deadline)).ok()?;
-        is_there = peer.fill();
-    }
+    peer.wait_until(Instant::now() + patience).ok()?
 }

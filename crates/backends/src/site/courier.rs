@@ -94,20 +94,18 @@ fn route(outing: &Outing, container: Option<&roster::Entry>) -> Result<Route> {
     }
     let binds = binds::prepare(outing, &kit)?;
     let mut command = match container {
-        Some(it) => {
-            engine::command(outing.site, (&it.name, outing.id), &engine::options_for(&outing.limits), &binds, &kit)
-        }
+        Some(it) => engine::command(outing.site, (&it.name, outing.id), &engine::options_for(outing), &binds, &kit),
         None => apptainer::command(outing.site, &binds, &kit),
     };
     command.arg(brief::ARGUMENT);
-    Ok(plain(command, Setting::Container))
+    Ok(plain(command, Setting::Container { has_doorman: outing.compartment.is_none() }))
 }
 
 /// Answers the keeper's orders, and first of all says whether the sandbox has started.
 pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman: OwnedFd) {
     let site = outing.site;
     let container = (site.backend.kind.is_engine() && outing.member.is_none())
-        .then(|| roster::Entry::new(outing.state, site))
+        .then(|| roster::Entry::new(outing.state, site, outing.container.clone()))
         .transpose();
     let outcome = container.and_then(|container| {
         let (mut is_whole, mut has_begun) = (true, false);

@@ -7,23 +7,22 @@ use rustix::process::{getegid, geteuid};
 use sandtree_error::{Error, Result};
 use sandtree_files::escape;
 use sandtree_policy::{BackendKind, Limits};
+use sandtree_protocol::display::{KEYMAPS, SOCKETS};
 use serde_json::Value;
 
 use super::abilities::refusal;
 use super::binds::{Bind, KIT};
-use super::{Kit, Site};
+use super::{Kit, Outing, Site};
 
 /// Every container has it, with its sandbox's id.
 const LABEL: &str = "sandtree.sandbox";
 
 #[rustfmt::skip]
 const CONFINED: &[&str] = &[
-    "--rm", "--interactive", "--pull=never", "--read-only", "--network=none", "--cap-drop=ALL",
+    "--rm", "--interactive", "--pull=never", "--read-only", "--cap-drop=ALL",
     "--security-opt=no-new-privileges",
     // SELinux would keep it from the workspace.
     "--security-opt=label=disable",
-    // The doorman answers on the ports of DNS and of the web.
-    "--sysctl=net.ipv4.ip_unprivileged_port_start=0",
     // The stream has every file that is read, which is not for a log.
     "--log-driver=none",
     // The image's own settings are for the commands, and must not touch the steward.
@@ -145,11 +144,23 @@ impl Site {
     }
 }
 
-pub fn options_for(limits: &Limits) -> Vec<String> {
+/// Only a loopback: its own, or that of the container with this name.
+pub fn network(shared: Option<&str>) -> Vec<String> {
+    match shared {
+        Some(name) => vec![format!("--network=container:{name}")],
+        // The doorman answers on the ports of DNS and of the web.
+        None => vec!["--network=none".into(), "--sysctl=net.ipv4.ip_unprivileged_port_start=0".into()],
+    }
+}
+
+pub fn options_for(Outing { limits, compartment, .. }: &Outing) -> Vec<String> {
+    let in_memory = [SOCKETS, KEYMAPS].map(|folder| format!("--tmpfs={folder}:mode=1777"));
+    let own = in_memory.into_iter().chain(["--shm-size=4g".into()]).filter(|_| compartment.is_some());
+    let own = own.chain(network(compartment.map(|(_, sandbox)| sandbox)));
     let memory =
         limits.memory.iter().flat_map(|size| ["--memory", "--memory-swap"].map(|it| format!("{it}={}", size.0)));
     let cpus = limits.cpus.map(|cores| format!("--cpus={cores}"));
-    memory.chain(cpus).chain(limits.pids.map(|count| format!("--pids-limit={count}"))).collect()
+    own.chain(memory).chain(cpus).chain(limits.pids.map(|count| format!("--pids-limit={count}"))).collect()
 }
 
 impl Site {

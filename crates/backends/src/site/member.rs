@@ -54,7 +54,7 @@ impl Member {
     /// Whether a sandbox with this policy and these git folders can do without a container of its own.
     pub fn suits(confines: bool, policy: &Policy, view: &View) -> bool {
         let needs_mounts = abilities::asks(policy, &["egress", "hiding"]) || !view.git_folders.is_empty();
-        !abilities::asks(policy, &["host_folders", "sockets", "limits"]) && (confines || !needs_mounts)
+        !abilities::asks(policy, &["host_folders", "sockets", "limits", "display"]) && (confines || !needs_mounts)
     }
 
     pub fn can_take(&self, policy: &Policy, view: &View) -> bool {
@@ -99,11 +99,12 @@ fn mounts(files: &Path, view: &View, may_confine: bool, kit: &Kit) -> io::Result
 impl Landlord {
     /// Starts a member on `site`, for the children of the sandbox with this `id` and `view`.
     pub fn start(site: &Site, (id, view): (&str, &View), state: &Path, may_confine: bool) -> Result<Self> {
-        let (kit, entry) = (Kit::gather()?, roster::Entry::new(state, site)?);
+        let (kit, entry) = (Kit::gather()?, roster::Entry::new(state, site, roster::container_name())?);
         let start = || {
             let binds = mounts(&entry.files(), view, may_confine, &kit).map_err(|cause| cause.to_string())?;
             let mut options = vec![format!("--env=HOME={LODGINGS}"), "--env=XDG_CACHE_HOME=".into()];
             options.extend(room_to_confine(site).into_iter().filter(|_| may_confine));
+            options.extend(engine::network(None));
             let mut command = engine::command(site, (&entry.name, id), &options, &binds, &kit);
             let (carrier, mut pipes) = Carrier::start(command.arg(ARGUMENT)).map_err(|cause| cause.to_string())?;
             match pipes.line_after(GREETING) {

@@ -32,9 +32,10 @@ pub use away::{Away, launch};
 pub use engine::Inspected;
 pub use kit::{Kit, this_program};
 pub use member::{Landlord, Member};
-pub use roster::sweep;
+pub use roster::{container_name, sweep};
 use sandtree_files::ByteString;
 use sandtree_policy::{Backend, BackendKind, Limits, Seal};
+use sandtree_protocol::display::Compartment;
 use serde::{Deserialize, Serialize};
 pub use steward::serve_if_asked;
 
@@ -66,6 +67,10 @@ pub struct Outing<'a> {
     pub site: &'a Site,
     /// The container that it shares, in place of one of its own.
     pub member: Option<Member>,
+    /// The name for its own container, from [`container_name`].
+    pub container: String,
+    /// Where it is a compartment of a display: which, and the name of the sandbox's container.
+    pub compartment: Option<(Compartment, &'a str)>,
     pub id: &'a str,
     pub seal: Seal,
     pub limits: Limits,

@@ -25,9 +25,13 @@ pub struct Entry {
     _lock: Lock,
 }
 
+pub fn container_name() -> String {
+    format!("{PREFIX}{}", random_hex(16))
+}
+
 impl Entry {
-    pub fn new(state: &Path, site: &Site) -> Result<Self> {
-        let (folder, name) = (state.join(FOLDER), format!("{PREFIX}{}", random_hex(16)));
+    pub fn new(state: &Path, site: &Site, name: String) -> Result<Self> {
+        let folder = state.join(FOLDER);
         let (draft, file) = (folder.join(format!(".{name}")), folder.join(&name));
         let action = || "note the container";
         fs::create_dir_all(&folder).doing(action)?;

@@ -3,20 +3,19 @@
 //! One process carries the lanes. Its child obeys the orders, and is the ancestor of all else.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::RecvFlags;
 use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions, getpid, getppid, wait};
 use sandtree_error::{Context, Result};
 use sandtree_files::HostPath;
 use sandtree_policy::Seal;
-use sandtree_protocol::{Channel, Confinement, Event, Observed, SETUP, Variables};
+use sandtree_protocol::{Channel, Confinement, Event, Observed, SETUP, Variables, descriptors};
 use sandtree_supervisor::{Moved, signal_descendants};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, adopt_orphans, fork};
@@ -121,7 +120,7 @@ impl Household {
             scratch: Some(scratch.display().to_string()),
             variables,
         };
-        let is_container = matches!(setting, Setting::Container | Setting::Far(Far { is_lodger: true, .. }));
+        let is_container = matches!(setting, Setting::Container { .. } | Setting::Far(Far { is_lodger: true, .. }));
         let moved = match (setting, &self.lodging) {
             (Setting::Far(far), Some(lodging)) if far.is_unmounted => {
                 let mut folders = unmounted::folders(&lodging.folder, (Path::new(TOP), &far.project), &far.additions)
@@ -141,10 +140,10 @@ impl Household {
             }
             (Setting::Far(far), _) => return self.launch(far, seal, keeper, doorman),
             (Setting::Unmounted { folders, scratch }, _) => Some(moved(folders, &scratch, Variables::new())),
-            (Setting::Container, _) => {
+            (Setting::Container { has_doorman }, _) => {
                 rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
                     .doing(|| "confine the steward")?;
-                start_doorman(doorman, None).map(|()| None)?
+                has_doorman.then(|| start_doorman(doorman, None)).transpose().map(|_| None)?
             }
         };
         let keep = [keeper.as_raw_fd()];
@@ -161,7 +160,7 @@ impl Household {
         title.set("sandtree steward");
         start_doorman(doorman, Some(announced.into()))?;
         Moved { variables, ..Moved::default() }.put_in_force();
-        let launched = native::launch_for(keeper, plan, &title, &|| {}, None::<fn(Pid) -> Result<()>>)?;
+        let launched = native::launch_for(keeper, plan, (&title, None), &|| {}, None::<fn(Pid) -> Result<()>>)?;
         self.supervisor = Some(self.launched.insert(launched).pid());
         Ok(())
     }
@@ -183,11 +182,8 @@ impl Drop for Household {
 fn start_doorman(stream: OwnedFd, announced: Option<OwnedFd>) -> Result<()> {
     let keep = Vec::from_iter([&stream].into_iter().chain(&announced).map(AsRawFd::as_raw_fd));
     let join = |announced: &OwnedFd| {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        rustix::net::recvmsg(announced, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::empty()).ok()?;
-        let RecvAncillaryMessage::ScmRights(mut sockets) = ancillary.drain().next()? else { return None };
-        sandtree_sys::network::join(sockets.next()?.as_fd()).ok()
+        let (_, sockets) = descriptors::receive(announced, &mut [0], RecvFlags::empty()).ok()?;
+        sandtree_sys::network::join(sockets.first()?.as_fd()).ok()
     };
     let serve = || {
         let is_inside = announced.as_ref().is_none_or(|announced| join(announced).is_some());

@@ -13,11 +13,13 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, Quiet};
 use sandtree_protocol::{Call, Event, Leftovers, Program};
 use sandtree_runtime::delegation::{self, refused};
-use sandtree_runtime::{Connection, Name};
+use sandtree_runtime::tools::Reply;
+use sandtree_runtime::{Connection, Exchange, Name};
 
 use super::request::{self, Order, Request, VERSION, Wish};
 use crate::arguments::{Arguments, Chosen, Command, Fork, Merge, PolicyCommand, Undo};
 use crate::diff::Viewer;
+use crate::display::{self, Use};
 use crate::policy_flags::PolicyFlags;
 use crate::relay::{Wiring, attend};
 use crate::{artifacts, calls, hook, mcp, policy};
@@ -53,6 +55,8 @@ pub fn ask(socket: &OsStr, Arguments { folder, no_project, workspace, command }:
             let call = calls::call(Program::Shell, Leftovers::Keep);
             calls::see_through(None, &mut send(Wish::Call(values(shell.name, &call)))?, &call, &Quiet)
         }
+        Command::Browser(asked) => display::tell(asker.use_display(Use::of_browser(&asked)?)?, &asked.output),
+        Command::Computer(asked) => display::tell(asker.use_display(Use::of_computer(&asked)?)?, &asked.output),
         command => see_done(send(Wish::Order { json: command.wants_json(), order: order(command)? })?),
     }
 }
@@ -78,6 +82,17 @@ impl Asker {
         connection.channel.send(&VERSION);
         connection.channel.send(&Request { folder: folder.into(), is_folder_named: self.named.is_some(), wish });
         Ok(connection)
+    }
+
+    pub fn has_display(&self) -> bool {
+        sandtree_runtime::display::is_announced(&self.socket)
+    }
+
+    fn use_display(&self, asked: Use) -> Result<Reply> {
+        let mut exchange = Exchange::from(self.send(Wish::Order { order: Order::Display(asked), json: false })?);
+        let reply = serde_json::from_reader(std::io::BufReader::new(&mut exchange));
+        let (_, complaint) = exchange.finish()?;
+        reply.map_err(|_| super::invalid(complaint))
     }
 
     /// A connection to a new worker for `mcp`.
@@ -144,7 +159,10 @@ fn order(command: Command) -> Result<Order> {
         Command::Publish(_) => return Err(refused("publish", ON_THE_HOST)),
         Command::Wire(_) => return Err(refused("wire", ON_THE_HOST)),
         Command::Unwire(_) => return Err(refused("unwire", ON_THE_HOST)),
-        Command::Shell(_) | Command::Mcp(_) | Command::Hook(_) => return Err(refused("this call", ON_THE_HOST)),
+        Command::Export(_) => return Err(refused("export", ON_THE_HOST)),
+        Command::Shell(_) | Command::Mcp(_) | Command::Hook(_) | Command::Browser(_) | Command::Computer(_) => {
+            return Err(refused("this call", ON_THE_HOST));
+        }
     })
 }
 
@@ -153,13 +171,24 @@ fn chosen(Chosen { name, ignored, allow_protected, paths }: Chosen) -> request::
 }
 
 fn fork(given: Fork) -> Result<request::Fork> {
-    let Fork { parent, children, scope, at, partial, accept_suspect, format: _, tagging, policy } = given;
+    let Fork { parent, children, scope, at, partial, fresh_display, accept_suspect, format: _, tagging, policy } =
+        given;
     let flags = flags_of(&policy)?;
     if tagging.owner.is_some() {
         return Err(refused("--owner", "a pid here means nothing outside; use --ttl or --idle"));
     }
     let scope = scope.into_iter().map(Into::into).collect();
-    Ok(request::Fork { parent, children, scope, at, partial, accept_suspect, labels: tagging.label, flags })
+    Ok(request::Fork {
+        parent,
+        children,
+        scope,
+        at,
+        partial,
+        fresh_display,
+        accept_suspect,
+        labels: tagging.label,
+        flags,
+    })
 }
 
 /// Each as its key and value, for the authority to admit.

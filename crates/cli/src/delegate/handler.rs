@@ -157,6 +157,11 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
         Order::Collect { name, paths } => {
             Ok(artifacts::collect(&project.sandbox(&authority.descendant(claim, name, "collect from")?)?, &paths))
         }
+        Order::Display(asked) => {
+            let used =
+                authority.parent(claim, asked.name.clone()).and_then(|name| asked.carry_out(&project.sandbox(&name)?));
+            crate::output::json(&used.unwrap_or_else(Into::into)).map(|()| 0)
+        }
         Order::Handle { name } => manage::handle(
             project,
             &Handle { name: authority.descendant(claim, Some(name), "make a handle for")?, format },
@@ -175,7 +180,7 @@ fn chosen(authority: &Authority, claim: &Claim, asked: request::Chosen, verb: &s
 }
 
 fn fork(authority: &Authority, claim: &Claim, asked: request::Fork, format: Format) -> Result<Fork> {
-    let request::Fork { parent, children, scope, at, partial, accept_suspect, labels, flags } = asked;
+    let request::Fork { parent, children, scope, at, partial, fresh_display, accept_suspect, labels, flags } = asked;
     if children.is_empty() {
         return Err(proxy::invalid("it names no child"));
     }
@@ -185,6 +190,7 @@ fn fork(authority: &Authority, claim: &Claim, asked: request::Fork, format: Form
         scope: scope.iter().map(|pattern| pattern.as_os_str().into()).collect(),
         at,
         partial,
+        fresh_display,
         accept_suspect,
         format,
         tagging: Tagging { label: labels, owner: None },

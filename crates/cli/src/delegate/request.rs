@@ -13,7 +13,7 @@ use crate::arguments::{Numbered, Settling};
 use crate::diff::Viewer;
 
 /// The first number is raised when a type here changes.
-pub const VERSION: (u32, u32) = (2, sandtree_protocol::VERSION);
+pub const VERSION: (u32, u32) = (3, sandtree_protocol::VERSION);
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -48,20 +48,56 @@ pub struct Call {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Fork(Fork),
-    Diff { chosen: Chosen, stat: bool, name_status: bool, viewer: Viewer },
+    Diff {
+        chosen: Chosen,
+        stat: bool,
+        name_status: bool,
+        viewer: Viewer,
+    },
     Merge(Merge),
-    List { labels: Vec<String> },
-    Stop { name: Option<Name> },
-    Discard { names: Vec<Name>, force: bool },
+    List {
+        labels: Vec<String>,
+    },
+    Stop {
+        name: Option<Name>,
+    },
+    Discard {
+        names: Vec<Name>,
+        force: bool,
+    },
     Background(Call),
-    Read { which: Numbered, follow: bool },
-    Wait { which: Numbered, timeout: Option<Duration> },
+    Read {
+        which: Numbered,
+        follow: bool,
+    },
+    Wait {
+        which: Numbered,
+        timeout: Option<Duration>,
+    },
     Kill(Numbered),
-    Log { name: Option<Name>, follow: bool, verify: bool },
-    Undo { name: Name, partial: bool, settling: Settling },
-    Artifacts { name: Option<Name>, cat: Option<String> },
-    Collect { name: Option<Name>, paths: Vec<HostPath> },
-    Handle { name: Name },
+    Log {
+        name: Option<Name>,
+        follow: bool,
+        verify: bool,
+    },
+    Undo {
+        name: Name,
+        partial: bool,
+        settling: Settling,
+    },
+    Artifacts {
+        name: Option<Name>,
+        cat: Option<String>,
+    },
+    Collect {
+        name: Option<Name>,
+        paths: Vec<HostPath>,
+    },
+    Handle {
+        name: Name,
+    },
+    /// Its output is the tool's reply, as JSON.
+    Display(crate::display::Use),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +107,7 @@ pub struct Fork {
     pub scope: Vec<ByteString>,
     pub at: Option<u64>,
     pub partial: bool,
+    pub fresh_display: bool,
     pub accept_suspect: bool,
     pub labels: Vec<(String, String)>,
     /// Each policy flag as its key and value, for the authority to admit.

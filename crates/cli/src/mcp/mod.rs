@@ -32,7 +32,7 @@ pub fn on_host(project: &Project, mcp: Mcp) -> Result<u8> {
     // A mistake is told now, where a person is looking, though the sandbox starts on first use.
     let resumed = mcp.name.as_ref().map(|name| project.resumed(name, &wishes)).transpose()?.flatten();
     let policy = resumed.map_or_else(|| project.policy(&wishes), |root| Ok(root.record().policy.clone()))?;
-    let opening = opening(mcp);
+    let opening = opening(mcp, policy.has_display());
     opening.terms.require_enforceable(&policy)?;
     let Wishes { files, flags, .. } = wishes;
     let flags = flags.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
@@ -45,15 +45,18 @@ pub fn inside(asker: delegate::Asker, mcp: Mcp) -> Result<u8> {
     if mcp.allow_merge && mcp.name.is_none() && flags.is_empty() {
         return Err(Terms::own_merge_refused());
     }
-    serve(Source::Inside(asker), Opening { flags, ..opening(mcp) })
+    let is_off =
+        flags.iter().any(|(key, value)| key == "display" && ["false", "no", "off"].map(Into::into).contains(value));
+    let opening = Opening { flags, ..opening(mcp, asker.has_display() && !is_off) };
+    serve(Source::Inside(asker), opening)
 }
 
-fn opening(Mcp { name, allow_merge, write_policy, .. }: Mcp) -> Opening {
+fn opening(Mcp { name, allow_merge, write_policy, .. }: Mcp, has_display: bool) -> Opening {
     let write_policy = match write_policy {
         Writers::Open => WritePolicy::Open,
         Writers::OrchestratorOnly => WritePolicy::OrchestratorOnly,
     };
-    let terms = Terms { allows_merge: allow_merge, write_policy, umask: calls::umask() };
+    let terms = Terms { allows_merge: allow_merge, write_policy, umask: calls::umask(), has_display };
     Opening { name, terms, files: Vec::new(), flags: Vec::new() }
 }
 

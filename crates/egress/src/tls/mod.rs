@@ -8,9 +8,11 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PublicKeyData,
 };
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::{ClientConfig, ServerConfig};
@@ -33,6 +35,8 @@ const REMEMBERED_HOSTS: usize = 256;
 
 pub struct Tls {
     authority: CertifiedIssuer<'static, KeyPair>,
+    /// That of every leaf, so that a browser can be told to trust it.
+    key: KeyPair,
     upstream: ClientConfig,
     leaves: Mutex<HashMap<Host, ServerConfig>>,
 }
@@ -72,7 +76,13 @@ impl Tls {
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_no_client_auth();
-        Ok(Self { authority: make().map_err(io::Error::other)?, upstream, leaves: Mutex::default() })
+        let (authority, key) = make().and_then(|it| Ok((it, KeyPair::generate()?))).map_err(io::Error::other)?;
+        Ok(Self { authority, key, upstream, leaves: Mutex::default() })
+    }
+
+    /// As Chromium names a public key.
+    pub fn key_hash(&self) -> String {
+        BASE64_STANDARD.encode(ring::digest::digest(&ring::digest::SHA256, &self.key.subject_public_key_info()))
     }
 
     pub fn certificate(&self) -> CertificateDer<'static> {
@@ -85,15 +95,14 @@ impl Tls {
             return Ok(config.clone());
         }
         let make = || {
-            let (mut parameters, key) =
-                (parameters(vec![name.into()], &format!("{name:.64}"), LEAF_DAYS)?, KeyPair::generate()?);
+            let mut parameters = parameters(vec![name.into()], &format!("{name:.64}"), LEAF_DAYS)?;
             parameters.is_ca = IsCa::ExplicitNoCa;
             parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
             parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-            parameters.signed_by(&key, &self.authority).map(|leaf| (leaf, key))
+            parameters.signed_by(&self.key, &self.authority)
         };
-        let (leaf, key) = make().map_err(io::Error::other)?;
-        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let leaf = make().map_err(io::Error::other)?;
+        let key = PrivatePkcs8KeyDer::from(self.key.serialize_der()).into();
         let config = ServerConfig::builder_with_provider(self.upstream.crypto_provider().clone())
             .with_safe_default_protocol_versions();
         let config = config.map_err(io::Error::other)?.with_no_client_auth().with_single_cert(vec![leaf.into()], key);

@@ -24,6 +24,7 @@ pub(crate) const KEYS: &[&str] = &[
     "profile", "hide", "read_only", "protect", "env", "nested", "delegate", "max_depth", "max_descendants",
     "memory", "cpus", "pids", "disk", "ttl", "idle", "shared", "skills",
     "allow_host", "deny_host", "endpoint", "secret", "ssh_agent", "host_port",
+    "display", "screen", "start_url", "launch",
 ];
 
 /// Combining rules takes time in the square of their number.

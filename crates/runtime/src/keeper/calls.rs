@@ -8,8 +8,9 @@ use rustix::process::Signal;
 use sandtree_error::{Context, Error, Result};
 use sandtree_limits::Counters;
 use sandtree_log::{Started, What};
+use sandtree_protocol::display::{Compartment, MAX_PICTURE};
 use sandtree_protocol::{
-    Call, CallId, Channel, Event, Leftovers, Program, Request, ShellState, Status, Usage, VERSION,
+    Call, CallId, Channel, Event, Leftovers, Program, Request, ShellState, Status, Stream, Usage, VERSION,
 };
 
 use super::relay::Relay;
@@ -35,8 +36,11 @@ enum Phase {
 
 pub(super) struct Taken {
     phase: Phase,
-    /// Whether it waits for the others of its kind, and they for it.
+    /// Whether it waits for the others of its kind in its place, and they for it.
     takes_turns: bool,
+    place: Option<Compartment>,
+    /// For an order to a display: as much of its screenshot as has come.
+    picture: Option<Vec<u8>>,
     is_background: bool,
     only_reads: bool,
     /// What its client has asked before it ran.
@@ -74,7 +78,9 @@ impl Relay<'_> {
         }
         self.stays |= call.leftovers == Leftovers::Keep;
         let is_plain_exec = call.leftovers == Leftovers::Keep && call.terminal.is_none() && !call.is_background;
+        let is_display = matches!(call.program, Program::Display(_));
         let takes_turns = match call.program {
+            Program::Display(_) => true,
             _ if call.tool.as_ref().is_some_and(|tool| !tool.may_queue) => false,
             Program::File(_) => !call.only_reads(),
             Program::Argv(_) | Program::Script(_) => is_plain_exec,
@@ -83,6 +89,8 @@ impl Relay<'_> {
         };
         let taken = Taken {
             takes_turns,
+            place: call.compartment,
+            picture: is_display.then(Vec::new),
             is_background: call.is_background,
             only_reads: call.only_reads(),
             is_carried_cwd: call.carried && call.cwd.is_none(),
@@ -98,7 +106,8 @@ impl Relay<'_> {
             usage: Usage::default(),
             output: None,
         };
-        let ahead = self.calls.values().find(|other| takes_turns && other.takes_turns).map(Taken::number);
+        let ahead = self.calls.values().find(|other| takes_turns && other.takes_turns && other.place == taken.place);
+        let ahead = ahead.map(Taken::number);
         self.calls.insert(id, taken);
         // The client hears first, so a call that it repeats has never run.
         self.tell(id, &Event::Accepted);
@@ -115,6 +124,9 @@ impl Relay<'_> {
         // Delegated tasks run side by side, and each leaves the shell as it found it. So does another user's call.
         let is_task = (call.tool.is_some() && call.leftovers == Leftovers::End) || call.user.is_some();
         taken.started_with = Some(self.carried.complete(call, &self.parts.variables)).filter(|_| !is_task);
+        if let Program::Display(order) = &mut call.program {
+            (order.trusted_key, call.variables) = (self.parts.egress.key_hash.clone(), Default::default());
+        }
         // A check runs in a sandbox that nobody can name.
         let is_logged = call.carried && !std::env::current_dir().is_ok_and(|folder| discard::is_draft(&folder));
         let number = is_logged.then(|| self.scribe.next_number()).transpose();
@@ -132,6 +144,9 @@ impl Relay<'_> {
 
     /// A call that cannot be logged does not run.
     fn launch(&mut self, id: CallId, logged: Result<()>) {
+        let place = self.calls.get(&id).and_then(|taken| taken.place);
+        let opened =
+            place.filter(|_| logged.is_ok() && self.stop_at.is_none()).map_or(Ok(()), |it| self.require_open(it));
         let Some(taken) = self.calls.get_mut(&id) else { return };
         let Phase::Starting(call) = std::mem::replace(&mut taken.phase, Phase::Running) else { return };
         let is_first = !std::mem::replace(&mut self.has_had_call, true);
@@ -140,7 +155,7 @@ impl Relay<'_> {
             return self.answer(id, vec![Event::Failed(error)]);
         }
         let output = taken.number().filter(|_| call.is_background).map(|number| Output::create(Path::new("."), number));
-        match output.transpose().doing(|| "make a file for the call's output") {
+        match opened.and(output.transpose().doing(|| "make a file for the call's output")) {
             Ok(_) if self.stop_at.is_some() => return self.end(id, Event::Failed(never_ran())),
             Ok(output) => taken.output = output,
             Err(error) => return self.end(id, Event::Failed(error)),
@@ -153,8 +168,18 @@ impl Relay<'_> {
         if call.carried && !is_first {
             self.follow_project();
         }
-        self.parts.supervisor.send(&(id, Request::Start { version: VERSION, call }));
-        held.for_each(|request| self.parts.supervisor.send(&(id, request)));
+        [Request::Start { version: VERSION, call }].into_iter().chain(held).for_each(|it| self.order(place, id, it));
+    }
+
+    fn order(&mut self, place: Option<Compartment>, id: CallId, request: Request) {
+        self.stream(place).into_iter().for_each(|stream| stream.send(&(id, &request)));
+    }
+
+    /// Those that have processes there, or may have.
+    pub(super) fn calls_in(&self, compartment: Compartment) -> Vec<CallId> {
+        let running = self.calls.iter().map(|(&id, taken)| (id, taken.place));
+        let all = running.chain(self.lingering.iter().map(|(&id, &(_, place))| (id, place)));
+        all.filter(|(_, place)| *place == Some(compartment)).map(|(id, _)| id).collect()
     }
 
     pub(super) fn pass_on(&mut self, id: CallId, request: Request) {
@@ -166,7 +191,10 @@ impl Relay<'_> {
                 self.answer(id, vec![Event::Ended(Status::Signalled(signal as u8))]);
             }
             (Phase::Queued(_), Request::Kill) => self.answer(id, vec![Event::Failed(never_ran())]),
-            (Phase::Running, request) => self.parts.supervisor.send(&(id, request)),
+            (Phase::Running, request) => {
+                let place = taken.place;
+                self.order(place, id, request);
+            }
             (Phase::Ending(_), _) => {}
             (_, request) => {
                 taken.held.extend((taken.held.len() < MAX_HELD || request == Request::Kill).then_some(request))
@@ -190,14 +218,19 @@ impl Relay<'_> {
     }
 
     pub(super) fn kill_numbered(&mut self, number: u64) {
-        let running = self.calls.iter().find(|(_, taken)| taken.number() == Some(number)).map(|(&id, _)| id);
-        let lingering = self.lingering.iter().find(|(_, call)| **call == number).map(|(&id, _)| id);
-        running.into_iter().for_each(|id| self.kill(id));
-        running.or(lingering).into_iter().for_each(|id| self.parts.supervisor.send(&(id, Request::End(number))));
+        let running = self.calls.iter().find(|(_, it)| it.number() == Some(number)).map(|(&id, it)| (id, it.place));
+        let lingering = self.lingering.iter().find(|(_, call)| call.0 == number).map(|(&id, call)| (id, call.1));
+        running.into_iter().for_each(|(id, _)| self.kill(id));
+        running.or(lingering).into_iter().for_each(|(id, place)| self.order(place, id, Request::End(number)));
     }
 
     pub(super) fn keep_time(&mut self) -> io::Result<()> {
         let is_due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= Instant::now());
+        // An order's own patience ends sooner than its call's, so this is a display that no longer answers.
+        let is_stuck = |call: &&Taken| is_due(call.deadline) && (call.is_killed || call.picture.is_some());
+        Vec::from_iter(self.calls.values().filter(is_stuck).filter_map(|call| call.place))
+            .into_iter()
+            .for_each(|it| self.close(it));
         if is_due(self.stop_at) || self.calls.values().any(|call| call.is_killed && is_due(call.deadline)) {
             return Err(io::ErrorKind::TimedOut.into());
         }
@@ -210,17 +243,22 @@ impl Relay<'_> {
         Ok(())
     }
 
-    /// What the supervisor says of a call.
-    pub(super) fn hear_of(&mut self, id: CallId, event: Event) {
-        if event == Event::Gone {
-            return self.lingering.remove(&id).into_iter().for_each(|call| self.scribe.take(0, Step::Gone(call)));
+    /// What the supervisor at `place` says of a call.
+    pub(super) fn hear_of(&mut self, place: Option<Compartment>, id: CallId, event: Event) {
+        if event == Event::Gone && self.lingering.get(&id).is_some_and(|call| call.1 == place) {
+            return self.lingering.remove(&id).into_iter().for_each(|call| self.scribe.take(0, Step::Gone(call.0)));
         }
-        let Some(taken) = self.calls.get_mut(&id).filter(|taken| matches!(taken.phase, Phase::Running)) else { return };
+        let is_its = |taken: &&mut Taken| matches!(taken.phase, Phase::Running) && taken.place == place;
+        let Some(taken) = self.calls.get_mut(&id).filter(is_its) else { return };
         match (event, &mut taken.output) {
+            (Event::Output(Stream::Stderr, bytes), _) if let Some(picture) = &mut taken.picture => {
+                picture.extend(bytes.iter().take((MAX_PICTURE + 1).saturating_sub(picture.len())));
+                self.order(place, id, Request::OutputConsumed(bytes.len()));
+            }
             (Event::Output(stream, bytes), Some(output)) => {
                 // The call goes on, whether or not anyone will read this.
                 let _ = output.write(stream, &bytes);
-                self.parts.supervisor.send(&(id, Request::OutputConsumed(bytes.len())));
+                self.order(place, id, Request::OutputConsumed(bytes.len()));
             }
             (Event::Started, Some(_)) => {
                 taken.number().into_iter().for_each(|number| self.tell(id, &Event::Detached(number)));
@@ -268,12 +306,18 @@ impl Relay<'_> {
     fn conclude(&mut self, id: CallId, last: Event) -> Option<Vec<Event>> {
         let taken = self.calls.get_mut(&id)?;
         let last = if taken.has_timed_out { Event::Ended(Status::TimedOut) } else { last };
-        let events = self.parts.limiter.judge(&taken.counters, last);
+        let picture = taken.picture.take().filter(|png| (1..=MAX_PICTURE).contains(&png.len()));
+        let (screenshot, last) = match picture.map(|png| self.sandbox.log().store_screenshot(&png)).transpose() {
+            Ok(screenshot) => (screenshot, last),
+            Err(error) => (None, Event::Failed(error)),
+        };
+        let mut events = self.parts.limiter.judge(&taken.counters, last);
+        events.splice(..0, screenshot.map(Event::Pictured));
         let denied = self.parts.egress.sum_up(&self.sandbox.name, taken.began.elapsed());
         let with_denied = |events: Vec<Event>| denied.into_iter().chain(events).collect();
         let Some(started) = taken.logged.clone() else { return Some(with_denied(events)) };
         let lingers = taken.usage.lingers;
-        self.lingering.extend(lingers.then_some((id, started.call)));
+        self.lingering.extend(lingers.then_some((id, (started.call, taken.place))));
         let ended = logged::ended(started, &events, taken.began.elapsed(), std::mem::take(&mut taken.usage));
         (taken.phase, taken.deadline, taken.is_killed) = (Phase::Ending(with_denied(events)), None, true);
         self.scribe
@@ -297,7 +341,7 @@ impl Relay<'_> {
     }
 
     fn answer(&mut self, id: CallId, events: Vec<Event>) {
-        self.calls.remove(&id);
+        let place = self.calls.remove(&id).and_then(|taken| taken.place);
         if self.is_idle() {
             // The client acts on this at once, so from here on the sandbox must neither look live nor take a call.
             self.is_closed = true;
@@ -305,7 +349,7 @@ impl Relay<'_> {
             self.tell(id, &Event::Idle);
         }
         events.iter().for_each(|event| self.tell(id, event));
-        let next = self.calls.iter().find(|(_, taken)| taken.takes_turns).map(|(&id, _)| id);
+        let next = self.calls.iter().find(|(_, taken)| taken.takes_turns && taken.place == place).map(|(&id, _)| id);
         if let Some(id) = next.filter(|id| self.stop_at.is_none() && matches!(self.calls[id].phase, Phase::Queued(_))) {
             self.tell(id, &Event::Started);
             self.begin(id);

@@ -41,6 +41,8 @@ pub(super) struct Egress {
     /// The sandbox has rules for the network, and was started without them, for sandtree's own work.
     pub is_withheld: bool,
     lifetime: Lifetime,
+    /// For a browser, which goes by no file of authorities.
+    pub key_hash: Option<String>,
 }
 
 struct Process {
@@ -106,7 +108,8 @@ impl Egress {
         let (policy, here) = (&sandbox.record.policy, sandbox.project.here_on_host());
         let is_withheld = policy.has_network() && purpose == Purpose::Own;
         let (announced, announce) = (announced.into(), Some(announce.into()));
-        let mut egress = Self { announced, announce, process: None, prepares: false, is_withheld, lifetime };
+        let mut egress =
+            Self { announced, announce, process: None, prepares: false, is_withheld, lifetime, key_hash: None };
         if policy.has_network() && !is_withheld {
             let rules = sandbox.network_rules()?;
             let open = || {
@@ -179,6 +182,7 @@ impl Egress {
             Some(Report::Prepared(files)) => files,
             _ => Files::default(),
         };
+        self.key_hash = files.key_hash.clone();
         Ok(furnish::furnish(sandbox, files, additions))
     }
 

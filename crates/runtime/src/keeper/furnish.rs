@@ -60,7 +60,7 @@ pub(super) fn add_names(sandbox: &Sandbox, has_network: bool, additions: &mut Ad
 /// Gives the variables.
 pub(super) fn furnish(
     sandbox: &Sandbox,
-    Files { authorities, known_hosts }: Files,
+    Files { authorities, known_hosts, .. }: Files,
     additions: &mut Additions,
 ) -> Variables {
     let (policy, own, point) =

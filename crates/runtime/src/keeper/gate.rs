@@ -43,6 +43,10 @@ impl Gate {
         supervisor.hold_back(true);
         Ok(Self { demands: Demands::of(&stored_policy(sandbox)?)?, is_shut: true })
     }
+
+    pub fn require_met(&self, name: &crate::Name, report: &Confinement) -> Result<()> {
+        self.demands.require_met(name, report)
+    }
 }
 
 impl Relay<'_> {
@@ -50,7 +54,7 @@ impl Relay<'_> {
     pub(super) fn check_report(&mut self, report: Option<Confinement>) -> Result<()> {
         let name = &self.sandbox.name;
         let report = report.ok_or_else(|| not_in_force(name, "it did not report how it is confined"))?;
-        self.parts.gate.demands.require_met(name, &report)?;
+        self.parts.gate.require_met(name, &report)?;
         self.parts.gate.is_shut = false;
         self.parts.supervisor.hold_back(false);
         Ok(())

@@ -1,14 +1,18 @@
-//! Starts a sandbox on its backend, and is the keeper's hold on it from then on.
+//! Starts a sandbox on its backend, and is the keeper's hold on it and on its compartments from then on.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 use sandtree_backends::native::{self, Places, Plan};
+use sandtree_backends::pause::{self, Pause};
 use sandtree_backends::site::{self, Away, Outing};
-use sandtree_backends::{Additions, View, pause};
+use sandtree_backends::{Additions, View};
 use sandtree_error::Result;
+use sandtree_files::random_hex;
+use sandtree_protocol::display::{self, Compartment};
 use sandtree_protocol::{CallId, Channel};
 use sandtree_sys::memory::Title;
 
@@ -16,10 +20,33 @@ use super::limiter::Limiter;
 use crate::Sandbox;
 
 /// Dropping this kills every process in the sandbox, and waits until they are gone.
-pub enum Launched {
+pub struct Launched {
+    /// First, since they have the sandbox's network.
+    compartments: BTreeMap<Compartment, Hold>,
+    own: Own,
+    /// The clients for which it is paused.
+    paused_for: Vec<CallId>,
+}
+
+enum Own {
     Native(native::Launched),
-    /// With the clients for which it is paused.
-    Away(Away, Vec<CallId>),
+    Away(Away, Option<Box<Model>>),
+}
+
+enum Hold {
+    /// With its pid 1.
+    Native(Pid, Option<Pause>),
+    Away(Away),
+}
+
+/// What a compartment's container is made from.
+struct Model {
+    view: View,
+    additions: Additions,
+    /// The sandbox's.
+    container: String,
+    work: PathBuf,
+    title: Title,
 }
 
 pub struct Launch<'a> {
@@ -35,76 +62,141 @@ pub struct Launch<'a> {
     pub await_pin: &'a dyn Fn(),
 }
 
+/// `None` on the native backend.
+fn outing<'a>(sandbox: &'a Sandbox, view: &'a View, additions: Additions, work: PathBuf) -> Option<Outing<'a>> {
+    let (record, state) = (&sandbox.record, &sandbox.project.user.host.state);
+    Some(Outing {
+        view,
+        site: view.site.as_ref()?,
+        member: sandbox.project.member.borrow().clone().filter(|it| it.can_take(&record.policy, view)),
+        container: site::container_name(),
+        compartment: None,
+        id: &record.id,
+        seal: record.policy.seal(),
+        limits: record.policy.limits(),
+        additions,
+        top: sandbox.top(),
+        work,
+        state,
+        environment: Vec::new(),
+    })
+}
+
 impl Launch<'_> {
     pub fn go(self, additions: Additions, limiter: &Limiter) -> Result<(Launched, Channel)> {
+        let start = if self.view.site.is_some() { Self::on_site } else { Self::natively };
+        let (own, channel) = start(self, additions, limiter)?;
+        Ok((Launched { compartments: BTreeMap::new(), own, paused_for: Vec::new() }, channel))
+    }
+
+    fn on_site(self, additions: Additions, _: &Limiter) -> Result<(Own, Channel)> {
         let Self { sandbox, view, lock, title, work, environment, await_pin } = self;
-        let (record, state, top) = (&sandbox.record, &sandbox.project.user.host.state, sandbox.top());
-        let seal = record.policy.seal();
-        if let Some(site) = &view.site {
-            await_pin();
-            let (id, limits, work) = (&record.id, record.policy.limits(), work.with_added_extension("site"));
-            let member = sandbox.project.member.borrow().clone().filter(|it| it.can_take(&record.policy, view));
-            let outing = Outing { view, site, member, id, seal, limits, additions, top, work, state, environment };
-            return site::launch(outing, title, lock)
-                .map(|(away, channel)| (Launched::Away(away, Vec::new()), channel));
-        }
+        await_pin();
+        let outing = outing(sandbox, view, additions, work.with_added_extension("site")).ok_or_else(display::lost)?;
+        let model = sandbox.record.policy.has_display().then(|| {
+            let (additions, container) = (outing.additions.again(), outing.container.clone());
+            Box::new(Model { view: view.clone(), additions, container, work: work.into(), title: title.clone() })
+        });
+        site::launch(Outing { environment, ..outing }, title, lock).map(|(away, it)| (Own::Away(away, model), it))
+    }
+
+    fn natively(self, additions: Additions, limiter: &Limiter) -> Result<(Own, Channel)> {
+        let Self { sandbox, view, lock, title, work, await_pin, .. } = self;
+        let (record, kernel_notes) = (&sandbox.record, sandbox.project.user.host.state.join("kernel.json"));
         let (sealed, pin, scratch) = (sandbox.sealed_layers()?, sandbox.pin(), sandbox.project.mount_point());
-        let places = Places { top, sealed, pin, work: work.into(), scratch, kernel_notes: state.join("kernel.json") };
+        let places = Places { top: sandbox.top(), sealed, pin, work: work.into(), scratch, kernel_notes };
         let user = record.variables.get(&"USER".into()).and_then(|name| str::from_utf8(name).ok());
-        let mut plan = Plan::new(view, seal, places, user.unwrap_or("user"), await_pin)?;
+        let mut plan = Plan::new(view, record.policy.seal(), places, user.unwrap_or("user"), await_pin)?;
         plan.add_all(additions);
         let admit = limiter.cgroups().map(|cgroups| |init| cgroups.admit(init));
-        native::launch(plan, title, await_pin, admit).map(|(launched, channel)| (Launched::Native(launched), channel))
+        let display = record.policy.has_display().then_some(lock);
+        native::launch(plan, (title, display), await_pin, admit).map(|(launched, it)| (Own::Native(launched), it))
     }
 }
 
 impl Launched {
     /// The keeper's child: pid 1, or the courier.
     pub fn pid(&self) -> Pid {
-        match self {
-            Self::Native(launched) => launched.pid(),
-            Self::Away(away, _) => away.pid(),
+        match &self.own {
+            Own::Native(launched) => launched.pid(),
+            Own::Away(away, _) => away.pid(),
         }
     }
 
     /// What a merge writes through, once the sandbox is set up.
     pub fn workspace(&mut self) -> Option<BorrowedFd<'_>> {
-        match self {
-            Self::Native(launched) => launched.workspace(),
-            Self::Away(away, _) => Some(away.workspace()),
+        match &mut self.own {
+            Own::Native(launched) => launched.workspace(),
+            Own::Away(away, _) => Some(away.workspace()),
         }
     }
 
     pub fn refresh(&mut self, project_has_changed: impl FnOnce() -> bool) {
-        if let Self::Native(launched) = self {
+        if let Own::Native(launched) = &mut self.own {
             launched.refresh(project_has_changed);
         }
     }
 
     /// Whether it is known to have no process but the supervisor.
     pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Native(launched) if pause::children(launched.pid()).is_empty())
+        self.compartments.is_empty() && matches!(&self.own, Own::Native(it) if pause::children(it.pid()).is_empty())
     }
 
-    /// Holds the commands still while `client` writes. It pauses a native sandbox by itself.
+    /// Holds the commands and the launched programs still while `client` writes. It pauses a native sandbox's commands by itself.
     pub fn pause_for(&mut self, client: CallId) -> Result<()> {
-        let Self::Away(away, clients) = self else { return Ok(()) };
-        clients.push(client);
-        if clients.len() == 1 { away.pause() } else { Ok(()) }
+        self.paused_for.push(client);
+        if self.paused_for.len() == 1 { self.set_paused(true) } else { Ok(()) }
     }
 
     pub fn resume_for(&mut self, client: CallId) -> Result<()> {
-        match self {
-            Self::Away(away, clients) if clients.contains(&client) => {
-                clients.retain(|&other| other != client);
-                if clients.is_empty() { away.resume() } else { Ok(()) }
+        let had_paused = self.paused_for.contains(&client);
+        self.paused_for.retain(|&other| other != client);
+        if had_paused && self.paused_for.is_empty() { self.set_paused(false) } else { Ok(()) }
+    }
+
+    fn set_paused(&mut self, is_on: bool) -> Result<()> {
+        let set = |away: &mut Away| if is_on { away.pause() } else { away.resume() };
+        match self.compartments.get_mut(&Compartment::Programs) {
+            Some(Hold::Native(init, pause)) => *pause = is_on.then(|| Pause::new(*init)),
+            Some(Hold::Away(away)) => set(away).unwrap_or_else(|_| drop(away.end())),
+            None => {}
+        }
+        if let Own::Away(away, _) = &mut self.own { set(away) } else { Ok(()) }
+    }
+
+    /// Gives the stream to its supervisor.
+    pub fn open(&mut self, compartment: Compartment, sandbox: &Sandbox, lock: BorrowedFd) -> Result<Channel> {
+        // An engine follows links, so nothing may change the sandbox's folders while it mounts them.
+        let paused = if matches!(self.own, Own::Away(..)) { self.pause_for(CallId::MAX) } else { Ok(()) };
+        let opened = paused.and_then(|()| match &mut self.own {
+            Own::Native(launched) => {
+                let (init, stream) = launched.usher.as_mut().ok_or_else(display::lost)?.open(compartment)?;
+                Ok((Hold::Native(init, None), stream))
             }
-            _ => Ok(()),
+            Own::Away(_, model) => {
+                let Model { view, additions, container, work, title } = model.as_deref().ok_or_else(display::lost)?;
+                let own = outing(sandbox, view, additions.again(), work.with_added_extension(random_hex(8)));
+                let outing = Outing { compartment: Some((compartment, container)), ..own.ok_or_else(display::lost)? };
+                site::launch(outing, title, lock).map(|(away, stream)| (Hold::Away(away), stream))
+            }
+        });
+        let resumed = self.resume_for(CallId::MAX);
+        let (hold, stream) = resumed.and(opened)?;
+        self.compartments.insert(compartment, hold);
+        Ok(stream)
+    }
+
+    /// Returns when its processes have gone.
+    pub fn close(&mut self, compartment: Compartment) {
+        self.compartments.remove(&compartment);
+        if let Own::Native(launched) = &mut self.own {
+            launched.usher.iter_mut().for_each(|usher| usher.close(compartment));
         }
     }
 
-    /// Ends a sandbox on a site. Fails where that was lost before, and says why.
+    /// Ends the compartments, and a sandbox on a site. Fails where that was lost before, and says why.
     pub fn recall(&mut self) -> Result<()> {
-        if let Self::Away(away, _) = self { away.end() } else { Ok(()) }
+        Vec::from_iter(self.compartments.keys().copied()).into_iter().for_each(|compartment| self.close(compartment));
+        if let Own::Away(away, _) = &mut self.own { away.end() } else { Ok(()) }
     }
 }

@@ -21,6 +21,7 @@ pub fn started(number: u64, call: &Call) -> Started {
         Program::Pack(source) => (Some(CallKind::Copy), copy("from", source)),
         Program::Unpack { destination, .. } => (Some(CallKind::Copy), copy("to", destination)),
         Program::File(task) => (Some(CallKind::File), task.words()),
+        Program::Display(order) => (Some(CallKind::Display), order.words.iter().map(|it| it.as_str().into()).collect()),
     };
     let kind = kind.unwrap_or(match call.leftovers {
         _ if call.is_background => CallKind::Background,
@@ -60,6 +61,7 @@ pub fn ended(started: Started, events: &[Event], time: Duration, usage: Usage) -
         peak_memory: usage.peak_memory,
         left_running: usage.left.into_iter().take(MAX_LEFTOVERS.0).map(leftover).collect(),
         limits: events.iter().filter_map(limit).collect(),
+        screenshot: events.iter().find_map(|event| if let Event::Pictured(hash) = event { Some(*hash) } else { None }),
         ..Ended::bare(started, ending)
     }
 }

@@ -6,6 +6,7 @@ pub(crate) mod afresh;
 mod calls;
 pub(crate) mod carried;
 mod delegate;
+mod display;
 mod egress;
 mod furnish;
 mod gate;
@@ -70,7 +71,11 @@ pub enum Purpose {
 impl Purpose {
     pub fn of(call: &Call) -> Self {
         let is_command = matches!(call.program, Program::Argv(_) | Program::Script(_) | Program::Shell);
-        if (call.carried && is_command) || call.tool.is_some() { Self::Calls } else { Self::Own }
+        if (call.carried && is_command) || call.tool.is_some() || call.compartment.is_some() {
+            Self::Calls
+        } else {
+            Self::Own
+        }
     }
 }
 
@@ -218,6 +223,7 @@ fn open(
     let mut limiter = Limiter::new(sandbox)?;
     let mut variables = egress.furnish(sandbox, &mut additions, client)?;
     harvest::furnish(sandbox, &mut additions, &mut variables);
+    display::furnish(sandbox, &mut additions, &work);
     let before_mount = Stamp::now().doing(|| "read the clock")?;
     let launch = Launch { sandbox, view: &view, lock, title: &title, work: &work, environment, await_pin };
     let (launched, mut supervisor) = launch.go(additions, &limiter)?;

@@ -14,6 +14,7 @@ use sandtree_backends::Workspace;
 use sandtree_egress::Surroundings;
 use sandtree_error::Error;
 use sandtree_layers::Watch;
+use sandtree_protocol::display::Compartment;
 use sandtree_protocol::{CallId, Channel, Event, GRACE, Request, SETUP, VERSION, Waiting};
 use sandtree_sys::signals::Signals;
 
@@ -36,6 +37,7 @@ const MAX_BACKLOG: usize = 8 << 20;
 #[derive(Clone, Copy)]
 enum Source {
     Supervisor,
+    Compartment(Compartment),
     Listener,
     Client(CallId),
     Signals,
@@ -45,8 +47,10 @@ enum Source {
 
 pub(super) struct Relay<'a> {
     pub sandbox: &'a Sandbox<'a>,
-    lock: BorrowedFd<'a>,
+    pub lock: BorrowedFd<'a>,
     pub parts: Parts,
+    /// The streams to those that are open.
+    pub compartments: BTreeMap<Compartment, Channel>,
     pub carried: Carried,
     pub scribe: Scribe<'a>,
     clock: Clock,
@@ -58,8 +62,8 @@ pub(super) struct Relay<'a> {
     opening: Vec<CallId>,
     /// In the order in which they came.
     pub calls: BTreeMap<CallId, Taken>,
-    /// The calls that have ended and left processes, with their numbers.
-    pub lingering: BTreeMap<CallId, u64>,
+    /// The calls that have ended and left processes, with their numbers and places.
+    pub lingering: BTreeMap<CallId, (u64, Option<Compartment>)>,
     /// Clients that have hung up. They are closed only after the turn, which a [`Hold`](crate::connection::Hold) waits for.
     departed: Vec<Channel>,
     last_id: CallId,
@@ -89,6 +93,7 @@ impl<'a> Relay<'a> {
             sandbox,
             lock,
             parts,
+            compartments: BTreeMap::new(),
             carried: Carried::load(&sandbox.record),
             scribe: Scribe::new(sandbox, lock),
             clock: Clock::new(sandbox),
@@ -152,6 +157,9 @@ impl<'a> Relay<'a> {
     fn turn(&mut self, signals: &Signals, reap: &dyn Fn()) -> io::Result<()> {
         let mut waiting = Waiting::default();
         waiting.add(self.parts.supervisor.as_fd(), self.parts.supervisor.interest(), Source::Supervisor);
+        for (&compartment, stream) in &self.compartments {
+            waiting.add(stream.as_fd(), stream.interest(), Source::Compartment(compartment));
+        }
         waiting.add(self.parts.listener.as_fd(), PollFlags::IN, Source::Listener);
         waiting.add(signals.as_fd(), PollFlags::IN, Source::Signals);
         self.scribe
@@ -173,6 +181,7 @@ impl<'a> Relay<'a> {
         for source in waiting.until(deadline)? {
             match source {
                 Source::Supervisor => self.hear_supervisor()?,
+                Source::Compartment(compartment) => self.hear_compartment(compartment),
                 Source::Listener if self.is_closed => {}
                 Source::Listener => self.accept(),
                 Source::Client(id) => self.hear_client(id),
@@ -197,7 +206,7 @@ impl<'a> Relay<'a> {
         }
         self.parts.limiter.attend();
         self.parts.supervisor.flush();
-        self.clients.values_mut().for_each(Channel::flush);
+        self.clients.values_mut().chain(self.compartments.values_mut()).for_each(Channel::flush);
         Ok(())
     }
 
@@ -329,6 +338,7 @@ impl<'a> Relay<'a> {
         self.stays = true;
         self.stop_at.get_or_insert_with(|| Instant::now() + GRACE);
         self.parts.supervisor.send(&(SETUP, Request::Stop));
+        self.stop_compartments();
     }
 
     fn hear_supervisor(&mut self) -> io::Result<()> {
@@ -343,11 +353,14 @@ impl<'a> Relay<'a> {
                 Event::Accepted if id == SETUP && !std::mem::replace(&mut self.is_up, true) => {
                     self.settle_at = Some(Instant::now() + SETTLE_AFTER);
                 }
-                event => self.hear_of(id, event),
+                event => self.hear_of(None, id, event),
             }
         }
-        let is_flooding = self.clients.values().any(|client| client.backlog() > MAX_BACKLOG);
-        if is_there && !is_flooding { Ok(()) } else { Err(io::ErrorKind::ConnectionAborted.into()) }
+        if is_there && !self.is_flooded() { Ok(()) } else { Err(io::ErrorKind::ConnectionAborted.into()) }
+    }
+
+    pub fn is_flooded(&self) -> bool {
+        self.clients.values().any(|client| client.backlog() > MAX_BACKLOG)
     }
 
     /// Unmounting would take the core from a client that is about to return to the user. No command is running.
@@ -364,6 +377,7 @@ impl<'a> Relay<'a> {
         } else {
             let _ = std::fs::remove_file(CONTROL);
         }
+        self.see_programs_out();
         let (own, lost) =
             (self.failure.take().filter(|it| *it != Connection::lost()), self.parts.launched.recall().err());
         let failure = own.or(lost).unwrap_or_else(Connection::lost);

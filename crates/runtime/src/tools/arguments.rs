@@ -71,7 +71,7 @@ fn is_absent(value: &Value, kind: Kind) -> bool {
     match (value, kind) {
         (Value::Null, _) => true,
         (_, Kind::Exact) => false,
-        (Value::String(text), Kind::Text | Kind::Script) => text.is_empty(),
+        (Value::String(text), Kind::Text | Kind::Script | Kind::Words) => text.is_empty(),
         (Value::String(text), _) => ["", "null", "none", "undefined"].contains(&&*text.trim().to_lowercase()),
         (Value::Number(number), Kind::Time) => number.as_f64() == Some(0.0),
         _ => false,
@@ -138,6 +138,9 @@ fn read(value: Value, parameter: &Parameter, unit: &str) -> Result<Given> {
             (time.map(|time| Given::Time(time.into())), "a number of seconds, or a time such as 5m".into())
         }
         Kind::List => (list(value).map(Given::List), LIST.into()),
+        Kind::Words => {
+            (items(value).iter().map(scalar).collect::<Option<_>>().map(Given::List), "a list of strings".into())
+        }
         Kind::Choice(all) => {
             let names = word().and_then(|word| all.iter().find(|names| names.contains(&&*plain_name(&word))));
             let wanted = Vec::from_iter(all.iter().map(|names| names[0])).join(", ");
@@ -202,6 +205,30 @@ impl Arguments {
 
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
+    }
+
+    /// The names of those that say more than a model does when it fills every field.
+    pub fn meant(&self) -> impl Iterator<Item = &'static str> {
+        let is_blank = |given: &Given| match given {
+            Given::Text(text) => text.is_empty(),
+            Given::List(list) => list.is_empty(),
+            given => matches!(given, Given::Flag(false) | Given::Count(0)),
+        };
+        self.0.iter().filter(move |(_, given)| !is_blank(given)).map(|(name, _)| *name)
+    }
+
+    /// Each as `NAME=VALUE`, for the log.
+    pub fn words(&self, left_out: &[&str]) -> Vec<String> {
+        let values = |given: &Given| match given {
+            Given::Text(text) => vec![text.clone()],
+            Given::Flag(flag) => vec![flag.to_string()],
+            Given::Count(count) => vec![count.to_string()],
+            Given::Time(time) => vec![time.as_secs_f64().to_string()],
+            Given::List(list) => list.clone(),
+            Given::Map(_) | Given::Each(_) => Vec::new(),
+        };
+        let named = self.0.iter().filter(|(name, _)| !left_out.contains(name));
+        named.flat_map(|(name, given)| values(given).into_iter().map(move |value| format!("{name}={value}"))).collect()
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

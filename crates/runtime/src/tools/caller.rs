@@ -2,26 +2,27 @@
 //!
 //! No answer says whether a sandbox outside that subtree exists. Every refusal is in the root's log.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::PollFlags;
 use sandtree_error::{Error, Result};
 use sandtree_files::Progress;
 use sandtree_log::What;
 use sandtree_merge::land;
-use sandtree_protocol::{Call, Leftovers, Program, ToolUse, Waiting};
+use sandtree_protocol::{Call, Leftovers, Program, ToolUse};
 use serde_json::{Map, Value};
 
 use super::arguments::Arguments;
-use super::running::cancelled;
 use super::session::Standing;
 use super::{Client, Effect, Reply, Session, Tool, WritePolicy, handles, tree};
 use crate::delegation::{Authority, Claim};
 use crate::{Name, Sandbox};
 
 /// Mistakes that refuse nothing.
-const UNLOGGED: &[&str] =
-    &["usage", "cancelled", "timed_out", "not_found", "not_a_file", "text_not_found", "text_ambiguous"];
+#[rustfmt::skip]
+const UNLOGGED: &[&str] = &[
+    "usage", "cancelled", "timed_out", "not_found", "not_a_file", "text_not_found", "text_ambiguous", "stale_ref",
+    "element_unusable", "dialog_open", "navigation_failed",
+];
 
 const MAX_LOGGED: usize = 1000;
 
@@ -32,7 +33,7 @@ pub(super) struct Caller<'a> {
     pub own: Sandbox<'a>,
     /// It has no handle, where that is needed to write.
     pub is_onlooker: bool,
-    tool: &'static Tool,
+    pub tool: &'static Tool,
 }
 
 fn invalid_handle() -> Error {
@@ -131,13 +132,7 @@ impl<'a> Caller<'a> {
 
     /// Fails as soon as the call is cancelled.
     pub fn pause(&self, time: Duration) -> Result<()> {
-        let mut waiting = Waiting::default();
-        waiting.add(self.client.cancellation(), PollFlags::IN, ());
-        if waiting.until(Some(Instant::now() + time)).is_ok_and(|ready| !ready.is_empty()) {
-            Err(cancelled())
-        } else {
-            Ok(())
-        }
+        super::running::pause(self.client, time)
     }
 
     pub fn is_own(&self, sandbox: &Sandbox) -> bool {

@@ -17,7 +17,7 @@ use super::execute::USUAL_TIMEOUT;
 use super::reply::PAGE;
 use super::running::Running;
 use super::schema::{HANDLE, Kind, Parameter, SANDBOX, optional, required};
-use super::{Block, Effect, Reply, Tool};
+use super::{Block, Client, Effect, Reply, Tool};
 use crate::delegation::tidy;
 use crate::{Sandbox, counted};
 
@@ -100,23 +100,35 @@ pub(super) fn perform(
     reply: &mut Reply,
 ) -> Result<(Answer, u64)> {
     let program = Program::File(Task { path: task.0.into(), action: task.1 });
-    // The shell's folder may be gone.
-    let (cwd, timeout) = (Some(Path::new("/").into()), Some(USUAL_TIMEOUT));
-    let call = Call { cwd, timeout, ..caller.call(sandbox, program, Leftovers::Keep) };
-    let mut running = Running::of_file_tool(sandbox.call(&call)?, input, MAX_ANSWER);
-    let status = running.finish(caller.client);
-    // A call that only reads is not told its number.
-    let number = running.number.unwrap_or_default();
+    let call = caller.call(sandbox, program, Leftovers::Keep);
+    let (number, answer) = see_through(sandbox, call, input, caller.client, reply);
     caller.standing.note_call(sandbox, number);
-    let answer = match status? {
+    Ok((answer?, number))
+}
+
+/// A call that only reads is not told its number.
+pub(super) fn see_through(
+    sandbox: &Sandbox,
+    call: Call,
+    input: Cow<[u8]>,
+    client: &dyn Client,
+    reply: &mut Reply,
+) -> (u64, Result<Answer>) {
+    // The shell's folder may be gone.
+    let call = Call { cwd: Some(Path::new("/").into()), timeout: Some(USUAL_TIMEOUT), ..call };
+    let mut running = match sandbox.call(&call) {
+        Ok(connection) => Running::of_file_tool(connection, input, MAX_ANSWER),
+        Err(error) => return (0, Err(error)),
+    };
+    let answer = running.finish(client).and_then(|status| match status {
         Status::TimedOut => Err(Error::new("timed_out", "the tool took ten minutes, and was ended", "ask for less")),
         _ => read_answer(running.output.start()),
-    };
+    });
     // A limit explains why there is no answer.
     let limit = running.denied.first().filter(|_| answer.as_ref().is_err_and(|error| *error == no_answer()));
-    let answer = limit.map_or(answer, |limit| Err(limit.clone()))?;
-    (!call.only_reads()).then(|| tell_denied(&running.denied, reply));
-    Ok((answer, number))
+    let answer = limit.map_or(answer, |limit| Err(limit.clone()));
+    (answer.is_ok() && !call.only_reads()).then(|| tell_denied(&running.denied, reply));
+    (running.number.unwrap_or_default(), answer)
 }
 
 fn read_file(caller: &Caller, arguments: &Arguments) -> Result<Reply> {

@@ -4,9 +4,12 @@
 
 mod arguments;
 mod artifacts;
+mod browser;
 mod caller;
 mod capture;
+mod computer;
 mod diff;
+mod display;
 mod effects;
 mod execute;
 mod files;
@@ -49,6 +52,8 @@ pub const TOOLS: &[Tool] = &[
     tree::DISCARD,
     tasks::DELEGATE_TASK,
     artifacts::ARTIFACTS,
+    browser::BROWSER,
+    computer::COMPUTER,
 ];
 
 /// Whoever waits for a tool.
@@ -63,7 +68,8 @@ pub trait Client {
 impl Terms {
     pub fn tools(self) -> impl Iterator<Item = &'static Tool> {
         let has_claim = self.write_policy == WritePolicy::OrchestratorOnly;
-        TOOLS.iter().filter(move |tool| has_claim || tool.name != tree::CLAIM.name)
+        let is_shown = move |tool: &&Tool| self.has_display || display::TOOLS.iter().all(|it| it.name != tool.name);
+        TOOLS.iter().filter(move |tool| has_claim || tool.name != tree::CLAIM.name).filter(is_shown)
     }
 
     pub fn tool(self, name: &str) -> Result<&'static Tool> {

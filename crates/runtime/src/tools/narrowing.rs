@@ -33,6 +33,9 @@ pub(super) const ENV: Parameter =
 pub(super) const SCOPE: Parameter =
     optional("scope", Kind::List, "The only paths or patterns that a merge will take from it");
 
+pub(super) const FRESH_DISPLAY: Parameter =
+    optional("fresh_display", Kind::Flag, "Needed once a browser or screen was used: a fork gets an empty one");
+
 pub(super) fn variables(levels: &[&Arguments]) -> Result<Variables> {
     let variable = |(name, value): (&String, &Value)| {
         let is_name = !name.is_empty() && !name.contains(['=', '\0']);
@@ -103,5 +106,7 @@ pub(super) fn options(caller: &Caller, levels: &[&Arguments]) -> Result<ForkOpti
     let variables = variables.map(|(name, value)| ("env".into(), ByteString([&name, &b"="[..], &value].concat())));
     let wishes = crate::Wishes { emptied, ..caller.authority.wishes(flags.chain(variables).collect())? };
     let scope = levels.iter().rev().map(|level| level.list("scope")).find(|scope| !scope.is_empty());
-    Ok(ForkOptions { wishes, scope: scope.into_iter().flatten().map(Into::into).collect(), ..ForkOptions::default() })
+    let scope = scope.into_iter().flatten().map(Into::into).collect();
+    let has_fresh_display = levels.iter().any(|level| level.is_on(FRESH_DISPLAY.name));
+    Ok(ForkOptions { wishes, scope, has_fresh_display, ..ForkOptions::default() })
 }

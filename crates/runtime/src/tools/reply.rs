@@ -22,6 +22,7 @@ const HINTS: &[(&str, &str)] = &[
     ("path_unknown", "diff lists the changes; an ignored file needs ignored"),
     ("nothing_to_undo", "undo takes back only calls and merges that changed the workspace"),
     ("not_restorable", "set partial to go on without these"),
+    ("display_used", "set fresh_display to give the fork an empty one"),
     ("call_not_found", "give the number that execute gave, with the same handle and sandbox"),
 ];
 

@@ -32,6 +32,7 @@ pub(crate) struct Running<'a, C = Connection> {
     pub tap: Option<Tap<'a>>,
     /// In the sandbox's log.
     pub number: Option<u64>,
+    pub screenshot: Option<sandtree_files::Digest>,
     /// The limits and rules that it ran into.
     pub denied: Vec<Error>,
     pub ending: Option<Result<Status>>,
@@ -39,6 +40,17 @@ pub(crate) struct Running<'a, C = Connection> {
 
 pub(crate) fn cancelled() -> Error {
     Error::new("cancelled", "the call was cancelled", "its processes have been ended, and what it changed is kept")
+}
+
+/// Fails as soon as the call is cancelled.
+pub(super) fn pause(client: &dyn Client, time: Duration) -> Result<()> {
+    let mut waiting = Waiting::default();
+    waiting.add(client.cancellation(), PollFlags::IN, ());
+    if waiting.until(Some(Instant::now() + time)).is_ok_and(|ready| !ready.is_empty()) {
+        Err(cancelled())
+    } else {
+        Ok(())
+    }
 }
 
 impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
@@ -52,9 +64,22 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
 
     /// A file tool knows how much it gets, so to tell it of no input would only wake it.
     pub fn of_file_tool(connection: C, input: Cow<'a, [u8]>, room: usize) -> Self {
-        let (sent, unconsumed, is_cancelled, behind, number, denied, ending) = Default::default();
+        let (sent, unconsumed, is_cancelled, behind, number, denied, ending, screenshot) = Default::default();
         let output = Capture::new(room);
-        Self { connection, input, sent, unconsumed, is_cancelled, behind, output, tap: None, number, denied, ending }
+        Self {
+            connection,
+            input,
+            sent,
+            unconsumed,
+            is_cancelled,
+            behind,
+            output,
+            tap: None,
+            number,
+            screenshot,
+            denied,
+            ending,
+        }
     }
 
     fn hear(&mut self, event: Event) {
@@ -68,6 +93,7 @@ impl<'a, C: BorrowMut<Connection>> Running<'a, C> {
             Event::Idle => self.connection.borrow_mut().is_idle = true,
             Event::Queued(call) => self.behind = Some(call),
             Event::Numbered(number) => (self.number, self.behind) = (Some(number), None),
+            Event::Pictured(hash) => self.screenshot = Some(hash),
             Event::Limited(hit) if self.denied.len() < MAX_DENIED => self.denied.push(hit),
             Event::Denied(Denial::UserNamespace) if self.denied.is_empty() => {
                 let message = "a program tried to make a sandbox of its own";

@@ -48,6 +48,8 @@ pub(super) enum Kind {
     Count,
     Time,
     List,
+    /// A list, for which one string is one item whatever it holds.
+    Words,
     /// Each choice with its other names.
     Choice(&'static [&'static [&'static str]]),
     Map,
@@ -86,7 +88,7 @@ fn object(parameters: &[Parameter]) -> Map<String, Value> {
             Kind::Flag => json!({ "type": "boolean" }),
             Kind::Count => json!({ "type": "integer" }),
             Kind::Time => json!({ "type": "number" }),
-            Kind::List => json!({ "type": "array", "items": { "type": "string" } }),
+            Kind::List | Kind::Words => json!({ "type": "array", "items": { "type": "string" } }),
             Kind::Choice(all) => json!({ "type": "string", "enum": Vec::from_iter(all.iter().map(|names| names[0])) }),
             Kind::Map => json!({ "type": "object", "additionalProperties": true }),
             Kind::Each(fields) => json!({ "type": "array", "items": object(fields) }),

@@ -40,6 +40,8 @@ pub struct Terms {
     pub allows_merge: bool,
     pub write_policy: WritePolicy,
     pub umask: u32,
+    /// Whether the root has one, so that its tools are offered.
+    pub has_display: bool,
 }
 
 /// What a process needs to join a session. It proves nothing: from inside, it is checked like any name.
@@ -142,7 +144,7 @@ impl Post {
                 if let Ok(name) = authority.descendant(&claim, Some(fresh.clone()), "serve") {
                     return project.resumed(&name, wishes)?.map(ticket).ok_or_else(|| project.no_such(&name));
                 }
-                let options = ForkOptions { wishes: wishes.clone(), ..ForkOptions::default() };
+                let options = ForkOptions { wishes: wishes.clone(), has_fresh_display: true, ..ForkOptions::default() };
                 let made = own.fork(std::slice::from_ref(&fresh), &options, &Quiet)?;
                 made.into_iter().next().map(ticket).ok_or_else(|| project.no_such(&fresh))
             }

@@ -66,6 +66,7 @@ pub(super) const DELEGATE_TASK: Tool = Tool {
         ENV,
         CWD,
         TIMEOUT,
+        super::narrowing::FRESH_DISPLAY,
         optional("parallel", Kind::Count, "How many run at once. Default 8").or(&["concurrency", "max_parallel"]),
         Parameter { about: "Bytes of output to give of each task", ..MAX_OUTPUT },
         HANDLE,

@@ -37,6 +37,7 @@ pub(super) const FORK: Tool = Tool {
         ENV,
         optional("at", Kind::Count, "Start from the files as they were after the call with this number"),
         optional("partial", Kind::Flag, "With at, go on where some files cannot be restored"),
+        narrowing::FRESH_DISPLAY,
         HANDLE,
         Parameter { about: "The name of a descendant to fork, in place of your own sandbox", ..SANDBOX }
             .or(&["parent"]),

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::schema::{HANDLE, SANDBOX};
-use super::{Tool, execute, files, merge, tasks, tree};
+use super::{Tool, browser, computer, execute, files, merge, tasks, tree};
 
 /// A lane is one caller's way to one sandbox.
 pub enum Turn {
@@ -19,7 +19,14 @@ impl Tool {
         let is = |tools: &[Tool]| tools.iter().any(|tool| tool.name == self.name);
         let sandbox = if is(&[tasks::DELEGATE_TASK]) { "" } else { text(SANDBOX.name) };
         let lane = || format!("{:.200} {sandbox:.200}", text(HANDLE.name));
-        if is(&[execute::EXECUTE, files::WRITE_FILE, files::EDIT_FILE, merge::UNDO]) {
+        if is(&[
+            execute::EXECUTE,
+            files::WRITE_FILE,
+            files::EDIT_FILE,
+            merge::UNDO,
+            browser::BROWSER,
+            computer::COMPUTER,
+        ]) {
             Turn::Takes(lane())
         } else if is(&[tree::FORK, tasks::DELEGATE_TASK]) {
             Turn::Follows(lane())
