@@ -13,6 +13,7 @@ mod report;
 mod rows;
 mod sampling;
 mod sandbox;
+mod server;
 mod traffic;
 
 use std::io::{self, Write};

@@ -80,6 +80,19 @@ impl Report {
         self.lines.push([row.into(), ours, String::new(), String::new(), most, verdict(bytes <= target)]);
     }
 
+    /// Ours is to be no larger.
+    pub fn bytes(&mut self, row: &str, ours: usize, (peer, theirs): (&str, usize)) {
+        let (ratio, result) = (format!("{:.3}", ours as f64 / theirs as f64), verdict(ours <= theirs));
+        self.lines.push([
+            row.into(),
+            format!("{ours} B"),
+            format!("{peer}: {theirs} B"),
+            ratio,
+            "≤ 1.0".into(),
+            result,
+        ]);
+    }
+
     pub fn note(&mut self, note: &str) {
         self.notes.push(note.replace('\n', " "));
     }

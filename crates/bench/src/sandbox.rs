@@ -25,8 +25,12 @@ impl<'a> Sandbox<'a> {
 
     /// A live sandbox that has served one call and is idle.
     pub fn live(bench: &'a Bench, project: Project) -> Result<Self> {
+        Self::live_with(bench, project, &[])
+    }
+
+    pub fn live_with(bench: &'a Bench, project: Project, flags: &[&str]) -> Result<Self> {
         let sandbox = Self { bench, project };
-        sandbox.command("create").run()?;
+        sandbox.command("create").args(flags).run()?;
         sandbox.exec(&["true"]).run()?;
         bench.settle().map(|()| sandbox)
     }

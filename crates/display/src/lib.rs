@@ -41,6 +41,9 @@ struct Operator {
 
 /// Serves each connection's one order. It comes with the streams for the answer and the screenshot.
 pub fn serve(compartment: Compartment, listener: &UnixListener) -> io::Result<()> {
+    // Its programs would inherit the supervisor's mask.
+    sandtree_sys::signals::ignore_closed_pipes();
+    sandtree_sys::signals::unblock_all()?;
     let mut operator = Operator { compartment, browser: None, screen: None, last_ref: 0 };
     loop {
         while !wait(listener.as_fd(), operator.browser.as_mut(), None)? {}

@@ -9,7 +9,6 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process_group};
 use sandtree_files::{random_hex, remove_tree};
 use sandtree_protocol::display::PRIVATE;
-use sandtree_sys::signals;
 
 use crate::need::FOLDERS;
 
@@ -35,10 +34,7 @@ impl Home {
 
     pub fn start(&self, command: &mut Command) -> io::Result<Process> {
         let log = self.0.join(format!("log-{}", random_hex(8)));
-        command.stderr(File::create(&log)?);
-        // It would inherit the mask, which this process has so that a closed pipe is an error.
-        let child = signals::unblock_all().and_then(|()| command.spawn());
-        signals::block_all().and(child).map(|child| Process { child, log })
+        command.stderr(File::create(&log)?).spawn().map(|child| Process { child, log })
     }
 }
 

@@ -40,6 +40,12 @@ pub fn restore_default(signal: libc::c_int) {
     unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, no_old_action, size_of::<Mask>()) };
 }
 
+/// Makes a write to a closed pipe an error, as it is when a Rust program starts.
+pub fn ignore_closed_pipes() {
+    // SAFETY: ignoring a signal installs no code.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
+
 /// Whether this process was told to ignore `signal`, as `nohup` does for SIGHUP.
 pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: `sigaction` is integers and an optional function pointer, for which all zeroes is a valid value.

@@ -153,8 +153,10 @@ pub fn network(shared: Option<&str>) -> Vec<String> {
     }
 }
 
-pub fn options_for(Outing { limits, compartment, .. }: &Outing) -> Vec<String> {
-    let in_memory = [SOCKETS, KEYMAPS].map(|folder| format!("--tmpfs={folder}:mode=1777"));
+pub fn options_for(Outing { site, limits, compartment, .. }: &Outing) -> Vec<String> {
+    // runc gives each the mode of the folder that it covers. Podman takes no owner, and has the mode as it is given.
+    let owner = if site.backend.kind == BackendKind::Docker { format!(",uid={}", site.ids().0) } else { String::new() };
+    let in_memory = [SOCKETS, KEYMAPS].map(|folder| format!("--tmpfs={folder}:mode=1777{owner}"));
     let own = in_memory.into_iter().chain(["--shm-size=4g".into()]).filter(|_| compartment.is_some());
     let own = own.chain(network(compartment.map(|(_, sandbox)| sandbox)));
     let memory =

@@ -1,9 +1,6 @@
-//! The MCP server's round trips: from writing a request to having read its answer.
+//! The MCP server's round trips.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use crate::Result;
 use crate::bench::Bench;
@@ -11,60 +8,13 @@ use crate::projects::{Project, source};
 use crate::report::{Median, Report};
 use crate::sampling::{PAUSE, Pace};
 use crate::sandbox::{NAME, Sandbox};
+use crate::server::{Call, Server};
 
 const BLOCKS: usize = 4;
 
 /// Each with a text that the answer must have.
 const SEARCHES: [(&str, &str, &str); 2] =
     [("one match", "step_31337_2", "file31337.rs"), ("3,125 matches", "fn step_[0-9]+_18", "step_15_18")];
-
-struct Server {
-    process: Child,
-    answers: BufReader<ChildStdout>,
-    last_id: u64,
-}
-
-/// A tool, its arguments as JSON, and a text that its answer must have.
-type Call<'a> = (&'a str, String, &'a str);
-
-impl Server {
-    fn start(bench: &Bench) -> Result<Self> {
-        let mut command = bench.sandtree(Project::Large).args(["mcp", "--name", NAME]).prepared();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut process = bench.account.act(|| Ok(command.spawn()?))?;
-        let answers = BufReader::new(process.stdout.take().ok_or("the server has no output")?);
-        let mut server = Self { process, answers, last_id: 0 };
-        let hello = r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}"#;
-        server.ask("initialize", hello)?;
-        server.send(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.into()).map(|()| server)
-    }
-
-    fn send(&mut self, message: String) -> Result<()> {
-        Ok(self.process.stdin.as_mut().ok_or("the server has no input")?.write_all((message + "\n").as_bytes())?)
-    }
-
-    fn ask(&mut self, method: &str, parameters: &str) -> Result<(String, Duration)> {
-        self.last_id += 1;
-        let request = format!(r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{parameters}}}"#, self.last_id);
-        let (mut answer, start) = (String::new(), Instant::now());
-        self.send(request)?;
-        self.answers.read_line(&mut answer)?;
-        Ok((answer, start.elapsed()))
-    }
-
-    fn time(&mut self, (tool, arguments, expected): &Call) -> Result<Duration> {
-        let (answer, time) = self.ask("tools/call", &format!(r#"{{"name":"{tool}","arguments":{arguments}}}"#))?;
-        let is_right = answer.contains(r#""isError":false"#) && answer.contains(expected);
-        if is_right { Ok(time) } else { Err(format!("{tool} answered {answer:.300}").into()) }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        drop(self.process.stdin.take());
-        let _ = self.process.wait();
-    }
-}
 
 /// The medians of `calls`, and last that of a bare spawn of `true`, taking turns as other rows' commands do.
 fn medians(bench: &Bench, server: &mut Server, calls: &[Call], pace: Pace, samples: usize) -> Result<Vec<Median>> {
@@ -92,7 +42,7 @@ fn execute<'a>(command: &str, expected: &'a str) -> Call<'a> {
 
 pub fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let _sandbox = Sandbox::live(bench, Project::Large)?;
-    let mut server = Server::start(bench)?;
+    let mut server = Server::start(&bench.sandtree(Project::Large).args(["mcp", "--name", NAME]))?;
     // A sandbox in use has been written to, after which each command's changes are looked for.
     server.time(&execute("echo note >note", "created note"))?;
     let read = ("read_file", format!(r#"{{"path":"{}"}}"#, source(15)), "step_15_18");

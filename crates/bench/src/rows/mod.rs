@@ -1,6 +1,7 @@
 //! What is measured. Each row holds its own targets, and leaves the projects as it found them.
 
 mod batch;
+mod browser;
 mod build;
 mod egress;
 mod fork;
@@ -52,6 +53,8 @@ pub enum Row {
     Images,
     /// Batches of trivial tasks against `git worktree add`, and against each other
     Batch,
+    /// The tool `browser` against Playwright MCP
+    Browser,
 }
 
 impl Row {
@@ -70,6 +73,7 @@ impl Row {
             Self::Hook => hook::measure(bench, report),
             Self::Images => images::measure(bench, report),
             Self::Batch => batch::measure(bench, report),
+            Self::Browser => browser::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }

@@ -84,7 +84,7 @@ impl Session<'_> {
             Browse::Download(element, url) => return self.download(*element, url.as_deref(), &mut outcome.answer),
             Browse::Reload => self.ask_page("Page.reload", json!({ "ignoreCache": true })).map(drop),
             Browse::Click(element, click) => self.click(*element, click),
-            Browse::Hover(element) => self.hover(*element).map(drop),
+            Browse::Hover(element) => self.hover(*element, false).map(drop),
             Browse::Type { into, text, submits } => self.type_text(*into, text, *submits),
             Browse::Select(element, values) => self.select(*element, values),
             Browse::Press(element, chord) => self.press(*element, chord),

@@ -9,13 +9,13 @@ function (job, given) {
   const within = (inner, outer) => {
     for (let node = inner; node; node = node.assignedSlot ?? node.parentNode ?? node.host) if (node === outer) return true;
   };
-  // Gives what lies over the middle of the part that shows.
+  // Gives what lies over the middle of the largest part that shows.
   const obstacle = (node, owner) => {
     const range = node.ownerDocument.createRange();
     range.selectNode(node);
     const boxes = node === owner ? node.getClientRects() : range.getClientRects();
     const middle = (low, high, most) => (Math.max(low, 0) + Math.min(high, most)) / 2;
-    const box = [...boxes].find(it => it.width >= 1 && it.height >= 1 && it.right > 0 && it.bottom > 0);
+    const box = [...boxes].sort((a, b) => b.width * b.height - a.width * a.height).find(it => it.width >= 1 && it.height >= 1 && it.right > 0 && it.bottom > 0);
     if (!box) return "it is not shown";
     const hit = owner.getRootNode().elementFromPoint(middle(box.left, box.right, innerWidth), middle(box.top, box.bottom, innerHeight));
     if (within(hit, owner) || within(node, hit) && hit.matches("a, button, label") || hit?.closest("label")?.control === owner) return;
@@ -29,6 +29,7 @@ function (job, given) {
       if (given && isDisabled) return "it is disabled";
       if (element.matches("select:not([multiple], [size]) option")) return "it is chosen with the action select";
       const why = obstacle(this, element), label = element.labels?.[0];
+      if (label && element.offsetWidth < 4 && !obstacle(label, label)) return label;
       if (!why) return this;
       (label ?? element).scrollIntoView({ block: "center", inline: "center", behavior: "instant" });
       return !obstacle(this, element) ? this : label && !obstacle(label, label) ? label : why;

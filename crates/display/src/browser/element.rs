@@ -83,9 +83,14 @@ impl Session<'_> {
         unless_refused(revealed).map(drop)
     }
 
-    /// Where a pointer meets it, in the tab's pixels, once it is in view and has stopped moving.
-    pub(super) fn point(&mut self, element: &Element, must_be_enabled: bool) -> Result<(f64, f64)> {
-        let (deadline, mut last) = (Instant::now() + PATIENCE, None);
+    /// Where a pointer meets it, in the tab's pixels, once it is in view and is where it was at the `last` look.
+    pub(super) fn point(
+        &mut self,
+        element: &Element,
+        must_be_enabled: bool,
+        mut last: Option<(f64, f64)>,
+    ) -> Result<(f64, f64)> {
+        let deadline = Instant::now() + PATIENCE;
         loop {
             self.reveal(element)?;
             match self.apply(element, "aim", must_be_enabled.into()).and_then(|aim| self.locate(element, &aim)) {
@@ -110,9 +115,10 @@ impl Session<'_> {
             let corners = [0, 2, 4, 6].map(|corner| number(&quad[corner + axis]));
             let low = corners.into_iter().fold(f64::MAX, f64::min).max(0.0);
             let high = corners.into_iter().fold(f64::MIN, f64::max).min(number(&view["result"]["value"][axis]));
-            (high - low >= 1.0).then_some((low + high) / 2.0)
+            (high - low >= 1.0).then_some(((low + high) / 2.0, high - low))
         };
-        let shown = quads["quads"].as_array().into_iter().flatten().find_map(|it| middle(it, 0).zip(middle(it, 1)));
+        let shown = quads["quads"].as_array().into_iter().flatten().filter_map(|it| middle(it, 0).zip(middle(it, 1)));
+        let shown = shown.min_by_key(|((_, width), (_, height))| -(width * height) as i64).map(|(x, y)| (x.0, y.0));
         let (mut point, mut session) =
             (shown.ok_or_else(|| unusable(element.given, "it is not shown"))?, session.clone());
         while let Some((frame, parent)) =

@@ -113,6 +113,10 @@ impl Browser {
         }
         // No body is ever asked for.
         self.tell(session, "Network.enable", json!({ "maxTotalBufferSize": 0, "maxResourceBufferSize": 0 }));
+        // With only a loopback, pages would be told that they are offline, and many then fetch nothing.
+        let online =
+            json!({ "offline": false, "latency": 1, "downloadThroughput": 1 << 30, "uploadThroughput": 1 << 30 });
+        self.tell(session, "Network.overrideNetworkState", online);
         self.tell(session, "Target.setAutoAttach", attaching("iframe"));
         self.tell(session, "Runtime.runIfWaitingForDebugger", json!({}));
     }

@@ -11,6 +11,9 @@ use crate::keys::{Key, SHIFT, chord};
 /// A longer text goes in at once, as if it were pasted.
 const TYPED: usize = 200;
 
+/// How often a pointer goes after an element that has moved.
+const FOLLOWED: usize = 4;
+
 fn modifiers(keys: &[Key]) -> u8 {
     keys.iter().fold(0, |all, key| all | key.modifier)
 }
@@ -29,14 +32,25 @@ impl Session<'_> {
         self.dispatch(&self.page()?, "Input.dispatchMouseEvent", events.into_iter().map(placed))
     }
 
-    pub(super) fn hover(&mut self, element: Ref) -> Result<()> {
-        let point = self.element(element).and_then(|element| self.point(&element, false))?;
-        self.mouse(point, [json!({ "type": "mouseMoved" })])
+    /// Brings the pointer to it. What the pointer leaves or meets can move it, and is then followed.
+    pub(super) fn hover(&mut self, given: Ref, must_be_enabled: bool) -> Result<(f64, f64)> {
+        let element = self.element(given)?;
+        let mut point = self.point(&element, must_be_enabled, None)?;
+        for _ in 0..FOLLOWED {
+            self.mouse(point, [json!({ "type": "mouseMoved" })])?;
+            match self.point(&element, must_be_enabled, Some(point)) {
+                Ok(now) if now != point => point = now,
+                // A pointer may bring up what covers it.
+                Err(_) if !must_be_enabled => return Ok(point),
+                still => return still,
+            }
+        }
+        Err(super::element::unusable(given, "it keeps moving"))
     }
 
     pub(super) fn click(&mut self, element: Ref, Click { button, count, holding }: &Click) -> Result<()> {
         let modifiers = modifiers(&holding.as_deref().map(chord).transpose()?.unwrap_or_default());
-        let point = self.element(element).and_then(|element| self.point(&element, true))?;
+        let point = self.hover(element, true)?;
         let (button, bit) = match button {
             Button::Left => ("left", 1),
             Button::Right => ("right", 2),
@@ -47,7 +61,7 @@ impl Session<'_> {
         let event = |kind: &str, buttons: u8, count: u8| json!({ "type": kind, "button": button, "buttons": buttons, "clickCount": count, "modifiers": modifiers });
         let clicks =
             (1..=*count).flat_map(|count| [event("mousePressed", bit, count), event("mouseReleased", 0, count)]);
-        self.mouse(point, [json!({ "type": "mouseMoved" })].into_iter().chain(clicks))
+        self.mouse(point, clicks)
     }
 
     pub(super) fn scroll(&mut self, element: Option<Ref>, (right, down): (i32, i32)) -> Result<()> {
@@ -55,7 +69,7 @@ impl Session<'_> {
             Some(element) if (right, down) == (0, 0) => {
                 return self.apply(&element, "check", Value::Null).and_then(|_| self.reveal(&element));
             }
-            Some(element) => self.point(&element, false)?,
+            Some(element) => self.point(&element, false, None)?,
             None => {
                 let view = &self.ask_page("Page.getLayoutMetrics", json!({}))?["cssLayoutViewport"];
                 ["clientWidth", "clientHeight"].map(|side| view[side].as_f64().unwrap_or_default() / 2.0).into()

@@ -80,7 +80,9 @@ impl Session<'_> {
         }
         self.settle()?;
         self.browser.problems.iter_mut().for_each(|problem| problem.is_told = true);
-        let hint = match why {
+        // It says so of any name that is not found, since it has only a loopback.
+        let why = why.replace("INTERNET_DISCONNECTED", "NAME_NOT_RESOLVED");
+        let hint = match &*why {
             "net::ERR_CONNECTION_REFUSED" => {
                 "start its server in this sandbox first; another host must be allowed by the policy"
             }
@@ -144,6 +146,9 @@ impl Session<'_> {
             current = if tab.current { self.browser.current } else { current };
             outcome = outcome.and(sandtree_policy::display::url(&tab.url).map_or(Ok(()), |url| self.navigate(&url)));
         }
-        self.select_tab(current).and(outcome)
+        self.select_tab(current)?;
+        // The address bar would have the keyboard.
+        self.browser.tell(&self.page()?, "Page.bringToFront", json!({}));
+        outcome
     }
 }
