@@ -77,16 +77,21 @@ fn history_and_tabs(display: &Display, link: &str) {
     has(&display.page(&["close-tab"]), "tab 3: about:blank");
 }
 
+/// Gives the button that hangs the page.
+#[track_caller]
+fn open(display: &Display) -> String {
+    ref_of(&display.page(&["navigate", "localhost:3000/widgets.html"]), "button \"Spin\"")
+}
+
 #[test]
 fn a_browser_that_crashes_or_hangs_gives_an_error_and_starts_again() {
     let Some(fixture) = site() else { return };
     let display = Display::create(&fixture, "box", &[]);
-    let open = || ref_of(&display.page(&["navigate", "localhost:3000/widgets.html"]), "button \"Spin\"");
-    let spin = open();
+    let spin = open(&display);
     display.browser(&["navigate", "localhost:3000/cgi-bin/slow?60", "--timeout=1s"]).refuses("timed_out");
     display.browser(&["navigate", "localhost:3001"]).refuses("navigation_failed").says("start its server");
-    display.browser(&["click", &open(), "--timeout=1s"]).refuses("browser_hung");
-    assert_ne!(open(), spin);
+    display.browser(&["click", &open(&display), "--timeout=1s"]).refuses("browser_hung");
+    assert_ne!(open(&display), spin);
     display.browser(&["click", &spin]).refuses("stale_ref");
 
     let kill = |words| {
@@ -95,11 +100,11 @@ fn a_browser_that_crashes_or_hangs_gives_an_error_and_starts_again() {
     };
     kill("--remote-debugging-pipe");
     display.browser(&["snapshot"]).refuses("browser_crashed");
-    open();
+    open(&display);
     display.computer(&["screenshot"]).ok();
     kill("Xvfb");
     display.browser(&["snapshot"]).refuses("browser_crashed");
-    open();
+    open(&display);
     fixture.sandtree(&["stop", "box"]).ok();
     has(&display.page(&["navigate", "./terms.html"]), "No returns.");
 }

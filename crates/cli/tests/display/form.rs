@@ -63,10 +63,11 @@ fn by_pixels(display: &Display) {
 }
 
 fn in_a_program(display: &Display) {
-    has(&display.computer(&["launch", "xterm -u8 -bg '#ffddaa' -e 'cat >typed'"]).ok().stdout(), "is running");
+    has(&display.computer(&["launch", "LANG=C.UTF-8 xterm -bg '#ffddaa' -e 'cat >typed'"]).ok().stdout(), "is running");
     display.computer(&["type", &format!("{FOREIGN}\n")]).ok();
     middle_of(&display.picture("computer"), [0xff, 0xdd, 0xaa]);
-    eventually("the text has arrived", || display.exec("cat typed").stdout() == format!("{FOREIGN}\n"));
+    eventually("a line has arrived", || display.exec("test -s typed").code() == 0);
+    display.exec("cat typed").prints(&format!("{FOREIGN}\n"));
     has(&display.fixture.sandtree(&["diff", display.name, "--name-status"]).ok().stdout(), "A\ttyped");
     display.computer(&["launch", "no-such-program"]).refuses("launch_failed").says("not found");
 }
