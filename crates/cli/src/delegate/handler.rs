@@ -157,11 +157,7 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
         Order::Collect { name, paths } => {
             Ok(artifacts::collect(&project.sandbox(&authority.descendant(claim, name, "collect from")?)?, &paths))
         }
-        Order::Display(asked) => {
-            let used =
-                authority.parent(claim, asked.name.clone()).and_then(|name| asked.carry_out(&project.sandbox(&name)?));
-            crate::output::json(&used.unwrap_or_else(Into::into)).map(|()| 0)
-        }
+        Order::Display(asked) => use_display(authority, claim, &asked),
         Order::Handle { name } => manage::handle(
             project,
             &Handle { name: authority.descendant(claim, Some(name), "make a handle for")?, format },
@@ -171,6 +167,11 @@ fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
             merge::undo(project, &Undo { name, project: false, partial, settling, format }, &Quiet)
         }
     }
+}
+
+fn use_display(authority: &Authority, claim: &Claim, asked: &crate::display::Use) -> Result<u8> {
+    let sandbox = authority.parent(claim, asked.name.clone()).and_then(|name| authority.project().sandbox(&name));
+    crate::output::json(&sandbox.and_then(|sandbox| asked.carry_out(&sandbox)).unwrap_or_else(Into::into)).map(|()| 0)
 }
 
 fn chosen(authority: &Authority, claim: &Claim, asked: request::Chosen, verb: &str) -> Result<Chosen> {
