@@ -90,7 +90,7 @@ pub enum Browse {
         text: Option<String>,
     },
     Upload(Ref, Vec<HostPath>),
-    /// After a click on the element or a visit of the URL, or else the oldest that waits.
+    /// That of the URL, or of a click on the element, or else the oldest that waits.
     Download(Option<Ref>, Option<String>),
     Console,
 }
@@ -175,6 +175,8 @@ pub struct Dialog {
     pub tab: u64,
     pub kind: String,
     pub message: String,
+    /// What a prompt offers as its answer.
+    pub default: String,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,6 +40,11 @@ impl Sandbox<'_> {
         Ok(Watched { sandbox: self, number, events: self.log().reader(0), ended: None })
     }
 
+    /// The last 16 KiB that a command in the foreground wrote, unless it had a terminal or was a thousand calls ago.
+    pub fn end_of_output(&self, number: u64) -> Vec<u8> {
+        std::fs::read(crate::output::Tail::file(&self.folder, number)).unwrap_or_default()
+    }
+
     pub(crate) fn no_such_call(&self, number: u64) -> Error {
         let message = format!("\"{}\" has had no call {number}", self.name);
         Error::new("call_not_found", message, format!("`sandtree log {}` lists them", self.name))

@@ -57,7 +57,7 @@ impl Sandbox<'_> {
         self.log().screenshot_file(hash)
     }
 
-    /// That of its latest call to the display, if it has had any.
+    /// That of its latest use of `computer`, or else of `browser`, if it has had any.
     pub(crate) fn last_screen(&self) -> Option<Compartment> {
         // One that a power cut has emptied still says that the display was used.
         durable::load(&self.folder.join(LAST_SCREEN)).unwrap_or(Some(Compartment::Browser))

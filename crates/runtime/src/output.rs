@@ -1,6 +1,7 @@
 //! A background call's output, as the keeper stores it: `output/CALL.PART`, in chunks that each name their stream.
 //!
-//! Only the last two parts stay, so a server that runs for days cannot fill the disk.
+//! Only the last two parts stay, so a server that runs for days cannot fill the disk. Of any other command, only the
+//! end is kept, in `output/tail-CALL`.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -13,6 +14,36 @@ use sandtree_protocol::Stream;
 const FOLDER: &str = "output";
 const PART: u64 = 8 << 20;
 const HEADER: usize = 5;
+
+/// How many bytes of how many of the latest calls.
+const TAIL: usize = 16 << 10;
+const TAILS: u64 = 1000;
+
+/// Both streams, as they came.
+#[derive(Default)]
+pub(crate) struct Tail(Vec<u8>);
+
+impl Tail {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.0.drain(..(self.0.len() + bytes.len()).saturating_sub(TAIL).min(self.0.len()));
+        self.0.extend(&bytes[bytes.len().saturating_sub(TAIL)..]);
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn file(sandbox: &Path, call: u64) -> PathBuf {
+        sandbox.join(FOLDER).join(format!("tail-{call}"))
+    }
+
+    /// For the keeper. Its caller has had all of it, so a failure loses nothing.
+    pub fn store(&self, call: u64) {
+        let file = |call| Self::file(Path::new("."), call);
+        let _ = call.checked_sub(TAILS).map(|old| fs::remove_file(file(old)));
+        let _ = (!self.0.is_empty()).then(|| fs::create_dir_all(FOLDER).and_then(|()| fs::write(file(call), &self.0)));
+    }
+}
 
 /// A place in the output of one call.
 pub(crate) struct Output {

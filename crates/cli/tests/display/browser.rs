@@ -31,10 +31,21 @@ fn each_action_does_what_a_person_would_and_waits_for_what_follows() {
         ("click", "button \"Far\"", &[], "paragraph \"far\""),
         ("click", "button \"Break\"", &[], "problems:\n  console error: bad 7\n  Uncaught TypeError"),
         ("download", "link \"Save\"", &["--path=saved/data"], "saved 3000000 bytes to saved/data"),
+        ("type", "spinbutton", &["abc"], "holds something else than was typed"),
         ("click", "button \"Ask\"", &[], "the prompt \"Who?\""),
     ];
     steps.iter().for_each(|(action, start, rest, result)| has(&run(action, start, rest).ok().stdout(), result));
     has(&display.page(&["dialog", "accept", "Ada"]), "answer: Ada");
+    run("click", "button \"Ask\"", &[]).ok();
+    has(&display.page(&["dialog", "accept"]), "answer: Nobody");
+    let (_, after_numbers) = page.split_once("text \"15\"").unwrap();
+    has(&display.page(&["click", &ref_of(after_numbers, "generic")]), "paragraph \"icon\"");
+    run("click", "button \"Connect\"", &[]).ok();
+    eventually("the socket has failed", || display.page(&["console"]).contains("ws://localhost:3999"));
+    display.page(&["download", "--url=localhost:3000/data.bin"]);
+    display.exec("cmp data.bin /tmp/downloads/data.bin").ok();
+    display.browser(&["download", "--url=localhost:3000/none"]).refuses("download_failed").says("404");
+    display.browser(&["press", "x", "--ref", &ref_of(&page, "paragraph")]).refuses("element_unusable");
     has(&display.page(&["console"]), "GET http://localhost:3000/missing failed: 404");
     display.exec("cmp data.bin saved/data").ok();
     has(&display.page(&["press", "ctrl+k", "--ref", &ref_of(&page, "textbox \"Story\"")]), "paragraph \"chord\"");
@@ -53,6 +64,7 @@ fn each_action_does_what_a_person_would_and_waits_for_what_follows() {
     run("click", "button \"Vanish\"", &[]).ok();
     run("click", "button \"Vanish\"", &[]).refuses("stale_ref");
     display.browser(&["click", "e99999"]).refuses("stale_ref");
+    assert_eq!(display.events().last().unwrap()["code"], "stale_ref");
     display.browser(&["click", "Save"]).exits(2);
 
     let first = display.browser(&["snapshot", "--max-bytes=100", "--json"]).ok().json();
@@ -60,6 +72,27 @@ fn each_action_does_what_a_person_would_and_waits_for_what_follows() {
     let whole = [&first, &rest].map(|part| part["snapshot"].as_str().unwrap()).concat();
     assert_eq!(display.browser(&["snapshot", "--json"]).ok().json()["snapshot"], whole);
     history_and_tabs(&display, &ref_of(&page, "link \"Shirt\""));
+}
+
+#[test]
+fn a_frame_is_clicked_only_where_the_page_around_it_does_not_cover_it() {
+    let Some(fixture) = site() else { return };
+    let frames =
+        "<p style='height: 2000px'></p><iframe src=note.html></iframe><iframe src=//127.0.0.1:3000/note.html></iframe>";
+    fixture.write("open.html", frames);
+    fixture.write("covered.html", format!("{frames}<div style='position: fixed; inset: 0'></div>"));
+    let display = Display::create(&fixture, "box", &[]);
+    for (url, is_covered) in [("localhost:3000/open.html", false), ("localhost:3000/covered.html", true)] {
+        let page = display.page(&["navigate", url]);
+        let buttons = Vec::from_iter(page.lines().filter(|it| it.contains("\"Pin\"")).map(|it| ref_of(it, "button")));
+        assert_eq!(buttons.len(), 2);
+        for button in &buttons {
+            match (display.browser(&["click", button]), is_covered) {
+                (refused, true) => drop(refused.refuses("element_unusable").says("covered")),
+                (done, false) => has(&done.ok().stdout(), &format!("\"Pinned\" [{button}]")),
+            }
+        }
+    }
 }
 
 fn history_and_tabs(display: &Display, link: &str) {

@@ -81,7 +81,8 @@ impl Session<'_> {
             }
             Browse::SelectTab(tab) => return self.select_tab(*tab),
             Browse::CloseTab(tab) => return self.close_tab(tab.unwrap_or(self.browser.current)),
-            Browse::Download(element, url) => return self.download(*element, url.as_deref(), &mut outcome.answer),
+            Browse::Download(_, Some(url)) => return self.fetch(url, &mut outcome.answer),
+            Browse::Download(element, None) => return self.download(*element, &mut outcome.answer),
             Browse::Reload => self.ask_page("Page.reload", json!({ "ignoreCache": true })).map(drop),
             Browse::Click(element, click) => self.click(*element, click),
             Browse::Hover(element) => self.hover(*element, false).map(drop),
@@ -102,7 +103,7 @@ impl Session<'_> {
             Until::Shown(words) => (words, true),
             Until::Gone(words) => (words, false),
         };
-        let plain = Vec::from_iter(words.split_whitespace()).join(" ");
+        let plain = super::outline::plain(words);
         while self.words()?.contains(&plain) != is_wanted {
             if Instant::now() >= self.deadline {
                 let message =
@@ -119,9 +120,8 @@ impl Session<'_> {
         let Some(session) = tab.map(|tab| tab.session.clone()) else {
             return Err(Error::new("dialog_not_found", "no dialog is open", "a page's own pop-up is in its snapshot"));
         };
-        self.browser.dialogs.remove(0);
-        let mut answer = json!({ "accept": accepts });
-        words.inspect(|words| answer["promptText"] = (*words).into());
+        let offered = self.browser.dialogs.remove(0).default;
+        let answer = json!({ "accept": accepts, "promptText": words.unwrap_or(&offered) });
         self.ask(&session, "Page.handleJavaScriptDialog", answer).map(drop)
     }
 

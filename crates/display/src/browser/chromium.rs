@@ -59,7 +59,7 @@ pub fn can_have_own_sandbox() -> bool {
 fn write_preferences(home: &Home) -> io::Result<()> {
     let (off, folder) = (json!({ "enabled": false }), home.0.join("profile/Default"));
     let preferences = json!({
-        "alternate_error_pages": off, "safebrowsing": off, "translate": off, "search": { "suggest_enabled": false },
+        "alternate_error_pages": off, "safebrowsing": off, "translate": off, "printing": off, "search": { "suggest_enabled": false },
         "credentials_enable_service": false, "autofill": { "profile_enabled": false, "credit_card_enabled": false },
         "net": { "network_prediction_options": 2 }, "signin": { "allowed": false },
         "browser": { "enable_spellchecking": false }, "spellcheck": { "dictionaries": [], "dictionary": "" },

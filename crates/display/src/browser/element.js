@@ -23,7 +23,12 @@ function (job, given) {
   };
 
   const jobs = {
-    check: () => (element.matches("input[type=file]") ? 1 : 0),
+    // Gives how many files it takes, with 2 for several.
+    check: () => element.matches("input[type=file]") ? (element.multiple ? 2 : 1) : 0,
+    holds: () => {
+      const field = element.closest("label")?.control ?? element;
+      return !field.matches("input, textarea") || field.value === given.replaceAll("\r\n", "\n");
+    },
     // Gives the node to point at. A box that is drawn by its label is used through that.
     aim: () => {
       if (given && isDisabled) return "it is disabled";
@@ -34,7 +39,12 @@ function (job, given) {
       (label ?? element).scrollIntoView({ block: "center", inline: "center", behavior: "instant" });
       return !obstacle(this, element) ? this : label && !obstacle(label, label) ? label : why;
     },
-    focus: () => (element.focus(), 0),
+    focus: () => {
+      const target = element.closest("label")?.control ?? element;
+      target.focus();
+      const active = target.getRootNode().activeElement;
+      return within(active, target) || active?.isContentEditable && within(target, active) ? 0 : "it does not take the focus";
+    },
     // Gives 1 where the text is yet to be typed, over all that is now selected.
     fill: () => {
       const field = element.closest("label")?.control ?? element;

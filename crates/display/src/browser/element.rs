@@ -25,6 +25,8 @@ pub(super) struct Element {
     given: Ref,
     pub session: String,
     pub node: u64,
+    /// Unless it is the top one of its session.
+    frame: Option<String>,
     /// The page's handle for it.
     object: Value,
 }
@@ -43,7 +45,7 @@ fn number(value: &Value) -> f64 {
 
 impl Session<'_> {
     pub(super) fn element(&mut self, given: Ref) -> Result<Element> {
-        let (session, node) = self.browser.refs.find(given)?;
+        let (session, node, frame) = self.browser.refs.find(given)?;
         match self.browser.targets.get(&session).map(|target| target.tab) {
             Some(tab) if tab == self.browser.current => {}
             Some(tab) => {
@@ -56,7 +58,7 @@ impl Session<'_> {
         self.browser.tell(&session, "Runtime.releaseObjectGroup", json!({ "objectGroup": "sandtree" }));
         let found = self.ask(&session, "DOM.resolveNode", json!({ "backendNodeId": node, "objectGroup": "sandtree" }));
         let found = unless_refused(found)?.ok_or_else(|| stale(given, "it is no longer in the page"))?;
-        Ok(Element { given, session, node, object: found["object"]["objectId"].clone() })
+        Ok(Element { given, session, node, frame, object: found["object"]["objectId"].clone() })
     }
 
     /// Does one of the script's jobs, and gives its result.
@@ -121,6 +123,9 @@ impl Session<'_> {
         let shown = shown.min_by_key(|((_, width), (_, height))| -(width * height) as i64).map(|(x, y)| (x.0, y.0));
         let (mut point, mut session) =
             (shown.ok_or_else(|| unusable(element.given, "it is not shown"))?, session.clone());
+        if let Some(frame) = &element.frame {
+            self.require_uncovered(element, &session, point, ("frameId", &json!(frame)))?;
+        }
         while let Some((frame, parent)) =
             self.browser.targets.get(&session).and_then(|it| Some((it.id.clone(), it.parent.clone()?)))
         {
@@ -129,8 +134,26 @@ impl Session<'_> {
                 &self.ask(&parent, "DOM.getBoxModel", json!({ "backendNodeId": owner["backendNodeId"] }))?["model"];
             let scale = (number(&model["border"][2]) - number(&model["border"][0])) / number(&model["width"]).max(1.0);
             point = (number(&model["content"][0]) + point.0 * scale, number(&model["content"][1]) + point.1 * scale);
+            self.require_uncovered(element, &parent, point, ("backendNodeId", &owner["backendNodeId"]))?;
             session = parent;
         }
         Ok(point)
+    }
+
+    /// A frame's own script cannot see what a page around it has laid over it. What is at the point must have this `key`.
+    fn require_uncovered(
+        &mut self,
+        element: &Element,
+        session: &str,
+        at: (f64, f64),
+        key: (&str, &Value),
+    ) -> Result<()> {
+        let scroll = json!({ "expression": "[scrollX, scrollY]", "returnByValue": true });
+        let scrolled = &self.ask(session, "Runtime.evaluate", scroll)?["result"]["value"];
+        let place = json!({ "x": (at.0 + number(&scrolled[0])) as i64, "y": (at.1 + number(&scrolled[1])) as i64 });
+        match unless_refused(self.ask(session, "DOM.getNodeForLocation", place))? {
+            Some(hit) if hit[key.0] == *key.1 => Ok(()),
+            _ => Err(unusable(element.given, "its frame is covered by something in the page around it")),
+        }
     }
 }

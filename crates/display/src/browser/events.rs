@@ -33,6 +33,16 @@ pub(super) fn attaching(kind: &str) -> Value {
     json!({ "autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true, "filter": [{ "type": kind }] })
 }
 
+/// Chromium has only a loopback, and so says of any name that it does not find that it is offline.
+pub(super) fn net_error(text: &Value) -> String {
+    self::text(text).replace("INTERNET_DISCONNECTED", "NAME_NOT_RESOLVED")
+}
+
+/// Those are heard of with their methods. A WebSocket is no request.
+fn is_of_a_request(entry: &Value) -> bool {
+    entry["source"] == "network" && !text(&entry["text"]).starts_with("WebSocket")
+}
+
 /// A value of the page's, as a console shows it.
 fn shown(value: &Value) -> String {
     match (&value["value"], value["description"].as_str()) {
@@ -71,7 +81,7 @@ impl Browser {
                 self.complain(tab, &format!("{} {thrown}", text(&details["text"])));
             }
             ("Log", "entryAdded", Some(tab))
-                if event["entry"]["level"] == "error" && event["entry"]["source"] != "network" =>
+                if event["entry"]["level"] == "error" && !is_of_a_request(&event["entry"]) =>
             {
                 self.complain(tab, &format!("console error: {}", text(&event["entry"]["text"])));
             }
@@ -95,7 +105,13 @@ impl Browser {
             self.last_tab += 1;
             let is_navigating =
                 self.opening.take().is_some_and(|(_, loads)| loads) && event["waitingForDebugger"] == true;
-            let tab = Tab { session: session.into(), target: id.clone(), is_navigating, ..Tab::default() };
+            let tab = Tab {
+                session: session.into(),
+                target: id.clone(),
+                is_navigating,
+                opener: self.current,
+                ..Tab::default()
+            };
             self.tabs.insert(self.last_tab, tab);
             self.current = self.last_tab;
             self.announce(format!("tab {} has opened, and is now the current one", self.last_tab));
@@ -127,13 +143,13 @@ impl Browser {
         if parent.is_some() {
             return self.tabs.get_mut(&tab).into_iter().for_each(|tab| _ = tab.loading.remove(&id));
         }
-        self.tabs.remove(&tab);
+        let opener = self.tabs.remove(&tab).map(|tab| tab.opener).filter(|opener| self.tabs.contains_key(opener));
         self.targets.retain(|_, target| target.tab != tab);
         self.dialogs.retain(|dialog| dialog.tab != tab);
         self.requests.retain(|_, request| request.tab != tab);
         self.announce(format!("tab {tab} has closed"));
         if self.current == tab {
-            self.current = self.tabs.keys().next_back().copied().unwrap_or_default();
+            self.current = opener.or(self.tabs.keys().next_back().copied()).unwrap_or_default();
         }
     }
 
@@ -166,10 +182,13 @@ impl Browser {
             }
             "javascriptDialogOpening" => {
                 let (kind, message) = (text(&event["type"]).into(), short(text(&event["message"])));
-                self.dialogs.push(Dialog { tab: number, kind, message });
+                self.dialogs.push(Dialog { tab: number, kind, message, default: text(&event["defaultPrompt"]).into() });
             }
             "javascriptDialogClosed" => self.dialogs.retain(|dialog| dialog.tab != number),
-            "fileChooserOpened" => self.chooser = event["backendNodeId"].as_u64().map(|node| (session.into(), node)),
+            "fileChooserOpened" => {
+                self.chooser =
+                    event["backendNodeId"].as_u64().map(|node| (session.into(), node, event["mode"] != "selectSingle"))
+            }
             _ => {}
         }
     }
@@ -185,7 +204,7 @@ impl Browser {
             }
             "responseReceived" if status >= 400 => Some(status.to_string()),
             "responseReceived" if event["response"]["mimeType"] == "text/event-stream" => None,
-            "loadingFailed" if event["canceled"] != true => Some(text(&event["errorText"]).into()),
+            "loadingFailed" if event["canceled"] != true => Some(net_error(&event["errorText"])),
             "loadingFailed" | "loadingFinished" => None,
             _ => return,
         };

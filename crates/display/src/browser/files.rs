@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use rustix::fs::{Mode, OFlags};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, HostPath, fd_path, random_hex};
@@ -15,11 +17,13 @@ use sandtree_protocol::display::{Answer, Click, KEYMAPS, MAX_FILE, Ref, SOCKETS}
 use serde_json::{Value, json};
 
 use super::element::unusable;
-use super::events::{short, text};
+use super::events::{net_error, short, text};
 use super::{Browser, Session};
 
 /// The profile and the cookie of the screen are in the first, and the second leads to them.
 const OWN: [&str; 4] = ["/dev", "/proc", SOCKETS, KEYMAPS];
+
+const CURL: &str = "see the action console, or use a command such as curl";
 
 /// How many downloads wait to be saved. They are in memory.
 const WAITING: usize = 8;
@@ -104,28 +108,62 @@ impl Session<'_> {
         let copies =
             paths.iter().map(|path| copy(path).map(|it| it.display().to_string())).collect::<Result<Vec<_>>>()?;
         let (mut session, mut node) = (element.session.clone(), element.node);
-        if self.apply(&element, "check", Value::Null)?["value"] != 1 {
+        let takes = self.apply(&element, "check", Value::Null)?["value"].as_u64().unwrap_or_default();
+        let mut takes_several = takes > 1;
+        if takes == 0 {
             self.browser.chooser = None;
             self.ask(&session, "Page.setInterceptFileChooserDialog", json!({ "enabled": true }))?;
             let clicked = self.click(given, &Click { count: 1, ..Click::default() });
             let opened = clicked.and_then(|()| self.wait_for(Instant::now() + PATIENCE, |it| it.chooser.is_some()));
             self.browser.tell(&session, "Page.setInterceptFileChooserDialog", json!({ "enabled": false }));
             let chooser = opened.map(|_| self.browser.chooser.take())?;
-            (session, node) = chooser.ok_or_else(|| unusable(given, "a click on it asks for no file"))?;
+            (session, node, takes_several) =
+                chooser.ok_or_else(|| unusable(given, "a click on it asks for no file"))?;
+        }
+        if paths.len() > 1 && !takes_several {
+            return Err(unusable(given, "it takes one file"));
         }
         self.ask(&session, "DOM.setFileInputFiles", json!({ "backendNodeId": node, "files": copies })).map(drop)
     }
 
-    pub(super) fn download(&mut self, element: Option<Ref>, url: Option<&str>, answer: &mut Answer) -> Result<()> {
-        let is_fresh = element.is_some() || url.is_some();
+    /// With the tab's cookies, and without leaving its page.
+    pub(super) fn fetch(&mut self, url: &str, answer: &mut Answer) -> Result<()> {
+        let failed = |why: &str| Error::new("download_failed", format!("cannot download {}: {why}", short(url)), CURL);
+        let options = json!({ "disableCache": true, "includeCredentials": true });
+        let wanted = json!({ "frameId": self.tab()?.target, "url": url, "options": options });
+        let loaded = self.ask_page("Network.loadNetworkResource", wanted).map_err(|error| failed(&error.message))?;
+        let (resource, mut bytes) = (&loaded["resource"], Vec::new());
+        if resource["success"] != true {
+            let status = resource["httpStatusCode"].as_f64().filter(|&status| status >= 400.0);
+            return Err(failed(&status.map_or_else(|| net_error(&resource["netErrorName"]), |it| it.to_string())));
+        }
+        let stream = json!({ "handle": resource["stream"] });
+        while bytes.len() as u64 <= MAX_FILE {
+            let part = self.ask_page("IO.read", stream.clone())?;
+            match text(&part["data"]) {
+                data if part["base64Encoded"] == true => bytes.extend(BASE64_STANDARD.decode(data).unwrap_or_default()),
+                data => bytes.extend(data.bytes()),
+            }
+            if part["eof"] == true {
+                let name = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+                let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy().replace('/', "_");
+                answer.file = Some((name, ByteString(bytes)));
+                break;
+            }
+        }
+        self.ask_page("IO.close", stream)?;
+        answer.file.as_ref().map(drop).ok_or_else(|| failed(&format!("it has more than {} MiB", MAX_FILE >> 20)))
+    }
+
+    pub(super) fn download(&mut self, element: Option<Ref>, answer: &mut Answer) -> Result<()> {
+        let is_fresh = element.is_some();
         let earlier = Vec::from_iter(self.browser.downloads.iter().filter(|_| is_fresh).map(|it| it.id.clone()));
         let find = |browser: &Browser| browser.downloads.iter().position(|it| !earlier.contains(&it.id));
         element
             .map(|it| self.click(it, &Click { count: 1, ..Click::default() }).and_then(|()| self.settle()))
             .transpose()?;
-        url.map(|url| self.navigate(url)).transpose()?;
         if !self.wait_for(Instant::now() + if is_fresh { PATIENCE } else { Duration::ZERO }, |it| find(it).is_some())? {
-            let hint = "give the ref or the URL of something that the browser saves, and does not show";
+            let hint = "for something that the browser shows, give its URL";
             return Err(Error::new("download_not_found", "no download has started", hint));
         }
         let has_ended =
@@ -145,7 +183,7 @@ impl Session<'_> {
             || {
                 let message =
                     format!("the download of {:?} failed, or has more than {} MiB", download.name, MAX_FILE >> 20);
-                Error::new("download_failed", message, "a command such as curl takes a file of any size")
+                Error::new("download_failed", message, CURL)
             },
         )?;
         answer.file = Some((download.name, ByteString(bytes)));

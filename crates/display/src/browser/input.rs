@@ -97,7 +97,8 @@ impl Session<'_> {
 
     /// Into an element, it takes the place of what that holds.
     pub(super) fn type_text(&mut self, into: Option<Ref>, text: &str, submits: bool) -> Result<()> {
-        let filled = into.map(|it| self.element(it).and_then(|it| self.apply(&it, "fill", text.into()))).transpose()?;
+        let element = into.map(|it| self.element(it)).transpose()?;
+        let filled = element.as_ref().map(|it| self.apply(it, "fill", text.into())).transpose()?;
         let page = self.page()?;
         match filled.map(|filled| filled["value"] == 1) {
             Some(false) => {}
@@ -107,6 +108,9 @@ impl Session<'_> {
                 self.ask(&page, "Input.insertText", json!({ "text": text }))?;
             }
             _ => text.chars().try_for_each(|character| self.strike(&page, &[Key::typing(character)]))?,
+        }
+        if element.is_some_and(|it| self.apply(&it, "holds", text.into()).is_ok_and(|holds| holds["value"] == false)) {
+            self.browser.announce("the field holds something else than was typed".into());
         }
         if submits { self.strike(&page, &chord("Enter")?) } else { Ok(()) }
     }

@@ -54,8 +54,8 @@ pub struct Browser {
     dialogs: Vec<Dialog>,
     problems: VecDeque<Problem>,
     downloads: Vec<Download>,
-    /// The input for which a page has last opened a file chooser.
-    chooser: Option<(String, u64)>,
+    /// The input for which a page has last opened a file chooser, and whether that takes several.
+    chooser: Option<(String, u64, bool)>,
     /// What has happened since the last answer.
     news: Vec<String>,
     refs: Refs,
@@ -66,6 +66,8 @@ struct Tab {
     session: String,
     /// Also the id of its top frame.
     target: String,
+    /// The tab that was the current one when this opened.
+    opener: u64,
     /// The page has asked to go elsewhere, and may not be let.
     leaving: Option<Instant>,
     /// Its next document has yet to come. Until then the page answers nothing.

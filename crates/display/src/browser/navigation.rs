@@ -73,19 +73,19 @@ impl Session<'_> {
 
     pub fn navigate(&mut self, url: &str) -> Result<()> {
         let answer = self.ask_page("Page.navigate", json!({ "url": url }))?;
-        let why = text(&answer["errorText"]);
+        let why = super::events::net_error(&answer["errorText"]);
         // A page for an error is still a page, and a download is none.
-        if ["", "net::ERR_HTTP_RESPONSE_CODE_FAILURE"].contains(&why) || answer["isDownload"] == true {
+        if ["", "net::ERR_HTTP_RESPONSE_CODE_FAILURE"].contains(&&*why) || answer["isDownload"] == true {
             return self.settle();
         }
         self.settle()?;
         self.browser.problems.iter_mut().for_each(|problem| problem.is_told = true);
-        // It says so of any name that is not found, since it has only a loopback.
-        let why = why.replace("INTERNET_DISCONNECTED", "NAME_NOT_RESOLVED");
         let hint = match &*why {
             "net::ERR_CONNECTION_REFUSED" => {
                 "start its server in this sandbox first; another host must be allowed by the policy"
             }
+            "net::ERR_INVALID_AUTH_CREDENTIALS" => "it asks for a login; write http://USER:PASSWORD@HOST",
+            "net::ERR_ABORTED" => "the server sent no page, or the last page would not be left",
             _ if url.starts_with("file:") => "the browser has the files that the sandbox has",
             _ => "the browser has this sandbox's loopback, and only the hosts that its policy allows",
         };

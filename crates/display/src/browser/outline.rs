@@ -23,12 +23,12 @@ const UNSEEN: &[&str] = &["InlineTextBox", "ListMarker", "LineBreak"];
 
 /// Their text runs on with what is around them.
 #[rustfmt::skip]
-const INLINE: &[&str] = &["strong", "emphasis", "code", "mark", "time", "subscript", "superscript", "Abbr", "insertion"];
+const INLINE: &[&str] = &["strong", "emphasis", "code", "mark", "time", "Abbr", "insertion"];
 
 /// They only group, unless they have a name or take the focus.
 #[rustfmt::skip]
 const PLAIN: &[&str] = &[
-    "generic", "none", "RootWebArea", "LabelText", "Legend", "rowgroup", "sectionheader", "sectionfooter", "Pre", "image",
+    "generic", "none", "RootWebArea", "LabelText", "Legend", "rowgroup", "sectionheader", "sectionfooter", "Pre",
     "separator", "LayoutTable", "LayoutTableRow", "LayoutTableCell",
 ];
 
@@ -163,7 +163,12 @@ impl<'a> Walk<'a> {
         let name = if NAMED_BY_CHILDREN.contains(&role) { "" } else { text(&node.name.value) };
         let is_usable = *node.property("focusable") == true && role != "RootWebArea";
         let close = |items: &mut Vec<Item>| items.last_mut().into_iter().for_each(|last| last.is_open = false);
-        match items.last_mut().filter(|last| last.is_open) {
+        // The tree does not say whether two texts touch on the screen, and 3 and 15 must not become 315.
+        let is_word = |edge: Option<char>| edge.is_some_and(char::is_alphanumeric);
+        let runs_on = |last: &&mut Item| !(is_word(last.name.chars().next_back()) && is_word(name.chars().next()));
+        // An empty box that Chromium has kept may be an icon that takes clicks.
+        let is_usable = is_usable || (role == "generic" && node.child_ids.is_empty());
+        match items.last_mut().filter(|last| last.is_open).filter(runs_on) {
             _ if node.ignored || INLINE.contains(&role) => self.add_children(node, items, depth),
             Some(last) if role == "StaticText" || role == "LineBreak" => last.name += name,
             _ if UNSEEN.contains(&role) => {}
@@ -193,7 +198,11 @@ impl<'a> Walk<'a> {
         if name.is_empty() && matches!(&children[..], [only] if only.role == TEXT) {
             name = children.remove(0).name;
         }
-        let role = if role.starts_with("Iframe") { FRAME.into() } else { role.to_lowercase() };
+        let role = match role {
+            "Iframe" | "IframePresentational" => FRAME.into(),
+            "generic" if node.property("editable").is_string() => "textbox".into(),
+            _ => role.to_lowercase(),
+        };
         Item { role, name, value: value.unwrap_or_default(), details, node: node.node, children, ..Item::default() }
     }
 
@@ -233,5 +242,10 @@ pub fn lines(items: &[Item]) -> String {
 pub fn words(items: &[Item]) -> String {
     let mut all = Vec::new();
     each(items, 0, &mut |item, _| all.extend([&*item.name, &item.value]));
-    tidy(&all.join(" "))
+    plain(&all.concat())
+}
+
+/// With no space and no capital, which a page's style decides.
+pub fn plain(text: &str) -> String {
+    text.split_whitespace().collect::<String>().to_lowercase()
 }

@@ -24,7 +24,7 @@ pub struct Session<'a> {
     pub(super) deadline: Instant,
 }
 
-pub(super) fn dialog_open(Dialog { tab, kind, message }: &Dialog) -> Error {
+pub(super) fn dialog_open(Dialog { tab, kind, message, .. }: &Dialog) -> Error {
     let message = format!("tab {tab} waits for an answer to its {kind} dialog: {message:?}");
     Error::new(DIALOG_OPEN, message, "accept or dismiss it with the action dialog")
 }
@@ -72,6 +72,9 @@ impl<'a> Session<'a> {
                 return Ok(is_so(self.browser));
             }
             if crate::wait(self.caller, Some(self.browser), Some(until)).doing(|| "wait for the browser")? {
+                // The page would answer nothing until its server has.
+                let waiting = self.tab().ok().filter(|tab| tab.is_navigating).map(|tab| tab.session.clone());
+                waiting.inspect(|session| _ = self.browser.tell(session, "Page.stopLoading", json!({})));
                 return Err(crate::cancelled());
             }
         }

@@ -18,8 +18,8 @@ const DEEPEST: usize = 8;
 /// A node keeps its ref for as long as its document lives, and no ref is given twice.
 pub(super) struct Refs {
     last: Ref,
-    /// By session, and by the browser's number for the node.
-    given: HashMap<String, HashMap<u64, Ref>>,
+    /// By session, and by the browser's number for the node. With its frame, unless that is the session's top one.
+    given: HashMap<String, HashMap<u64, (Ref, Option<String>)>>,
 }
 
 pub(super) fn stale(element: Ref, why: &str) -> Error {
@@ -39,17 +39,18 @@ impl Refs {
         self.given.remove(session);
     }
 
-    fn give(&mut self, session: &str, node: u64) -> Ref {
-        *self.given.entry(session.into()).or_default().entry(node).or_insert_with(|| {
+    fn give(&mut self, session: &str, node: u64, frame: Option<&str>) -> Ref {
+        let given = self.given.entry(session.into()).or_default().entry(node).or_insert_with(|| {
             self.last += 1;
-            self.last
-        })
+            (self.last, frame.map(Into::into))
+        });
+        given.0
     }
 
-    /// Its session and its node.
-    pub fn find(&self, element: Ref) -> Result<(String, u64)> {
-        let in_session = |(session, nodes): (&String, &HashMap<u64, Ref>)| {
-            nodes.iter().find(|(_, given)| **given == element).map(|(node, _)| (session.clone(), *node))
+    /// Its session, node and frame.
+    pub fn find(&self, element: Ref) -> Result<(String, u64, Option<String>)> {
+        let in_session = |(session, nodes): (&String, &HashMap<u64, (Ref, Option<String>)>)| {
+            nodes.iter().find(|(_, given)| given.0 == element).map(|(node, it)| (session.clone(), *node, it.1.clone()))
         };
         let why = if element > self.last { "no snapshot of this browser has had it" } else { "its page has gone" };
         self.given.iter().find_map(in_session).ok_or_else(|| stale(element, why))
@@ -80,7 +81,7 @@ impl Session<'_> {
         self.items().map(|items| outline::lines(&items))
     }
 
-    /// All that it shows, with nothing around it.
+    /// All that it shows, as [`outline::plain`] has it.
     pub(super) fn words(&mut self) -> Result<String> {
         self.items().map(|items| outline::words(&items))
     }
@@ -90,14 +91,14 @@ impl Session<'_> {
         let which = frame.map_or(json!({}), |frame| json!({ "frameId": frame }));
         let tree: Tree = self.ask_for(session, "Accessibility.getFullAXTree", which)?;
         let mut items = tree.outline();
-        self.complete(&mut items, session, depth).map(|()| items)
+        self.complete(&mut items, (session, frame), depth).map(|()| items)
     }
 
     /// Gives each its ref, and each frame its contents.
-    fn complete(&mut self, items: &mut [Item], session: &str, depth: usize) -> Result<()> {
+    fn complete(&mut self, items: &mut [Item], (session, frame): (&str, Option<&str>), depth: usize) -> Result<()> {
         for item in items {
-            item.given = item.node.map(|node| self.browser.refs.give(session, node));
-            self.complete(&mut item.children, session, depth)?;
+            item.given = item.node.map(|node| self.browser.refs.give(session, node, frame));
+            self.complete(&mut item.children, (session, frame), depth)?;
             if let Some(node) = item.node.filter(|_| item.role == outline::FRAME && depth < DEEPEST) {
                 item.children = unless_refused(self.contents(session, node, depth + 1))?.unwrap_or_default();
             }

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use sandtree_error::{Context, Error, Result};
 use sandtree_limits::Counters;
 use sandtree_log::{Started, What};
-use sandtree_protocol::display::{Compartment, MAX_PICTURE};
+use sandtree_protocol::display::{self, Compartment, MAX_PICTURE};
 use sandtree_protocol::{
     Call, CallId, Channel, Event, Leftovers, Program, Request, ShellState, Status, Stream, Usage, VERSION,
 };
@@ -17,7 +17,7 @@ use super::relay::Relay;
 use super::scribe::Step;
 use super::{CONTROL, logged};
 use crate::discard;
-use crate::output::Output;
+use crate::output::{Output, Tail};
 
 /// How long the supervisor has to kill a call.
 const KILL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
@@ -41,6 +41,8 @@ pub(super) struct Taken {
     place: Option<Compartment>,
     /// For an order to a display: as much of its screenshot as has come.
     picture: Option<Vec<u8>>,
+    /// The end of its output, for a command that stores none, or an order.
+    tail: Option<Tail>,
     is_background: bool,
     only_reads: bool,
     /// What its client has asked before it ran.
@@ -79,6 +81,7 @@ impl Relay<'_> {
         self.stays |= call.leftovers == Leftovers::Keep;
         let is_plain_exec = call.leftovers == Leftovers::Keep && call.terminal.is_none() && !call.is_background;
         let is_display = matches!(call.program, Program::Display(_));
+        let is_command = matches!(call.program, Program::Argv(_) | Program::Script(_));
         let takes_turns = match call.program {
             Program::Display(_) => true,
             _ if call.tool.as_ref().is_some_and(|tool| !tool.may_queue) => false,
@@ -91,6 +94,7 @@ impl Relay<'_> {
             takes_turns,
             place: call.compartment,
             picture: is_display.then(Vec::new),
+            tail: (is_display || (is_command && call.terminal.is_none() && !call.is_background)).then(Tail::default),
             is_background: call.is_background,
             only_reads: call.only_reads(),
             is_carried_cwd: call.carried && call.cwd.is_none(),
@@ -250,6 +254,9 @@ impl Relay<'_> {
         }
         let is_its = |taken: &&mut Taken| matches!(taken.phase, Phase::Running) && taken.place == place;
         let Some(taken) = self.calls.get_mut(&id).filter(is_its) else { return };
+        if let (Event::Output(stream, bytes), Some(tail)) = (&event, &mut taken.tail) {
+            (*stream == Stream::Stdout || taken.picture.is_none()).then(|| tail.add(bytes));
+        }
         match (event, &mut taken.output) {
             (Event::Output(Stream::Stderr, bytes), _) if let Some(picture) = &mut taken.picture => {
                 picture.extend(bytes.iter().take((MAX_PICTURE + 1).saturating_sub(picture.len())));
@@ -306,6 +313,15 @@ impl Relay<'_> {
     fn conclude(&mut self, id: CallId, last: Event) -> Option<Vec<Event>> {
         let taken = self.calls.get_mut(&id)?;
         let last = if taken.has_timed_out { Event::Ended(Status::TimedOut) } else { last };
+        let last = match (taken.tail.take(), last) {
+            (Some(tail), Event::Ended(Status::Exited(1))) if taken.picture.is_some() => {
+                Event::Failed(display::decode(tail.bytes()).err().unwrap_or_else(display::lost))
+            }
+            (tail, last) => {
+                tail.filter(|_| taken.picture.is_none()).zip(taken.number()).inspect(|(tail, call)| tail.store(*call));
+                last
+            }
+        };
         let picture = taken.picture.take().filter(|png| (1..=MAX_PICTURE).contains(&png.len()));
         let (screenshot, last) = match picture.map(|png| self.sandbox.log().store_screenshot(&png)).transpose() {
             Ok(screenshot) => (screenshot, last),

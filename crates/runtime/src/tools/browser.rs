@@ -86,7 +86,8 @@ fn url(sandbox: &Sandbox, arguments: &Arguments) -> Result<Option<String>> {
             let hint = "give one such as localhost:3000, https://example.com or ./index.html";
             return sandtree_policy::display::url(text).map_err(|why| usage(format!("{text:.80} {why}"), hint));
         }
-        let path = crate::delegation::tidy(&sandbox.path_of(text));
+        let (path, rest) = text.split_at(text.find(['?', '#']).unwrap_or(text.len()));
+        let path = crate::delegation::tidy(&sandbox.path_of(path));
         let byte = |&byte: &u8| {
             if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
                 char::from(byte).into()
@@ -94,7 +95,7 @@ fn url(sandbox: &Sandbox, arguments: &Arguments) -> Result<Option<String>> {
                 format!("%{byte:02X}")
             }
         };
-        Ok(format!("file://{}", String::from_iter(path.as_os_str().as_encoded_bytes().iter().map(byte))))
+        Ok(format!("file://{}{rest}", String::from_iter(path.as_os_str().as_encoded_bytes().iter().map(byte))))
     };
     arguments.text("url").map(read).transpose()
 }
@@ -170,7 +171,7 @@ pub(super) fn act(hand: &Hand, arguments: &Arguments, reply: &mut Reply) -> Resu
     (is_console && answer.problems.is_empty()).then(|| reply.say("no console error and no failed request"));
     if let Some(snapshot) = &answer.snapshot {
         let text = escape::text(snapshot.text.as_bytes());
-        reply.say(if snapshot.size == 0 { "[the page is empty]" } else { text.trim_end() });
+        reply.say(if text.is_empty() { "[there is nothing here]" } else { text.trim_end() });
         reply.set("snapshot", text);
         if let Some(next) = snapshot.next {
             reply.say(format_args!("[cut at byte {next} of {}; snapshot goes on with offset {next}]", snapshot.size));

@@ -35,6 +35,7 @@ pub(super) const COMPUTER: Tool = Tool {
         required("action", Kind::Choice(ACTIONS), "What to do"),
         optional("x", Kind::Count, "Where, or for drag from where. Default: where the pointer is"),
         optional("y", Kind::Count, "With x"),
+        optional("coordinate", Kind::Words, "x and y together").or(&["coordinates", "position"]),
         optional("to_x", Kind::Count, "For drag: where to").or(&["end_x"]),
         optional("to_y", Kind::Count, "With to_x").or(&["end_y"]),
         BUTTON,
@@ -46,7 +47,11 @@ pub(super) const COMPUTER: Tool = Tool {
         optional("amount", Kind::Count, "For scroll: notches of the wheel. Default 3").or(&["scroll_amount"]),
         SECONDS,
         optional("command", Kind::Script, "For launch: shell source. It runs in the background, with your rights"),
-        optional("screen", Kind::Choice(&[&["browser"], &["programs", "desktop"]]), "Default: the one last used"),
+        optional(
+            "screen",
+            Kind::Choice(&[&["browser"], &["programs", "desktop"]]),
+            "Default: the one that this tool used last",
+        ),
         optional("screenshot", Kind::Flag, "With false, none follows the action"),
         HANDLE,
         SANDBOX,
@@ -59,7 +64,12 @@ pub(super) fn name_of(screen: Compartment) -> &'static str {
 }
 
 fn point(arguments: &Arguments, [x, y]: [&str; 2]) -> Result<Option<Point>> {
-    match [x, y].map(|name| arguments.count(name).map(|place| u16::try_from(place).unwrap_or(u16::MAX))) {
+    let places = match arguments.list("coordinate") {
+        both @ [_, ..] if x == "x" && (both.len() != 2 || arguments.has(x)) => [Some(0), None],
+        [first, second] if x == "x" => [first, second].map(|place| Some(place.trim().parse().unwrap_or(u64::MAX))),
+        _ => [x, y].map(|name| arguments.count(name)),
+    };
+    match places.map(|place| place.map(|place| u16::try_from(place).unwrap_or(u16::MAX))) {
         [Some(x), Some(y)] => Ok(Some((x, y))),
         [None, None] => Ok(None),
         _ => Err(missing(arguments, &format!("both {x} and {y}"))),
@@ -97,7 +107,8 @@ fn input(arguments: &Arguments) -> Result<(Input, &'static [&'static str])> {
 
 pub(super) fn act(hand: &Hand, arguments: &Arguments, reply: &mut Reply) -> Result<()> {
     let ((input, own), action) = (input(arguments)?, arguments.needed("action"));
-    display::require_only(arguments, own, &["screen", "screenshot"])?;
+    let common = ["screen", "screenshot", "coordinate"];
+    display::require_only(arguments, own, &common[..if own.contains(&"x") { 3 } else { 2 }])?;
     let policy = &hand.sandbox.record.policy;
     let first = if policy.launched().is_empty() { Compartment::Browser } else { Compartment::Programs };
     let screen = match (arguments.needed("screen"), action) {

@@ -8,7 +8,7 @@ use sandtree_error::{Error, Result};
 use sandtree_files::{Digest, escape};
 use sandtree_protocol::display::{self, Action, Answer, Button, Click, Compartment, MAX_FILE, Order};
 use sandtree_protocol::{Call, Leftovers, Program};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::arguments::{Arguments, usage};
 use super::caller::Caller;
@@ -170,7 +170,9 @@ impl Hand<'_> {
         self.note_call(0);
         tell_denied(&running.denied, reply);
         let answer = status.and_then(|_| display::decode(running.output.start()));
-        if !answer.as_ref().is_err_and(|error| ["display_missing", "usage"].contains(&&*error.code)) {
+        // To read a page must not send the next keys to the browser.
+        let chooses = self.tool.name == computer::COMPUTER.name || self.sandbox.last_screen().is_none();
+        if chooses && !answer.as_ref().is_err_and(|error| ["display_missing", "usage"].contains(&&*error.code)) {
             self.sandbox.note_screen(place)?;
         }
         running.screenshot.map_or(Ok(()), |hash| self.show(hash, reply)).and(answer)
@@ -198,6 +200,8 @@ pub(super) fn tell_events(answer: &Answer, reply: &mut Reply) {
         reply.say(format_args!(
             "dialog: tab {tab} shows the {kind} {message:?}; answer it with browser's action dialog"
         ));
+        (!dialog.default.is_empty())
+            .then(|| reply.say(format_args!("  it offers {:.500}", json!(dialog.default).to_string())));
         reply.set("dialog", dialog);
     }
     if !answer.problems.is_empty() {
