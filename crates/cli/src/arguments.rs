@@ -4,6 +4,7 @@ mod agents;
 mod artifacts;
 mod batch;
 mod display;
+mod gateway;
 mod images;
 mod mcp;
 mod network;
@@ -26,6 +27,7 @@ pub use self::agents::Agents;
 pub use self::artifacts::Artifacts;
 pub use self::batch::{Batch, BatchCommand, Init};
 pub use self::display::{Browser, Computer, Export, Output};
+pub use self::gateway::{NewToken, Serve, TokenCommand, Ui};
 pub use self::images::ImageCommand;
 pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
@@ -116,6 +118,13 @@ pub enum Command {
     Mcp(Mcp),
     /// Print a new handle for a sandbox, for an agent that uses the MCP server
     Handle(Handle),
+    /// Review sandboxes in your browser
+    Ui(Ui),
+    /// Serve sandboxes over HTTP, with sandtree's API, E2B's and MCP
+    Serve(Box<Serve>),
+    /// Create, list or revoke the tokens that serve takes
+    #[command(subcommand)]
+    Token(TokenCommand),
     /// Put the MCP server, the hook and sandbox settings into the config of an agent that runs outside
     Wire(Wire),
     /// Take out what wire has put into an agent's config
@@ -349,13 +358,13 @@ pub struct Chosen {
 pub struct Settling {
     /// On a conflict, write both versions between markers
     #[arg(long)]
-    markers: bool,
+    pub markers: bool,
     /// On a conflict, keep the version that is there
     #[arg(long)]
-    ours: bool,
+    pub ours: bool,
     /// On a conflict, take the incoming version
     #[arg(long)]
-    theirs: bool,
+    pub theirs: bool,
 }
 
 #[derive(Args)]
@@ -497,6 +506,9 @@ impl Command {
             Self::Run(_) | Self::Exec(_) | Self::Shell(_) | Self::Cp(_) | Self::Policy(PolicyCommand::Schema) => false,
             Self::Read(_) | Self::Wait(_) | Self::Mcp(_) | Self::Policy(PolicyCommand::Learn(_)) => false,
             Self::Hook(_) => false,
+            Self::Serve(serve) => serve.format.json,
+            Self::Ui(ui) => ui.format.json,
+            Self::Token(command) => command.format().json,
             Self::Browser(asked) => asked.output.json,
             Self::Computer(asked) => asked.output.json,
             Self::Export(asked) => asked.format.json,

@@ -32,6 +32,11 @@ pub struct Viewer {
 }
 
 impl Viewer {
+    /// Text for a person has its control characters escaped, and leaves binary files out.
+    pub fn plain(is_person: bool) -> Self {
+        Self { is_terminal: is_person, has_colour: false }
+    }
+
     pub fn of_stdout() -> Self {
         Self { is_terminal: io::stdout().is_terminal(), has_colour: output::has_colour(&io::stdout()) }
     }

@@ -1,5 +1,6 @@
 //! `ls`: the tree of sandboxes, and where siblings are on course for a conflict.
 
+use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandtree_error::Result;
@@ -18,13 +19,17 @@ pub fn list(project: &Project, list: &List, progress: &dyn Progress) -> Result<u
     show(sandboxes, list, ("project", "sandbox"))
 }
 
+/// `wanted` is `KEY` or `KEY=VALUE`.
+pub fn has_label(labels: &BTreeMap<String, String>, wanted: &str) -> bool {
+    match wanted.split_once('=') {
+        Some((key, value)) => labels.get(key).is_some_and(|own| own == value),
+        None => labels.contains_key(wanted),
+    }
+}
+
 /// The last two words say who has no what, where the list is empty.
 pub fn show(mut sandboxes: Vec<Summary>, List { label, format }: &List, (owner, kind): (&str, &str)) -> Result<u8> {
-    let has = |sandbox: &Summary, wanted: &String| match wanted.split_once('=') {
-        Some((key, value)) => sandbox.labels.get(key).is_some_and(|own| own == value),
-        None => sandbox.labels.contains_key(wanted),
-    };
-    sandboxes.retain(|sandbox| label.iter().all(|wanted| has(sandbox, wanted)));
+    sandboxes.retain(|sandbox| label.iter().all(|wanted| has_label(&sandbox.labels, wanted)));
     if format.json || sandboxes.is_empty() {
         return report(
             format,
@@ -41,7 +46,7 @@ pub fn show(mut sandboxes: Vec<Summary>, List { label, format }: &List, (owner, 
             }))
             .collect();
     output::print(&output::table(&rows))?;
-    let mut shared = std::collections::BTreeMap::<Vec<&str>, Vec<String>>::new();
+    let mut shared = BTreeMap::<Vec<&str>, Vec<String>>::new();
     for (sandbox, overlap) in
         sandboxes.iter().flat_map(|sandbox| sandbox.overlaps.iter().map(move |overlap| (sandbox, overlap)))
     {

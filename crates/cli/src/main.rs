@@ -10,6 +10,7 @@ mod delegate;
 mod diff;
 mod display;
 mod doctor;
+mod gateway;
 mod hook;
 mod images;
 mod import;
@@ -54,6 +55,15 @@ mod exit {
     pub const CANNOT_EXECUTE: u8 = 126;
     pub const NOT_FOUND: u8 = 127;
     pub const INTERRUPTED: u8 = 130;
+
+    pub fn status_of(error: &super::Error) -> u8 {
+        match error.code.as_str() {
+            "usage" => USAGE,
+            "cannot_execute" => CANNOT_EXECUTE,
+            "command_not_found" => NOT_FOUND,
+            _ => FAILED,
+        }
+    }
 }
 
 fn main() -> ExitCode {
@@ -82,12 +92,7 @@ fn fail(error: &Error, wants_json: bool) -> u8 {
     if wants_json {
         let _ = output::json(&serde_json::json!({ "error": error }));
     }
-    match error.code.as_str() {
-        "usage" => exit::USAGE,
-        "cannot_execute" => exit::CANNOT_EXECUTE,
-        "command_not_found" => exit::NOT_FOUND,
-        _ => exit::FAILED,
-    }
+    exit::status_of(error)
 }
 
 /// A sandbox that has no project is found by its name from anywhere, unless the project there has one of that name.
@@ -109,7 +114,7 @@ fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Resu
         Command::Hook(asked) => return Ok(hook::hook(asked)),
         Command::Wire(asked) => return wire::wire(&folder, asked),
         Command::Unwire(asked) => return wire::unwire(asked),
-        Command::Image(_) => Project::nowhere(&folder, None)?,
+        Command::Image(_) | Command::Serve(_) | Command::Token(_) => Project::nowhere(&folder, None)?,
         _ if no_project || workspace.is_some() => Project::nowhere(&folder, workspace.as_deref())?,
         _ => find_project(&folder, command.subject())?,
     };
@@ -144,6 +149,9 @@ fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Resu
         Command::Agents(asked) => agents::agents(&project, &asked),
         Command::Mcp(mcp) => mcp::on_host(&project, mcp),
         Command::Handle(handle) => manage::handle(&project, &handle),
+        Command::Serve(asked) => gateway::serve(&project, &asked),
+        Command::Ui(asked) => gateway::ui(&project, &asked),
+        Command::Token(asked) => gateway::token(&project, &asked),
         Command::Trust(trust) => policy::trust(&project, &trust),
         Command::Doctor(format) => doctor::doctor(&folder, &format),
         Command::Hook(asked) => Ok(hook::hook(&asked)),

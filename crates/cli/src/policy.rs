@@ -54,7 +54,7 @@ fn defaults(record: &Record) -> [(&'static str, Vec<String>); 5] {
     ]
 }
 
-fn describe(record: &Record) -> Value {
+pub fn describe(record: &Record) -> Value {
     let (policy, view) = (&record.policy, &record.view);
     let rules = |rules: &[Stated]| rules.iter().map(rule_json).collect::<Vec<_>>();
     let mut value = json!({

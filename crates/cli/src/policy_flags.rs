@@ -195,3 +195,12 @@ impl PolicyFlags {
         Wishes { files: self.policy.clone(), flags, ..Wishes::default() }
     }
 }
+
+/// One of [`PolicyFlags::wishes`], as an argument again.
+pub fn as_typed(key: &str, value: &std::ffi::OsStr) -> OsString {
+    let mut flag = OsString::from(format!("--{}", key.replace('_', "-")));
+    if !["in_place", "frozen", "nested"].contains(&key) {
+        flag.extend(["=".as_ref(), value]);
+    }
+    flag
+}

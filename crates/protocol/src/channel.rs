@@ -28,6 +28,27 @@ pub struct Channel {
     is_held_back: bool,
 }
 
+fn append(message: &impl Serialize, frames: &mut Vec<u8>) {
+    let start = frames.len();
+    frames.extend([0; 4]);
+    // Writing to a vector fails only for types that no message holds; the peer would then reject the frame.
+    let _ = postcard::to_io(message, &mut *frames);
+    let length = u32::try_from(frames.len() - start - 4).unwrap_or(u32::MAX);
+    frames[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+/// For a peer that does its own writing.
+pub fn frame(message: &impl Serialize) -> Vec<u8> {
+    let mut frame = Vec::new();
+    append(message, &mut frame);
+    frame
+}
+
+/// `message` is a frame less its length, which is four bytes with the lowest first.
+pub fn unframe<T: DeserializeOwned>(message: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(message).map_err(io::Error::other)
+}
+
 impl Channel {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
         Self {
@@ -60,12 +81,7 @@ impl Channel {
 
     /// Queues `message` for [`Self::flush`].
     pub fn send(&mut self, message: &impl Serialize) {
-        let start = self.outgoing.len();
-        self.outgoing.extend([0; 4]);
-        // Writing to a vector fails only for types that no message holds; the peer would then reject the frame.
-        let _ = postcard::to_io(message, &mut self.outgoing);
-        let length = u32::try_from(self.outgoing.len() - start - 4).unwrap_or(u32::MAX);
-        self.outgoing[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        append(message, &mut self.outgoing);
     }
 
     /// Writes as much as the socket takes. What is meant for a peer that has gone is dropped.

@@ -7,6 +7,7 @@
 mod account;
 pub mod archive;
 mod channel;
+pub mod chores;
 pub mod collect;
 mod confinement;
 pub mod descriptors;
@@ -19,7 +20,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use account::Account;
-pub use channel::Channel;
+pub use channel::{Channel, frame, unframe};
 pub use confinement::{Confinement, Observed};
 use sandtree_error::Error;
 use sandtree_files::{ByteString, Digest, HostPath};
@@ -57,7 +58,10 @@ pub enum Program {
     /// Writes this path to standard output as an [`archive`].
     Pack(ByteString),
     /// Reads an [`archive`] from standard input and puts it at `destination`, or as `name` in that folder.
-    Unpack { destination: ByteString, name: Option<ByteString> },
+    Unpack {
+        destination: ByteString,
+        name: Option<ByteString>,
+    },
     /// Hands over a file, and deletes it once that is stored.
     Collect(collect::Wanted),
     /// Makes each probe, and writes the findings to standard output.
@@ -66,6 +70,7 @@ pub enum Program {
     File(files::Task),
     /// Only in a compartment.
     Display(Box<display::Order>),
+    Chore(chores::Chore),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,6 +117,8 @@ pub struct Call {
     pub user: Option<String>,
     /// Where it runs, if not beside the sandbox's other calls.
     pub compartment: Option<display::Compartment>,
+    /// Whether it gets [`Event::Running`].
+    pub wants_pid: bool,
 }
 
 /// What the keeper is told of a call that a tool makes.
@@ -141,12 +148,14 @@ impl Call {
             tool: None,
             user: None,
             compartment: None,
+            wants_pid: false,
         }
     }
 
     /// Whether it is known to change no file. What a launched program does after a click is that program's doing.
     pub fn only_reads(&self) -> bool {
         matches!(&self.program, Program::File(task) if task.action.only_reads())
+            || matches!(&self.program, Program::Chore(chore) if chore.only_reads())
             || matches!(self.program, Program::Display(_))
     }
 }
@@ -268,6 +277,8 @@ pub enum Event {
     Numbered(u64),
     /// From the keeper, before the last event: the call's screenshot has been stored.
     Pictured(Digest),
+    /// From the supervisor: the command's pid, as the sandbox numbers it.
+    Running(i32),
 }
 
 /// How many of a call's leftover processes are listed, and how many bytes of each one's command.

@@ -46,6 +46,10 @@ impl Life {
         Ok(life)
     }
 
+    pub(crate) fn has_owner(&self) -> bool {
+        !self.owners.is_empty()
+    }
+
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|at| at <= SystemTime::now())
     }

@@ -17,6 +17,11 @@ impl Name {
         Self(format!("{kind}-{}", sandtree_files::random_hex(6)))
     }
 
+    /// As a sandbox of `job`, whose names start with its own so that they meet no other job's.
+    pub fn within(self, job: &Self) -> Result<Self, Error> {
+        if self == *job || self.0.starts_with(&format!("{job}.")) { Ok(self) } else { format!("{job}.{self}").parse() }
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

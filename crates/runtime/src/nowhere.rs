@@ -72,6 +72,22 @@ impl Project {
         Ok(Self { nowhere: Some(nowhere), ..Self::of_operator(root.clone(), root, tree, state, user) })
     }
 
+    /// With an empty workspace at `root`, unless the user's own home is there.
+    pub fn empty_at(folder: &Path, root: &Path) -> Result<Self> {
+        let mut project = Self::nowhere(folder, None)?;
+        if !project.user.host.home.starts_with(root) {
+            let source = project.source();
+            project.nowhere.iter_mut().for_each(|nowhere| nowhere.source.clone_from(&source));
+            (project.root, project.here) = (root.into(), root.into());
+        }
+        Ok(project)
+    }
+
+    /// sandtree's whole state folder.
+    pub fn state_folder(&self) -> Result<&Path> {
+        self.make_state().map(|()| &*self.user.host.state)
+    }
+
     /// Whether there is a sandbox of this name that has no project.
     pub fn is_nowhere(name: &Name) -> bool {
         User::from_environment()
@@ -140,7 +156,7 @@ impl Project {
         self.nowhere.as_ref().filter(|nowhere| nowhere.source.is_none()).map(|nowhere| nowhere.workspace.as_deref())
     }
 
-    pub(crate) fn workspace_wished(&self) -> Option<&Path> {
+    pub fn workspace_wished(&self) -> Option<&Path> {
         self.wish().flatten()
     }
 

@@ -190,7 +190,7 @@ impl Project {
         self.with_places(|places| Policy::combine(rules, trust, places))
     }
 
-    pub(crate) fn policy_of_child(&self, parent: &Sandbox, child: &Name, wishes: &Wishes) -> Result<Policy> {
+    pub(crate) fn rules_of_child(&self, wishes: &Wishes) -> Result<Vec<Stated>> {
         let mut rules = Vec::new();
         for file in wishes.files.iter().map(|file| self.here_on_host().join(file)) {
             rules.extend(self.rules_in(&file, &read(&file, Source::File)?.unwrap_or_default(), Source::File)?);
@@ -199,6 +199,11 @@ impl Project {
         let origin = || Origin { source: Source::Flag, file: None };
         let emptied = wishes.emptied.iter().map(|&key| Rule::Listed(key.into()));
         rules.extend(emptied.map(|rule| Stated { rule, origin: origin(), named: None }));
+        Ok(rules)
+    }
+
+    pub(crate) fn policy_of_child(&self, parent: &Sandbox, child: &Name, wishes: &Wishes) -> Result<Policy> {
+        let rules = self.rules_of_child(wishes)?;
         let exported = crate::keeper::carried::left_in(&parent.folder).map(|state| state.variables);
         let has_variable = |name: &_| exported.as_ref().unwrap_or(&parent.record.variables).contains_key(name);
         let parent = Parent { name: parent.name.as_str(), policy: &parent.record.policy, has_variable: &has_variable };

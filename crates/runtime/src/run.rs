@@ -83,7 +83,7 @@ impl Project {
             let notes = self.require_logins(&policy, Some(call))?;
             let creation = Creation { policy, command: Some(label.clone()), tags: tags.clone() };
             let name = name.cloned().unwrap_or_else(|| Name::generate("run"));
-            if let Some(mut run) = self.run_new(&name, &creation, lifetime, call, progress)? {
+            if let Some(mut run) = self.run_new(&name, &creation, lifetime, &|_| Ok(call.clone()), progress)? {
                 run.sandbox.notes.extend(notes);
                 return Ok(run);
             }
@@ -93,19 +93,20 @@ impl Project {
     /// In an unnamed sandbox that is dropped afterwards.
     pub(crate) fn run_throwaway(&self, creation: &Creation, call: &Call, progress: &dyn Progress) -> Result<Run<'_>> {
         loop {
-            if let Some(run) = self.run_new(&Name::generate("run"), creation, Lifetime::Dropped, call, progress)? {
+            let name = Name::generate("run");
+            if let Some(run) = self.run_new(&name, creation, Lifetime::Dropped, &|_| Ok(call.clone()), progress)? {
                 return Ok(run);
             }
         }
     }
 
     /// `None` where the name has just been taken.
-    fn run_new(
+    pub(crate) fn run_new(
         &self,
         name: &Name,
         creation: &Creation,
         lifetime: Lifetime,
-        call: &Call,
+        call: &dyn Fn(&Sandbox) -> Result<Call>,
         progress: &dyn Progress,
     ) -> Result<Option<Run<'_>>> {
         let (draft, lock) = self.draft(name, creation, progress)?;
@@ -113,7 +114,8 @@ impl Project {
         let channel = keeper::start(&draft, lock, lifetime, Purpose::Calls)?;
         sandtree_sys::cores::step_aside();
         let Some(sandbox) = draft.publish(progress)? else { return Ok(None) };
-        match Connection::begin(channel, &sandbox.record.launching(call, true))
+        match call(&sandbox)
+            .and_then(|call| Connection::begin(channel, &sandbox.record.launching(&call, true)))
             .and_then(|begun| begun.ok_or_else(Connection::lost))
         {
             Ok(connection) => Ok(Some(Run { sandbox, connection, lifetime, is_new: true })),

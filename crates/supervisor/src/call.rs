@@ -60,6 +60,7 @@ impl Leader {
             Program::Pack(source) => return copy::start_packing(source, streams).map(copying),
             Program::Probe(probes) => return crate::probe::start(probes, streams).map(copying),
             Program::File(task) => return crate::files::start(task, call.umask, streams).map(copying),
+            Program::Chore(chore) => return crate::files::chores::start(chore, call, streams).map(copying),
             Program::Display(order) => return crate::display::start(order, streams).map(copying),
             Program::Unpack { destination, name } => {
                 return copy::start_unpacking(destination, name.as_ref(), streams).map(copying);
@@ -84,6 +85,7 @@ pub struct Running {
     id: CallId,
     is_script: bool,
     is_background: bool,
+    wants_pid: bool,
     leftovers: Leftovers,
     /// The program's name and its folder, for errors.
     name: ByteString,
@@ -118,6 +120,7 @@ impl Running {
             id,
             is_script: matches!(call.program, Program::Script(_)),
             is_background: call.is_background,
+            wants_pid: call.wants_pid,
             leftovers: call.leftovers,
             name,
             cwd: call.cwd.clone().unwrap_or_default(),
@@ -282,6 +285,7 @@ impl Running {
         let error = match report {
             Report::Started(pid) => {
                 self.events.extend(self.is_background.then_some(Event::Started));
+                self.events.extend(self.wants_pid.then_some(Event::Running(pid)));
                 return self.command = Pid::from_raw(pid);
             }
             Report::Peak(size) => return self.usage.peak_memory = u64::try_from(size).ok().map(|size| size << 10),

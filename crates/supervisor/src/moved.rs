@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use sandtree_files::ByteString;
+use sandtree_protocol::chores::Deed;
 use sandtree_protocol::{Call, Program, ShellState, Variables};
 
 static MOVED: OnceLock<Moved> = OnceLock::new();
@@ -71,6 +72,12 @@ pub fn inward(call: &mut Call) {
             *path = here(path.as_path()).as_path().into()
         }
         Program::File(task) => task.path = here(&task.path).into(),
+        Program::Chore(chore) => {
+            chore.path = here(&chore.path).into();
+            if let Deed::MoveTo(to) = &mut chore.deed {
+                *to = here(to).into();
+            }
+        }
         Program::Collect(wanted) => {
             (wanted.path, wanted.workspace) = (here(&wanted.path).into(), here(&wanted.workspace).into());
         }

@@ -7,10 +7,12 @@
 
 mod cgroups;
 mod fixture;
+pub mod http;
 pub mod images;
 mod needs;
 mod outcome;
 pub mod registry;
+mod sleeper;
 mod tree;
 
 use std::time::{Duration, Instant};
@@ -19,6 +21,7 @@ pub use cgroups::Cgroup;
 pub use fixture::Fixture;
 pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out, rust_variables, users_folder};
 pub use outcome::{Outcome, Run};
+pub use sleeper::Sleeper;
 pub use tree::{Node, Snapshot, snapshot};
 
 /// A [`Fixture`] for the binary that cargo built, or for the one that `SANDTREE_TEST_BINARY` names.

@@ -159,6 +159,9 @@ fn order(command: Command) -> Result<Order> {
         Command::Publish(_) => return Err(refused("publish", ON_THE_HOST)),
         Command::Wire(_) => return Err(refused("wire", ON_THE_HOST)),
         Command::Unwire(_) => return Err(refused("unwire", ON_THE_HOST)),
+        Command::Serve(_) => return Err(refused("serve", ON_THE_HOST)),
+        Command::Ui(_) => return Err(refused("ui", ON_THE_HOST)),
+        Command::Token(_) => return Err(refused("token", ON_THE_HOST)),
         Command::Export(_) => return Err(refused("export", ON_THE_HOST)),
         Command::Shell(_) | Command::Mcp(_) | Command::Hook(_) | Command::Browser(_) | Command::Computer(_) => {
             return Err(refused("this call", ON_THE_HOST));

@@ -95,7 +95,7 @@ fn admit<'a>(authority: &'a Authority, claim: &Claim, asked: request::Call) -> R
     )
 }
 
-fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
+pub fn obey(authority: &Authority, order: Order, format: Format) -> Result<u8> {
     authority.recover()?.into_iter().for_each(summary::recovery);
     let (project, claim) = (authority.project(), &authority.claim()?);
     let numbered = |Numbered { name, call }, verb| {

@@ -9,10 +9,10 @@
 
 mod client;
 mod handler;
-mod proxy;
-mod request;
-mod worker;
+pub mod proxy;
+pub mod request;
+pub mod worker;
 
 pub use client::{Asker, ask, flags_of, socket};
-pub use handler::serve_if_asked;
+pub use handler::{obey, serve_if_asked};
 pub use proxy::invalid;

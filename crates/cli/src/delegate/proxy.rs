@@ -28,12 +28,14 @@ pub fn relay(client: &mut Channel, connection: Connection) -> Result<Event> {
                 unconsumed -= count.min(unconsumed);
             }
             match event {
-                Event::Ended(_) | Event::Failed(_) => return Ok(event),
+                Event::Ended(_) | Event::Failed(_) | Event::Detached(_) => return Ok(event),
                 Event::Output(..)
                 | Event::InputConsumed(_)
                 | Event::Suspended
                 | Event::Queued(_)
                 | Event::Started
+                | Event::Numbered(_)
+                | Event::Running(_)
                 | Event::Denied(_)
                 | Event::Limited(_) => {
                     client.send(&event);

@@ -16,9 +16,11 @@ mod worker;
 
 use std::io::{IsTerminal, stdin};
 
+pub use lanes::Lanes;
 use sandtree_error::Result;
 use sandtree_runtime::tools::{Terms, WritePolicy};
 use sandtree_runtime::{Project, Wishes};
+pub use server::{Desk, Server, describe};
 pub use worker::{serve_if_asked, serve_inside};
 
 use self::pool::{Pool, Source};
@@ -56,7 +58,7 @@ fn opening(Mcp { name, allow_merge, write_policy, .. }: Mcp, has_display: bool) 
         Writers::Open => WritePolicy::Open,
         Writers::OrchestratorOnly => WritePolicy::OrchestratorOnly,
     };
-    let terms = Terms { allows_merge: allow_merge, write_policy, umask: calls::umask(), has_display };
+    let terms = Terms { allows_merge: allow_merge, write_policy, umask: calls::umask(), has_display, is_job: false };
     Opening { name, terms, files: Vec::new(), flags: Vec::new() }
 }
 

@@ -7,12 +7,14 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
+use rmcp::model::JsonObject;
 use sandtree_error::{Context, Error, Result};
 use sandtree_runtime::tools::{Reply, Terms, Ticket};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
+use super::server::Desk;
 use super::wire::{self, Answer, Opening, Request};
 use crate::delegate::Asker;
 use crate::output::say;
@@ -106,10 +108,6 @@ impl Pool {
         Self { source, opening, crew: Mutex::default(), busy, alive }
     }
 
-    pub fn terms(&self) -> Terms {
-        self.opening.terms
-    }
-
     async fn hire(&self, first: &Request) -> Result<(Worker, Ticket)> {
         let permit = self.alive.clone().acquire_owned().await.map_err(|_| lost())?;
         let (socket, process) = self.source.start()?;
@@ -134,9 +132,27 @@ impl Pool {
         Ok((crew.idle.pop(), crew.ticket.clone()))
     }
 
-    /// To drop the future cancels the call.
-    pub async fn call(&self, request: &Request, progress: impl FnMut(String)) -> Result<Reply> {
-        let request = wire::line(request);
+    /// Returns when every worker has ended, and with the last of them the sandboxes' processes.
+    pub async fn close(&self) {
+        let _no_more_calls = self.busy.acquire_many(MOST_BUSY as u32).await;
+        self.crew.lock().await.take();
+        let _ = self.alive.acquire_many(MOST_ALIVE).await;
+    }
+}
+
+impl Desk for Pool {
+    fn terms(&self) -> Terms {
+        self.opening.terms
+    }
+
+    async fn call(
+        &self,
+        tool: &str,
+        arguments: JsonObject,
+        mut progress: Option<impl FnMut(String) + Send>,
+    ) -> Result<Reply> {
+        let request = wire::line(&Request::Call { tool: tool.into(), arguments, wants_progress: progress.is_some() });
+        let progress = |words| progress.iter_mut().zip([words]).for_each(|(tell, words)| tell(words));
         wire::require_bounded(&request)?;
         let _turn = self.busy.acquire().await;
         let (idle, ticket) = self.take_idle().await?;
@@ -162,12 +178,5 @@ impl Pool {
                 Err(error)
             }
         }
-    }
-
-    /// Returns when every worker has ended, and with the last of them the sandboxes' processes.
-    pub async fn close(&self) {
-        let _no_more_calls = self.busy.acquire_many(MOST_BUSY as u32).await;
-        self.crew.lock().await.take();
-        let _ = self.alive.acquire_many(MOST_ALIVE).await;
     }
 }

@@ -5,28 +5,41 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject, ListToolsResult,
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use sandtree_error::{Context, Error, Result};
-use sandtree_runtime::tools::{Block, Effect, Reply, Tool};
+use sandtree_runtime::tools::{Block, Effect, Reply, Terms, Tool};
 use tokio::sync::watch;
 use tokio::time::{Instant, interval_at};
 
 use super::input::mended;
 use super::lanes::Lanes;
 use super::pool::Pool;
-use super::wire::{MAX_BYTES, Request};
+use super::wire::MAX_BYTES;
 
 /// Some clients wait for a call only as long as they hear of it.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-struct Server(Arc<Pool>, Lanes);
+/// Whatever carries the calls out.
+pub trait Desk: Send + Sync + 'static {
+    fn terms(&self) -> Terms;
 
-fn describe(tool: &Tool) -> rmcp::model::Tool {
+    /// To drop the future cancels the call.
+    fn call(
+        &self,
+        tool: &str,
+        arguments: JsonObject,
+        progress: Option<impl FnMut(String) + Send>,
+    ) -> impl Future<Output = Result<Reply>> + Send;
+}
+
+pub struct Server<D>(pub Arc<D>, pub Arc<Lanes>);
+
+pub fn describe(tool: &Tool) -> rmcp::model::Tool {
     let annotations = ToolAnnotations::with_title(tool.title)
         .read_only(tool.effect == Effect::Reads)
         .idempotent(tool.effect == Effect::Reads)
@@ -47,7 +60,7 @@ fn result(Reply { blocks, data, is_error }: Reply) -> CallToolResponse {
     CallToolResponse::Complete(result)
 }
 
-impl ServerHandler for Server {
+impl<D: Desk> ServerHandler for Server<D> {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("sandtree", env!("CARGO_PKG_VERSION")))
@@ -71,7 +84,7 @@ impl ServerHandler for Server {
         let (tool, token) = (self.0.terms().tool(&asked.name).map_err(unknown)?, context.meta.get_progress_token());
         let arguments = asked.arguments.unwrap_or_default();
         let turn = tool.turn(&arguments);
-        let request = Request::Call { tool: tool.name.into(), arguments, wants_progress: token.is_some() };
+        let wants_progress = token.is_some();
         let (told, words) = watch::channel(String::new());
         let report = async {
             let Some(token) = token else { return std::future::pending().await };
@@ -86,7 +99,7 @@ impl ServerHandler for Server {
         let call = pin!(async {
             let _turn = self.1.wait(turn, || drop(told.send_replace("waiting for an earlier call".into()))).await;
             told.send_replace(String::new());
-            self.0.call(&request, |words| drop(told.send_replace(words))).await
+            self.0.call(tool.name, arguments, wants_progress.then_some(|words| drop(told.send_replace(words)))).await
         });
         tokio::select! {
             biased;
@@ -107,7 +120,7 @@ pub fn run(pool: Pool) -> Result<()> {
         // A call that is somewhat too large gets an answer that says what to do.
         let transport =
             AsyncRwTransport::new_server(mended(input, 2 * MAX_BYTES), output).with_max_line_length(2 * MAX_BYTES);
-        let service = match rmcp::serve_server(Server(pool.clone(), Lanes::default()), transport).await {
+        let service = match rmcp::serve_server(Server(pool.clone(), Arc::default()), transport).await {
             Ok(service) => service,
             Err(ServerInitializeError::ConnectionClosed(_)) => return Ok(()),
             Err(cause) => {

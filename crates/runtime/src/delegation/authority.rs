@@ -31,8 +31,10 @@ pub(crate) const KEYS: &[&str] = &[
 const MAX_FLAGS: usize = 256;
 
 pub struct Authority {
-    project: Project,
-    name: Name,
+    pub(super) project: Project,
+    pub(super) name: Name,
+    /// Whether it is that of whoever made the sandbox, who may also review, merge and end the sandbox itself.
+    pub(super) is_owners: bool,
 }
 
 /// `what` is a command or a flag, as it is typed.
@@ -78,12 +80,12 @@ impl Authority {
         let project = Project { is_delegated: true, asker: format!("inside:{name}"), ..Project::find(root)? };
         let is_it = |sandbox: &Sandbox| sandbox.record.id == id && sandbox.record.policy.delegates();
         Sandbox::load(&project, &name)?.filter(is_it).ok_or_else(Connection::lost)?;
-        Ok(Self { project, name })
+        Ok(Self::over(project, name))
     }
 
     /// For one who has proved by other means that `name` is theirs.
     pub(crate) fn over(project: Project, name: Name) -> Self {
-        Self { project, name }
+        Self { project, name, is_owners: false }
     }
 
     /// The same, from now on. `asker` is what the log says.
@@ -93,6 +95,10 @@ impl Authority {
 
     pub(crate) fn name(&self) -> &Name {
         &self.name
+    }
+
+    pub(crate) fn into_project(self) -> Project {
+        self.project
     }
 
     pub(crate) fn project_mut(&mut self) -> &mut Project {
@@ -127,7 +133,7 @@ impl Authority {
         Ok(last)
     }
 
-    pub(crate) fn in_subtree(&self, name: &Name) -> Result<Sandbox<'_>> {
+    pub fn in_subtree(&self, name: &Name) -> Result<Sandbox<'_>> {
         let found = Sandbox::load(&self.project, name).ok().flatten();
         let found = found.filter(|sandbox| *name == self.name || sandbox.is_below(&self.name));
         found.filter(Sandbox::has_its_ancestors).ok_or_else(|| {
@@ -155,7 +161,7 @@ impl Authority {
             Some(name) => name,
             None => self.only_descendant()?,
         };
-        if name == self.name {
+        if name == self.name && !self.is_owners {
             let message = format!("\"{name}\" cannot {verb} itself");
             let hint = "name one of its descendants; whoever made this sandbox reviews, merges and ends it";
             return Err(Error::new("not_delegated", message, hint));
@@ -181,6 +187,7 @@ impl Authority {
     pub fn list(&self, claim: &Claim, progress: &dyn Progress) -> Result<Vec<Summary>> {
         self.claim_subtree(claim)?;
         let mut names = self.project.descendants(&self.name)?;
+        names.extend(self.is_owners.then(|| self.name.clone()));
         names.retain(|name| self.in_subtree(name).is_ok());
         Ok(crate::tree::arrange(names.iter().filter_map(|name| self.project.summary(name, progress)).collect()))
     }

@@ -5,6 +5,7 @@
 mod authority;
 mod claims;
 mod halting;
+mod job;
 mod quota;
 mod unreadable;
 
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 pub use authority::{Authority, refused};
 pub(crate) use authority::{KEYS, tidy};
 pub use claims::Claim;
+pub use job::JOB;
 use rustix::process::{Pid, Signal};
 use sandtree_error::{Error, Result};
 use sandtree_files::ByteString;

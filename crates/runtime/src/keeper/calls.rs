@@ -85,7 +85,7 @@ impl Relay<'_> {
         let takes_turns = match call.program {
             Program::Display(_) => true,
             _ if call.tool.as_ref().is_some_and(|tool| !tool.may_queue) => false,
-            Program::File(_) => !call.only_reads(),
+            Program::File(_) | Program::Chore(_) => !call.only_reads(),
             Program::Argv(_) | Program::Script(_) => is_plain_exec,
             Program::Unpack { .. } => true,
             Program::Shell | Program::Pack(_) | Program::Collect(_) | Program::Probe(_) => false,
@@ -280,9 +280,8 @@ impl Relay<'_> {
             }
             (Event::Usage(usage), _) => taken.usage = usage,
             (event @ (Event::Ended(_) | Event::Failed(_)), _) => self.end(id, event),
-            (event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Suspended | Event::Denied(_)), _) => {
-                self.tell(id, &event);
-            }
+            (event @ (Event::Output(..) | Event::InputConsumed(_) | Event::Running(_)), _) => self.tell(id, &event),
+            (event @ (Event::Suspended | Event::Denied(_)), _) => self.tell(id, &event),
             _ => {}
         }
     }

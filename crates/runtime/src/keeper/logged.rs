@@ -21,6 +21,7 @@ pub fn started(number: u64, call: &Call) -> Started {
         Program::Pack(source) => (Some(CallKind::Copy), copy("from", source)),
         Program::Unpack { destination, .. } => (Some(CallKind::Copy), copy("to", destination)),
         Program::File(task) => (Some(CallKind::File), task.words()),
+        Program::Chore(chore) => (Some(CallKind::File), chore.words()),
         Program::Display(order) => (Some(CallKind::Display), order.words.iter().map(|it| it.as_str().into()).collect()),
     };
     let kind = kind.unwrap_or(match call.leftovers {

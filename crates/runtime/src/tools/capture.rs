@@ -17,7 +17,7 @@ struct Ends {
     total: u64,
 }
 
-pub(super) struct Capture {
+pub struct Capture {
     streams: [Ends; 2],
     /// How many bytes are told, of both streams together.
     room: usize,

@@ -29,6 +29,8 @@ mod turn;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
+pub use capture::Capture;
+pub use narrowing::narrowing;
 pub use reply::{Block, Reply};
 use sandtree_error::{Error, Result};
 pub use schema::{Effect, Tool};

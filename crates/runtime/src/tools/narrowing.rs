@@ -8,13 +8,13 @@ use sandtree_error::Result;
 use sandtree_files::{ByteString, RelPath};
 use sandtree_policy::{Rule, Stated};
 use sandtree_protocol::Variables;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::arguments::{Arguments, LIST, list, plain_name, scalar, unwrapped, usage};
 use super::caller::Caller;
 use super::schema::{Kind, Parameter, optional};
-use crate::delegation::KEYS;
-use crate::{ForkOptions, Sandbox};
+use crate::delegation::{Authority, KEYS};
+use crate::{ForkOptions, Sandbox, Wishes};
 
 const DENIALS: &[&str] = &["hide", "read_only", "protect", "deny_host"];
 
@@ -87,9 +87,18 @@ pub(super) fn narrows(levels: &[&Arguments]) -> bool {
     levels.iter().any(|level| has_rules(level) || !level.list("scope").is_empty())
 }
 
-pub(super) fn options(caller: &Caller, levels: &[&Arguments]) -> Result<ForkOptions> {
+/// Admits `policy`, which has the keys that a fork may be given.
+pub fn narrowing(authority: &Authority, policy: &Map<String, Value>) -> Result<Wishes> {
+    wishes(authority, policy.iter(), Variables::new())
+}
+
+fn wishes<'a>(
+    authority: &Authority,
+    entries: impl Iterator<Item = (&'a String, &'a Value)>,
+    variables: Variables,
+) -> Result<Wishes> {
     let mut rules = BTreeMap::<String, Vec<String>>::new();
-    for (key, value) in levels.iter().flat_map(|level| level.entries("policy").chain(level.entries("limits"))) {
+    for (key, value) in entries {
         let key = plain_name(key);
         if !value.is_null() {
             let (values, had) = (values(&key, value)?, rules.remove(&key).filter(|_| DENIALS.contains(&&*key)));
@@ -102,9 +111,14 @@ pub(super) fn options(caller: &Caller, levels: &[&Arguments]) -> Result<ForkOpti
         return Err(usage(format!("{key} cannot be an empty list"), POLICY.about));
     }
     let flags = rules.iter().flat_map(|(key, values)| values.iter().map(|value| (key.clone(), value.as_str().into())));
-    let variables = variables(levels)?.into_iter();
+    let variables = variables.into_iter();
     let variables = variables.map(|(name, value)| ("env".into(), ByteString([&name, &b"="[..], &value].concat())));
-    let wishes = crate::Wishes { emptied, ..caller.authority.wishes(flags.chain(variables).collect())? };
+    Ok(Wishes { emptied, ..authority.wishes(flags.chain(variables).collect())? })
+}
+
+pub(super) fn options(caller: &Caller, levels: &[&Arguments]) -> Result<ForkOptions> {
+    let entries = levels.iter().flat_map(|level| level.entries("policy").chain(level.entries("limits")));
+    let wishes = wishes(caller.authority, entries, variables(levels)?)?;
     let scope = levels.iter().rev().map(|level| level.list("scope")).find(|scope| !scope.is_empty());
     let scope = scope.into_iter().flatten().map(Into::into).collect();
     let has_fresh_display = levels.iter().any(|level| level.is_on(FRESH_DISPLAY.name));

@@ -42,6 +42,8 @@ pub struct Terms {
     pub umask: u32,
     /// Whether the root has one, so that its tools are offered.
     pub has_display: bool,
+    /// Whether the names of forks start with the root's.
+    pub is_job: bool,
 }
 
 /// What a process needs to join a session. It proves nothing: from inside, it is checked like any name.
@@ -111,6 +113,15 @@ impl Post {
     pub fn inside(mut authority: Authority) -> Self {
         authority.project_mut().starts_afresh.set(true);
         Self::Inside(authority.into())
+    }
+
+    /// For a root that exists. The session need not be left, and then ends nothing.
+    pub fn resume(authority: Authority, terms: Terms) -> Result<Session> {
+        let root = authority.in_subtree(authority.name())?;
+        let ticket = Ticket { root: root.name, id: root.record.id, number: 0, is_unnamed: false, terms };
+        let project = Project { is_delegated: true, ..authority.into_project() };
+        project.starts_afresh.set(true);
+        Self::Host(project.into()).join(ticket)
     }
 
     /// Finds or makes the root. Also gives notes for the operator.

@@ -107,7 +107,7 @@ fn plan<'a>(caller: &Caller, all: &'a Arguments, own: &'a Arguments) -> Result<P
     let levels = if std::ptr::eq(all, own) { vec![all] } else { vec![all, own] };
     let (program, mut variables, mut fork) = (program(caller, all, own)?, Variables::new(), None);
     if own.flag("sandbox").or(all.flag("sandbox")) != Some(false) {
-        let (name, options) = (name_of(own, "task")?, narrowing::options(caller, &levels)?);
+        let (name, options) = (name_of(caller, own, "task")?, narrowing::options(caller, &levels)?);
         require_confined(&caller.own.record.policy, "a task a sandbox of its own")?;
         let (policy, _) = caller.own.rehearse_fork(&name, &options)?;
         if own.has("goal") && caller.own.record.policy.has_network() && !policy.has_network() {

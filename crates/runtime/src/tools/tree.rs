@@ -82,8 +82,9 @@ pub(super) fn tell_handle(sandbox: &Sandbox, handle: &str, reply: &mut Reply) {
     reply.set("handle", handle);
 }
 
-pub(super) fn name_of(arguments: &Arguments, kind: &str) -> Result<Name> {
-    arguments.text("name").map_or_else(|| Ok(Name::generate(kind)), |name| format!("{name:.80}").parse())
+pub(super) fn name_of(caller: &Caller, arguments: &Arguments, kind: &str) -> Result<Name> {
+    let name = arguments.text("name").map_or_else(|| Ok(Name::generate(kind)), |name| format!("{name:.80}").parse())?;
+    if caller.standing.terms().is_job { name.within(caller.standing.root_name()) } else { Ok(name) }
 }
 
 /// The child, with its handle.
@@ -105,7 +106,7 @@ fn fork(caller: &Caller, arguments: &Arguments) -> Result<Reply> {
     let (at, is_partial) = (arguments.count("at").filter(|&call| call > 0), arguments.is_on("partial"));
     let options = ForkOptions { at, is_partial, ..narrowing::options(caller, &[arguments])? };
     let (_claim, parent) = caller.claimed(arguments)?;
-    let (child, handle) = fork_one(caller, &parent, &name_of(arguments, "fork")?, &options)?;
+    let (child, handle) = fork_one(caller, &parent, &name_of(caller, arguments, "fork")?, &options)?;
     let mut reply = Reply::default();
     tell_handle(&child, &handle, &mut reply);
     reply.set("parent", &parent.name);

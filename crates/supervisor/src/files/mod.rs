@@ -2,11 +2,13 @@
 //!
 //! Each runs in a process of its own, so that it can be killed, but for the reading of a small file.
 
+pub mod chores;
 mod edit;
 mod list;
 mod read;
 mod search;
 mod walk;
+mod watch;
 mod write;
 
 use std::fs::File;
