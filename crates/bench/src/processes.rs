@@ -30,12 +30,16 @@ impl Process {
         Some(Self { pid, parent: fields.get(1)?.parse().ok()?, is_asleep: state == "S", ticks })
     }
 
-    /// Its proportional set size in bytes. Only root may ask that of a process that is not dumpable.
     pub fn pss(&self) -> std::io::Result<u64> {
-        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.pid))?;
-        let size = rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB")?.trim().parse().ok());
-        size.map(|kib: u64| kib * 1024).ok_or_else(|| std::io::Error::other("smaps_rollup has no Pss"))
+        pss_of(self.pid)
     }
+}
+
+/// The proportional set size in bytes. Only root may ask that of a process that is not dumpable.
+pub fn pss_of(pid: u32) -> std::io::Result<u64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let size = rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB")?.trim().parse().ok());
+    size.map(|kib: u64| kib * 1024).ok_or_else(|| std::io::Error::other("smaps_rollup has no Pss"))
 }
 
 /// The keepers, whose current folder is in `state`, and all their descendants.

@@ -93,6 +93,18 @@ impl Report {
         ]);
     }
 
+    /// There are to be none.
+    pub fn faults(&mut self, row: &str, count: usize, of: usize) {
+        self.lines.push([
+            row.into(),
+            format!("{count} of {of}"),
+            String::new(),
+            String::new(),
+            "0".into(),
+            verdict(count == 0),
+        ]);
+    }
+
     pub fn note(&mut self, note: &str) {
         self.notes.push(note.replace('\n', " "));
     }

@@ -38,6 +38,15 @@ impl Pace {
         }
     }
 
+    /// Comes before each turn.
+    pub fn rest(self, bench: &Bench) -> Result<()> {
+        match self {
+            Self::Paused => sleep(PAUSE),
+            Self::BackToBack => bench.settle()?,
+        }
+        Ok(())
+    }
+
     /// The medians, in the order of `contenders`.
     pub fn medians(self, bench: &Bench, contenders: &[Contender]) -> Result<Vec<Median>> {
         contenders.iter().try_for_each(|contender| contender.command.repeat(WARM_UP).map(drop))?;
@@ -53,10 +62,7 @@ impl Pace {
         fastrand::shuffle(&mut turns);
         let mut times = vec![Vec::new(); contenders.len()];
         for (index, length) in turns {
-            match self {
-                Self::Paused => sleep(PAUSE),
-                Self::BackToBack => bench.settle()?,
-            }
+            self.rest(bench)?;
             times[index].extend(contenders[index].command.repeat(length)?);
         }
         Ok(times.into_iter().map(Median::of).collect())

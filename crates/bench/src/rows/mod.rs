@@ -5,6 +5,7 @@ mod browser;
 mod build;
 mod egress;
 mod fork;
+mod gateway;
 mod hook;
 mod images;
 mod mcp;
@@ -55,6 +56,8 @@ pub enum Row {
     Batch,
     /// The tool `browser` against Playwright MCP
     Browser,
+    /// A job over HTTP against `run -- true`, and the gateway under load and SIGKILL
+    Gateway,
 }
 
 impl Row {
@@ -74,6 +77,7 @@ impl Row {
             Self::Images => images::measure(bench, report),
             Self::Batch => batch::measure(bench, report),
             Self::Browser => browser::measure(bench, report),
+            Self::Gateway => gateway::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }
