@@ -85,7 +85,9 @@ fn no_end_drops_unmerged_work_unless_that_was_asked_for() {
     let ann = gateway.client(&["ann"]);
     let (reviewed, forced, passing) = (ann.job(json!({})), ann.job(json!({})), ann.job(json!({ "keep": "nothing" })));
     reviewed.root().sh("echo work >new");
-    [&forced, &passing].map(|job| job.root().fork(json!({})).sh("echo work >a"));
+    for job in [&forced, &passing] {
+        job.root().fork(json!({})).sh("echo work >a");
+    }
     let outcomes = [&reviewed, &forced, &passing].map(|job| job.post("/cancel", json!({})).ok()["outcome"].clone());
     assert_eq!(outcomes, ["kept", "kept", "removed"]);
     assert_eq!(each_in(&reviewed.root().get("/diff").ok()["changes"], "path"), "new");

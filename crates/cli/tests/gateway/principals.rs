@@ -77,7 +77,9 @@ fn on_every_route_a_job_reaches_no_sandbox_outside_its_tree() {
     let gateway = Gateway::start(&fixture, &["--allow-merge", "--allow-host=a.test"]);
     let (ann, bob) = (gateway.client(&["ann"]), gateway.client(&["bob"]));
     let (theirs, own) = (ann.job(json!({})), bob.job(json!({})));
-    [&theirs, &own].map(|job| job.root().sh("echo mine >a"));
+    for job in [&theirs, &own] {
+        job.root().sh("echo mine >a");
+    }
     for (method, path) in routes(&bob, "/v1/jobs/{job}/sandboxes/{sandbox}") {
         for (name, absent) in
             [(theirs.name(), "job-0123456789abcdef"), ("operators-own-sandbox", "operators-not-sandbox")]
