@@ -163,10 +163,22 @@ fn live(named: &Sandbox, lock: Lock, (lifetime, purpose): (Lifetime, Purpose), m
     }
     drop(lock);
     starts::remove_work(&sandbox.folder, &traces.work);
-    helper.get().into_iter().for_each(|helper| reap(helper, None));
     // A failure shows when the bases are next needed, where there is someone to tell.
-    let _ = sandbox.settle(&Quiet);
-    starts::sync(&sandbox.folder, &traces.marks);
+    if helper.get().or_else(|| settle_aside(&sandbox)).is_none_or(see_through) {
+        starts::sync(&sandbox.folder, &traces.marks);
+    }
+}
+
+/// Waits for the helper. Gives `false`, having killed it, if the sandbox is discarded meanwhile, as many are once stopped.
+fn see_through(helper: Pid) -> bool {
+    while is_running(helper) {
+        if std::env::current_dir().is_ok_and(|folder| discard::is_gone(&folder)) || !Path::new(RECORD).exists() {
+            reap(helper, Some(Signal::KILL));
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    true
 }
 
 /// Reaps `child` if it has ended.

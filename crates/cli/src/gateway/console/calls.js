@@ -1,13 +1,10 @@
 // A sandbox's log, newest first: each call with its output, files, connections and screenshot.
 
 import { lines, picture, post } from "./api.js";
-import { action, announce, ask, badge, counted, duration, empty, fill, h, problem, table, word } from "./dom.js";
+import { action, announce, ask, badge, counted, duration, empty, fill, h, printed, problem, table, word } from "./dom.js";
 
 const AT_ONCE = 200;
 const MAX_OUTPUT = 200_000;
-
-/** Colours and titles. Any other control character is spelt out. */
-const DECORATION = /\x1b\[[\d;?]*[mK]|\r(?=\n)/g;
 
 const STORIES = {
   changes: (it) => `Files changed while ${it.calls.length ? `call ${it.calls.join(", ")} had processes` : "no call ran"}`,
@@ -17,6 +14,7 @@ const STORIES = {
   fork: (it) => `It was forked: ${it.children.join(", ")}`,
   forked: (it) => `It was forked from ${it.parent}`,
   refused: (it) => `The tool ${it.tool} refused: ${it.message}`,
+  request: (it) => `A request to ${it.model} was recorded`,
   handle: (it) => `Its handle was given to ${it.by}`,
   artifact: (it) => `The artifact ${it.name} was stored`,
   artifact_refused: (it) => `${word(it.path)} is no artifact: ${it.reason}`,
@@ -39,7 +37,7 @@ function output(path, { call, kind, result }, signal) {
       const bytes = (base64) => Uint8Array.from(atob(base64), (it) => it.charCodeAt(0));
       all += pieces.map((it) => it.text ?? decoder.decode(bytes(it.base64 ?? ""), { stream: true })).join("");
       all = all.length > MAX_OUTPUT ? `[…]${all.slice(-MAX_OUTPUT)}` : all;
-      fill(text, all.replace(DECORATION, "")).scrollTop = text.scrollHeight;
+      fill(text, printed(all)).scrollTop = text.scrollHeight;
     }
     if (!all) text.replaceWith(h("p.about", result ? "No output is kept." : "Its output comes when it has ended."));
   };

@@ -37,9 +37,9 @@ function commits({ branch, lands_on: target, reason, commits, unshown }) {
 }
 
 async function merge({ path, sandbox }, report, options, isWhole) {
-  const target = sandbox.parent ?? "the project";
+  const [target, count] = [sandbox.parent ?? "the project", report.changes.filter(({ kind }) => kind !== "folder").length];
   const body = [
-    h("p", `This changes ${counted(report.changes.length, "file")} in ${target}. It can be undone.`),
+    h("p", `This changes ${counted(count, "file")} in ${target}. `, h("code", `sandtree undo ${sandbox.parent ?? "--project"}`), " takes it back."),
     !isWhole && h("p.notice.warn", "The changes are too large to be shown whole."),
     options.allow_protected && h("p.notice.warn", "Protected paths are included. Your machine runs or trusts those unasked."),
     cautions(report),
@@ -52,9 +52,16 @@ async function merge({ path, sandbox }, report, options, isWhole) {
   announce(`Merged ${sandbox.name} into ${target}${rest}`);
 }
 
+function obstacleTo({ sandbox, me, hasEnded, hasProject }) {
+  if (hasEnded) return "Its job has ended, so only the operator can merge it.";
+  if (!sandbox.parent && !hasProject) return "It has no project to merge into.";
+  return !sandbox.parent && !me.may_merge && "Only the operator merges into the project.";
+}
+
 export function showChanges(body, context) {
   const { path, signal } = context;
   const options = { ignored: false, allow_protected: false };
+  const obstacle = obstacleTo(context);
   const query = (chosen) => new URLSearchParams(chosen);
   const toggle = (key, label) => {
     const change = ({ target }) => {
@@ -77,12 +84,15 @@ export function showChanges(body, context) {
       const isOpen = wasOpen.get(`file ${file.name}`) ?? (lines += Math.min(file.rows.length, 1000) + 5) < LINES_IN_SIGHT;
       return drawFile(file, isOpen, report.conflicts.some((it) => it.path === file.name) && badge("conflict", "bad"));
     };
+    const fold = async () => body.querySelectorAll("details").forEach((it) => (it.open = false));
     const bar = [
       files.length && [h("strong", counted(files.length, "file")), tally(files)],
+      files.length > 3 && action("Fold all", fold, { tone: "quiet" }),
       h("span.gap"),
+      obstacle && h("span.about", obstacle),
       (report.ignored || chosen.ignored) && toggle("ignored", "Include ignored files"),
       (report.held_back.length || chosen.allow_protected) && toggle("allow_protected", "Include protected paths"),
-      action(`Merge into ${context.sandbox.parent ?? "the project"}`, land, { tone: "primary", key: "merge", disabled: !hasWork || !isSettled }),
+      action(`Merge into ${context.sandbox.parent ?? "the project"}`, land, { tone: "primary", key: "merge", disabled: !hasWork || !isSettled || Boolean(obstacle) }),
     ];
     fill(
       body,

@@ -36,6 +36,9 @@ export function word(value) {
   return text.replace(/[\n\t]/g, spell);
 }
 
+/** Output without its colours. A line that is written over stays, and any other control character is spelt out. */
+export const printed = (text) => text.replace(/\x1b\[[\d;?]*[mK]/g, "").replace(/\r+\n?/g, "\n");
+
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text.replaceAll("_", " "));

@@ -16,7 +16,7 @@ const KEYS = [
   ["t", "Light or dark"],
 ];
 
-let [list, view, shown, me] = [new AbortController(), new AbortController(), {}, null];
+let [list, view, shown, me, jobs] = [new AbortController(), new AbortController(), {}, null, []];
 
 function place() {
   const [kindOfScope, scope, kind, name, tab] = location.hash.slice(1).split("/").map((part) => part.replace(/[^\w.-]/g, ""));
@@ -28,15 +28,22 @@ function draw() {
   const { sandboxes, batches } = shown;
   if (!sandboxes) return;
   const chosen = (kind === "batches" ? batches : sandboxes).find((it) => it.name === name);
-  const first = sandboxes.find((it) => it.has_unmerged_work && it.changes) ?? sandboxes[0];
+  // After a discard, the next one in the side bar.
+  const listed = [...nav.querySelectorAll("a")].map((link) => link.dataset.key.split(" ")[1]);
+  const at = listed.indexOf(name);
+  const near = at < 0 ? [] : [...listed.slice(at), ...listed.slice(0, at).reverse()].flatMap((next) => sandboxes.filter((it) => it.name === next));
+  const first = near[0] ?? sandboxes.find((it) => it.has_unmerged_work && it.changes) ?? sandboxes[0];
   if (!chosen && first) return location.replace(`#${scope}/sandboxes/${first.name}/${tab}`);
   drawTree(nav, shown, place());
   document.title = chosen ? `${name} · sandtree` : "sandtree";
   if (shown.address === location.hash && chosen) return shown.update?.(chosen);
   view.abort();
   [view, shown.address] = [new AbortController(), chosen && location.hash];
-  const context = { me, scope, tab, path: `${scope}/${kind}/${name}`, signal: view.signal };
+  const job = jobs.find(({ id }) => scope === `jobs/${id}`);
+  const about = { hasEnded: job && job.state !== "running", hasProject: (job?.project ?? scope.split("/")[1]) !== "none" };
+  const context = { ...about, me, scope, tab, path: `${scope}/${kind}/${name}`, signal: view.signal };
   if (chosen) shown.update = (kind === "batches" ? showBatch : showSandbox)(main, chosen, context);
+  else if (job) fill(main, empty("This job has had no call yet."));
   else fill(main, empty("There is no sandbox yet. One appears here as soon as it is made, as by `sandtree run -- COMMAND`."));
 }
 
@@ -83,11 +90,16 @@ async function begin() {
   if (!me) return;
   // Sandboxes with no project come last.
   const projects = me.projects.toSorted((one, other) => (one === "none") - (other === "none"));
-  const jobs = async () => (await get("jobs?limit=1000")).jobs.filter((job) => job.outcome !== "removed");
-  const look = async () => (me.operator ? projects.map((it) => `projects/${it}`) : (await jobs()).map((it) => `jobs/${it.id}`));
-  const offer = (all) => {
-    const title = (scope) => (scope === "projects/none" ? "No project" : scope.split("/")[1]);
-    fill(scopes, all.map((scope) => h("option", { value: scope, selected: scope === place().scope }, title(scope))));
+  const look = async () => (me.operator ? [] : (await get("jobs?limit=1000")).jobs.filter((job) => job.outcome !== "removed"));
+  const describe = ({ id, labels, state, created }) => {
+    const words = Object.entries(labels).map((pair) => pair.join("=")).join(" ").slice(0, 40) || id;
+    return [`jobs/${id}`, `${words} · ${new Date(created).toLocaleTimeString()} · ${state}`];
+  };
+  const offer = (seen) => {
+    jobs = seen.toSorted((one, other) => other.started - one.started);
+    const all = me.operator ? projects.map((it) => [`projects/${it}`, it === "none" ? "No project" : it]) : jobs.map(describe);
+    fill(scopes, all.map(([scope, title]) => h("option", { value: scope, selected: scope === place().scope }, title)));
+    shown.address = null;
     scopes.hidden = !all.length;
     if (all.length) return navigate();
     [list, view].forEach((it) => it.abort());

@@ -11,15 +11,22 @@ export const TABS = { changes: showChanges, calls: showCalls, artifacts: showArt
 
 const NETWORKS = { none: "no network", rules: "some hosts", host: "the host's network" };
 
-/** It is forced only where the user has been told what is lost. */
-async function discard({ name, changes, commits, has_unmerged_work: hasWork }, path) {
-  const work = [changes && counted(changes, "changed file"), commits && counted(commits, "commit")].filter(Boolean).join(" and ");
-  const loss = `It has unmerged work${work && `: ${work}`}. That is lost for good, with its forks and its unsaved artifacts.`;
-  const choice = hasWork ? ["force", "Discard its work", "danger"] : ["plain", "Discard", "primary"];
-  const chosen = await ask(`Discard ${name}?`, h("p", hasWork ? loss : "It has no unmerged work."), [choice]);
-  if (!chosen) return;
-  await request(`${path}?force=${chosen === "force"}`, { method: "DELETE" });
-  announce(`Discarded ${name}`);
+/** It is forced only where the user has been told what is lost. A job's root goes with its job. */
+async function discard({ sandbox, path, scope }) {
+  const all = await get(`${scope}/sandboxes`);
+  const below = (it) => [it, ...all.filter(({ parent }) => parent === it.name).flatMap(below)];
+  const lost = below(all.find(({ name }) => name === sandbox.name) ?? sandbox);
+  const work = ({ changes, commits, has_unmerged_work: hasWork }) => {
+    const parts = [changes && counted(changes, "changed path"), commits && counted(commits, "commit")].filter(Boolean);
+    return hasWork ? `has unmerged work: ${parts.join(" and ") || "artifacts"}` : "has no unmerged work";
+  };
+  const isForced = lost.length > 1 || lost[0].has_unmerged_work;
+  const isJob = scope === `jobs/${sandbox.name}`;
+  const body = [isJob && h("p", "This ends the job."), isForced && h("p", "All of this is lost for good:"), h("ul", lost.map((it) => h("li", `${it.name} ${work(it)}`)))];
+  const choice = isForced ? ["force", "Discard its work", "danger"] : ["plain", "Discard", "primary"];
+  if (!(await ask(`Discard ${sandbox.name}?`, body, [choice]))) return;
+  await request(`${isJob ? `${scope}/cancel` : path}?force=${isForced}`, { method: isJob ? "POST" : "DELETE" });
+  announce(`Discarded ${sandbox.name}`);
 }
 
 /** Gives a function that takes a newer `sandbox`. */
@@ -31,13 +38,14 @@ export function showSandbox(main, sandbox, context) {
     const { name, parent, state, command, labels, overlaps, error } = (context.sandbox = now);
     const marks = [
       badge(now.expired ? "expired" : state, { live: "good", damaged: "bad" }[state]),
+      context.hasEnded && badge("its job has ended", "warn"),
       now.suspect && badge("suspect", "warn"),
       traits,
       Object.entries(labels).map(([key, value]) => h("span.badge", value ? `${key}=${value}` : key)),
     ];
     const actions = [
       state === "live" && action("Stop", () => post(`${path}/stop`)),
-      action("Discard", () => discard(now, path), { key: "discard" }),
+      action("Discard", () => discard(context), { key: "discard" }),
     ];
     const overlap = (it) => h("p.notice.warn", h("code", word(it.path)), ` is also changed by ${it.with.join(", ")}`);
     fill(
