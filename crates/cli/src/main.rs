@@ -114,7 +114,8 @@ fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Resu
         Command::Hook(asked) => return Ok(hook::hook(asked)),
         Command::Wire(asked) => return wire::wire(&folder, asked),
         Command::Unwire(asked) => return wire::unwire(asked),
-        Command::Image(_) | Command::Serve(_) | Command::Token(_) => Project::nowhere(&folder, None)?,
+        Command::Image(_) | Command::Token(_) => Project::nowhere(&folder, None)?,
+        Command::Serve(_) => Project::nowhere(&folder, workspace.as_deref())?,
         _ if no_project || workspace.is_some() => Project::nowhere(&folder, workspace.as_deref())?,
         _ => find_project(&folder, command.subject())?,
     };

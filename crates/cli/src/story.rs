@@ -46,6 +46,7 @@ fn headline(what: &What) -> String {
         What::Refused { tool, by, code, message, .. } => {
             format!("refused {tool} by {by}: [{code}] {}", escape::text(message.as_bytes()).replace('\n', " "))
         }
+        What::Request(asked) => format!("a request to {}", escape::name(asked.model.as_bytes())),
         What::Handle { by } => format!("its handle was given to {by}"),
         What::Undo { call: Some(call), .. } => format!("undo of call {call}"),
         What::Undo { child: Some(child), .. } => format!("undo of the merge of \"{child}\""),

@@ -3,6 +3,7 @@
 //! Inspect rejects a sample with a type of event that it does not know, so each of ours is one of its own, and has the
 //! event whole under `metadata`.
 
+mod requests;
 mod transcript;
 
 use std::io::{self, Seek, Write};

@@ -1,13 +1,15 @@
-//! Turns sandboxes' events into Inspect's. A call is a use of a tool, and all else is information.
+//! Turns sandboxes' events into Inspect's. A call is a use of a tool, a request is one of a model, and all else is information.
 
 use std::collections::HashMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sandtree_error::Result;
+use sandtree_files::Digest;
 use sandtree_log::{CallKind, Ended, Ending, Event, Started, What};
 use serde_json::{Map, Value, json};
 
+use crate::requests::Runs;
 use crate::{Branch, Children, Exported};
 
 /// How many of a call's changed files its result names. Its metadata has all.
@@ -49,9 +51,9 @@ impl Transcript {
         begin["name"] = branch.name.clone().into();
         self.events.push(begin);
         self.exported.sandboxes += 1;
-        let mut running = HashMap::new();
+        let (mut running, mut runs) = Default::default();
         for event in &events {
-            self.add_event(branch, event, &mut running);
+            self.add_event(branch, event, &mut running, &mut runs);
             let What::Fork { children: names, .. } = &event.what else { continue };
             for name in names {
                 match children(name, branch, &event.time) {
@@ -65,14 +67,20 @@ impl Transcript {
     }
 
     /// `running` has the place of each call that has started. Its end completes it there.
-    fn add_event(&mut self, branch: &Branch, event: &Event, running: &mut HashMap<u64, usize>) {
+    fn add_event(&mut self, branch: &Branch, event: &Event, running: &mut HashMap<u64, usize>, runs: &mut Runs) {
         let (first, last) = self.span.take().unwrap_or_else(|| (event.time.clone(), event.time.clone()));
         self.span = Some((first.min(event.time.clone()), last.max(event.time.clone())));
         let own = json!(event);
+        let information = || json!({ "event": "info", "source": "sandtree", "data": own });
         let (mut value, started) = match &event.what {
             What::Start(started) => (tool_use(branch, started), None),
             What::Call(ended) => (tool_use(branch, &ended.started), running.remove(&ended.started.call)),
-            _ => (json!({ "event": "info", "source": "sandtree", "data": own }), None),
+            What::Request(asked) => {
+                let request =
+                    self.request(branch, asked, runs).map_err(|error| self.exported.notes.push(error.message));
+                (request.unwrap_or_else(|()| information()), None)
+            }
+            _ => (information(), None),
         };
         value["timestamp"] = started.map_or(event.time.clone().into(), |at| self.events[at]["timestamp"].clone());
         (value["span_id"], value["uuid"]) = (branch.id.clone().into(), format!("{}-e{}", branch.id, event.seq).into());
@@ -91,6 +99,16 @@ impl Transcript {
         }
     }
 
+    /// Gives the content that shows the picture. One that cannot be read gets a note.
+    pub fn attach(&mut self, branch: &Branch, hash: Digest, media_type: &str) -> Option<Value> {
+        if !self.attachments.contains_key(&hash.to_string()) {
+            let bytes = branch.log.screenshot(hash).map_err(|error| self.exported.notes.push(error.message)).ok()?;
+            let url = format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(bytes));
+            self.attachments.insert(hash.to_string(), url.into());
+        }
+        Some(json!({ "type": "image", "image": format!("attachment://{hash}") }))
+    }
+
     fn complete(&mut self, value: &mut Value, branch: &Branch, ended: &Ended, event: &Event) {
         let (words, error) = match &ended.ending {
             Ending::Exited { status } => (format!("exit {status}"), None),
@@ -104,16 +122,9 @@ impl Transcript {
         };
         let files = event.files.iter().filter(|file| !file.is_in_git_folder()).take(NAMED).map(change);
         let mut result = vec![json!({ "type": "text", "text": words + &files.collect::<String>() })];
-        match ended.screenshot.map(|hash| (hash, branch.log.screenshot(hash))) {
-            Some((hash, Ok(png))) => {
-                let url = || format!("data:image/png;base64,{}", BASE64_STANDARD.encode(png)).into();
-                self.attachments.entry(hash.to_string()).or_insert_with(url);
-                result.push(json!({ "type": "image", "image": format!("attachment://{hash}") }));
-                self.exported.screenshots += 1;
-            }
-            Some((_, Err(error))) => self.exported.notes.push(error.message),
-            None => {}
-        }
+        let screenshot = ended.screenshot.and_then(|hash| self.attach(branch, hash, "image/png"));
+        self.exported.screenshots += usize::from(screenshot.is_some());
+        result.extend(screenshot);
         (value["result"], value["completed"]) = (result.into(), event.time.clone().into());
         value["working_time"] = json!(ended.milliseconds.map(|time| time as f64 / 1000.0));
     }

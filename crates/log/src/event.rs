@@ -73,6 +73,8 @@ pub enum What {
     Handle {
         by: String,
     },
+    /// A client has recorded a request to a model.
+    Request(crate::requests::Requested),
     Network(Crossing),
     Shared(crate::SharedWrites),
     /// A file was stored, or a new version of one.

@@ -4,6 +4,7 @@
 //! puts the contents into [`Kept`]. [`Step`] and [`Rewind`] read the events backwards.
 
 mod artifact;
+mod blobs;
 mod chain;
 mod contents;
 mod crossing;
@@ -11,8 +12,8 @@ mod event;
 mod finder;
 mod hints;
 mod kept;
+pub mod requests;
 mod rewind;
-mod screenshots;
 mod shared;
 mod step;
 mod tracker;

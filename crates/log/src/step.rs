@@ -64,6 +64,7 @@ impl Standing {
             | What::Merged { .. }
             | What::Refused { .. }
             | What::Handle { .. }
+            | What::Request(_)
             | What::Fork { .. }
             | What::Forked { .. }
             | What::Shared(_)

@@ -95,7 +95,7 @@ impl Project {
         let is_old = |log: &Stored| log.written.elapsed().is_ok_and(|age| age > RETENTION);
         let remove = |stored: Stored| {
             let log = self.log_of(stored.name.as_str(), &stored.id);
-            let _ = sandtree_files::remove_tree(&log.screenshots());
+            let _ = sandtree_files::remove_tree(&log.blobs());
             [log.events, log.head].map(|file| fs::remove_file(file).is_ok())[0]
         };
         self.stored_logs().into_iter().filter(|log| is_old(log) && is_dropped(log)).map(remove).filter(|&is| is).count()

@@ -12,6 +12,7 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_files::{RelPath, Tree, durable, optional};
 use sandtree_git::Ignores;
 use sandtree_layers::Below;
+use sandtree_log::requests::{Request, Requested};
 use sandtree_log::{Ended, Ending, FileChange, Kept, Log, Tracked, Tracker, What};
 use sandtree_merge::land;
 use serde::{Deserialize, Serialize};
@@ -128,6 +129,18 @@ impl Sandbox<'_> {
     /// For an event that changes no file here. What it tells of is done, so a failure to write it changes nothing.
     pub(crate) fn note(&self, what: What) {
         let _ = self.log().note(what);
+    }
+
+    /// `contents` gives a picture's bytes.
+    pub fn record_request<P>(
+        &self,
+        [run, model, sent]: [String; 3],
+        request: Request<P>,
+        contents: impl Fn(P) -> Result<Vec<u8>>,
+    ) -> Result<Requested> {
+        let (record, by) = (self.log().store_request(request, contents)?, self.project.asker.clone());
+        let event = Requested { run, model, sent, record, by };
+        self.log().note(What::Request(event.clone())).map(|_| event)
     }
 
     /// Its lock is held, and it has no keeper.

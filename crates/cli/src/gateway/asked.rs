@@ -34,6 +34,9 @@ pub enum Within {
     Project(Place),
 }
 
+/// A request's body, until a route takes it.
+pub type Unread = Arc<Mutex<Option<Body>>>;
+
 pub struct Asked {
     pub gateway: Arc<Gateway>,
     pub caller: Option<Caller>,
@@ -41,7 +44,7 @@ pub struct Asked {
     /// The parts of the path.
     pub names: BTreeMap<String, String>,
     pub head: Parts,
-    pub body: Mutex<Option<Body>>,
+    pub body: Unread,
 }
 
 pub fn usage(message: impl std::fmt::Display) -> Error {
@@ -124,7 +127,11 @@ impl Asked {
     }
 
     pub async fn bytes(&self) -> Result<Vec<u8>> {
-        self.chunks(MAX_JSON)?.map_ok(Vec::from).try_concat().await
+        self.bytes_up_to(MAX_JSON).await
+    }
+
+    pub async fn bytes_up_to(&self, most: u64) -> Result<Vec<u8>> {
+        self.chunks(most)?.map_ok(Vec::from).try_concat().await
     }
 
     pub async fn json<T: DeserializeOwned>(&self) -> Result<T> {

@@ -21,6 +21,8 @@ pub struct Door(Mutex<HashMap<String, Arc<Share>>>);
 
 struct Share {
     turns: Arc<Semaphore>,
+    /// For requests that end calls, when those have all the turns.
+    spare_turns: Arc<Semaphore>,
     /// How many requests were left, and when. It fills at the rate, to one second's worth.
     allowance: Mutex<(f64, Instant)>,
     revoked: CancellationToken,
@@ -53,11 +55,12 @@ impl Caller {
         (!self.principal.operator).then(|| self.principal.name.clone())
     }
 
-    pub fn take_turn(&self) -> Result<OwnedSemaphorePermit> {
-        self.share.turns.clone().try_acquire_owned().map_err(|_| {
+    pub fn take_turn(&self, ends_calls: bool) -> Result<OwnedSemaphorePermit> {
+        let spare = |error| if ends_calls { self.share.spare_turns.clone().try_acquire_owned() } else { Err(error) };
+        self.share.turns.clone().try_acquire_owned().or_else(spare).map_err(|_| {
             let Principal { name, quota, .. } = &self.principal;
             let message = format!("\"{name}\" has {} calls running, which is its quota", quota.max_calls);
-            Error::new("too_many_calls", message, "wait for one to end")
+            Error::new("too_many_calls", message, "wait for one to end, or kill it")
         })
     }
 
@@ -116,6 +119,7 @@ impl Gateway {
         let rate = f64::from(principal.quota.max_rate);
         let new = || Share {
             turns: Semaphore::new((principal.quota.max_calls as usize).min(Semaphore::MAX_PERMITS)).into(),
+            spare_turns: Semaphore::new(4).into(),
             allowance: (rate, Instant::now()).into(),
             revoked: CancellationToken::new(),
         };

@@ -13,7 +13,7 @@ use sandtree_runtime::{Name, Project};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::api::{NewFork, NewSandbox};
+use super::api::{NewFork, NewRequest, NewSandbox};
 use super::store::{Keep, Spec};
 use crate::delegate::request::Order;
 
@@ -113,11 +113,20 @@ pub enum Printed {
     },
     Screenshot(Digest),
     Export,
+    Record(NewRequest),
+    Requests,
     RootsOfJobs,
     /// A task file, and the batch's name and flags.
     Batch(String, Vec<String>),
     /// The operator's own command line.
     Command(Vec<String>),
+}
+
+impl Wish {
+    pub fn ends_calls(&self) -> bool {
+        let Self::Print(asked) = self else { return false };
+        matches!(**asked, Printed::Order { order: Order::Kill(_) | Order::Stop { .. }, .. })
+    }
 }
 
 impl From<Printed> for Wish {

@@ -40,6 +40,15 @@ const HINTS: &[(&str, &str)] = &[
     ("cwd_missing", "give as cwd a folder that exists in the sandbox"),
 ];
 
+/// A request's policy is checked as that of a fork which a sandbox asks for.
+const PHRASES: &[(&str, &str)] = &[
+    ("child \"job\"", "the job"),
+    (" (the command line)", ""),
+    ("a fork cannot be given", "a request's policy cannot have"),
+    ("is not available inside a sandbox", "is the operator's to give"),
+    ("struct Window", "rows and columns"),
+];
+
 pub fn status_of(error: &Error) -> StatusCode {
     let listed = STATUSES.iter().find(|(_, codes)| codes.contains(&&*error.code)).map(|(status, _)| *status);
     let status = listed.unwrap_or(if error.code.ends_with("not_found") { 404 } else { 422 });
@@ -48,6 +57,7 @@ pub fn status_of(error: &Error) -> StatusCode {
 
 pub fn for_client(mut error: Error) -> Error {
     HINTS.iter().filter(|(code, _)| *code == error.code).for_each(|(_, hint)| error.hint = hint.to_string());
+    PHRASES.iter().for_each(|(usual, own)| error.message = error.message.replace(usual, own));
     error
 }
 

@@ -59,7 +59,11 @@ fn over(job: &Job) -> Error {
         Some(Reason::Expired) => ("job_expired", "has expired"),
         _ => ("job_ended", "has ended"),
     };
-    Error::new(code, format!("{} {how}", job.id), "that is final; its events and artifacts can still be read")
+    Error::new(
+        code,
+        format!("{} {how}", job.id),
+        "that is final; its events, artifacts and patch can still be read, and the operator merges what it has kept",
+    )
 }
 
 impl Gateway {
@@ -84,7 +88,8 @@ impl Gateway {
         errand: &Errand,
         bond: Option<(&Job, Arc<Activity>, Manner)>,
     ) -> Result<Link> {
-        let (turn, revoked) = (caller.map(Caller::take_turn).transpose()?, caller.map(Caller::revoked));
+        let turn = caller.map(|caller| caller.take_turn(errand.wish.ends_calls())).transpose()?;
+        let revoked = caller.map(Caller::revoked);
         let tracked = bond.as_ref().map(|(_, activity, _)| activity.handlers.token());
         let bond = bond.map(|(job, activity, manner)| (self.clone(), job.clone(), activity, manner));
         let interrupted = async move {
@@ -187,7 +192,8 @@ impl Gateway {
                 State::Ending if job.reason == Some(Reason::Finished) && reason != Reason::Finished => {
                     job.reason = Some(reason);
                 }
-                State::Ended if is_forced && job.outcome == Some(Outcome::Kept) => {}
+                // Its work may have been merged since.
+                State::Ended if job.outcome == Some(Outcome::Kept) => {}
                 _ => return None,
             }
             job.state = State::Ending;
@@ -278,13 +284,16 @@ impl Gateway {
                 continue;
             };
             for root in &roots {
-                let keep = match self.store.job(root.as_str())? {
+                let job = self.store.job(root.as_str())?;
+                let keep = match &job {
                     None => Keep::UnmergedWork,
                     Some(job) if job.outcome == Some(Outcome::Removed) => Keep::Nothing,
                     Some(_) => continue,
                 };
                 match self.wind_up(place, root, keep).await {
-                    Ok(Outcome::Removed) => say(format_args!("sandtree: reaped \"{root}\", which no job had")),
+                    Ok(Outcome::Removed) if job.is_none() => {
+                        say(format_args!("sandtree: reaped \"{root}\", which no job had"))
+                    }
                     outcome => outcome.map(drop).unwrap_or_else(say),
                 }
             }

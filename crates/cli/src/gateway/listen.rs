@@ -78,6 +78,14 @@ fn bind_unix(path: &Path) -> io::Result<UnixListener> {
     fs::set_permissions(path, fs::Permissions::from_mode(0o600)).map(|()| listener)
 }
 
+impl Address {
+    pub fn release(&self) {
+        if let Self::Unix(path) = self {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
 impl Listener {
     pub fn bind(address: &Address, tls: Option<TlsAcceptor>) -> Result<Self> {
         let hinted = |error| Error { hint: "choose another address with --listen".into(), ..error };

@@ -89,7 +89,9 @@ pub fn serve(nowhere: &Project, asked: &Serve) -> Result<u8> {
         words += "\nnext: sandtree token create NAME";
     }
     report(&asked.format, json!({ "urls": urls }), words)?;
-    run(Gateway::new(settings, store, zygote), listeners)
+    let status = run(Gateway::new(settings, store, zygote), listeners);
+    addresses.iter().for_each(Address::release);
+    status
 }
 
 pub fn ui(project: &Project, asked: &Ui) -> Result<u8> {

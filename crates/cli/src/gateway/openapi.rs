@@ -48,6 +48,11 @@ pub fn document(routes: &[Route]) -> Value {
         if !route.takes.is_empty() {
             operation["requestBody"] = json!({ "content": content(&route.takes, &mut shapes) });
         }
+        if route.id == "mcp" {
+            let any = json!({ "application/json": { "schema": { "type": "object" } } });
+            operation["responses"]["default"] =
+                json!({ "description": "An error, ours or JSON-RPC's", "content": any });
+        }
         if route.access == Access::Anybody {
             operation["security"] = json!([]);
         }

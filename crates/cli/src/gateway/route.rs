@@ -4,21 +4,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::Router;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, RawPathParams, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, Version, header};
 use axum::response::Response;
 use axum::routing::{MethodFilter, on};
 use futures_util::future::BoxFuture;
 use sandtree_error::{Error, Result};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
+use tokio::time::timeout;
 
-use super::asked::{Asked, Within};
+use super::asked::{Asked, Unread, Within};
 use super::door::Caller;
-use super::{Gateway, api, console, e2b, failure};
+use super::{Gateway, api, console, e2b, failure, locked};
 
 pub type Shape = fn(&mut SchemaGenerator) -> Schema;
 
@@ -113,8 +115,7 @@ impl Route {
         Self { path: format!("{path}{}", self.path), id: format!("{id}{}", self.id), ..self }
     }
 
-    async fn answer(&self, gateway: Arc<Gateway>, request: Request) -> Result<Response> {
-        let (mut head, body) = request.into_parts();
+    async fn answer(&self, gateway: Arc<Gateway>, mut head: Parts, body: Unread) -> Result<Response> {
         gateway.check_site(&head)?;
         let found = RawPathParams::from_request_parts(&mut head, &()).await.ok();
         let names = BTreeMap::from_iter(found.iter().flatten().map(|(key, value)| (key.to_owned(), value.to_owned())));
@@ -129,8 +130,7 @@ impl Route {
                 (Some(caller), within)
             }
         };
-        let mut response =
-            (self.serve)(Asked { gateway, caller, within, names, head, body: Some(body).into() }).await?;
+        let mut response = (self.serve)(Asked { gateway, caller, within, names, head, body }).await?;
         if response.status() == StatusCode::OK {
             *response.status_mut() = self.status;
         }
@@ -173,6 +173,17 @@ fn guard(mut response: Response) -> Response {
     response
 }
 
+/// A connection on which a body is left unread is closed, and a client that is not told would send its next request there.
+async fn see_off(version: Version, unread: Body, mut response: Response) -> Response {
+    let (most, patience) = (1 << 20, Duration::from_secs(2));
+    let is_refused = response.status() == StatusCode::PAYLOAD_TOO_LARGE || unread.size_hint().lower() > most as u64;
+    let is_read = !is_refused && matches!(timeout(patience, axum::body::to_bytes(unread, most)).await, Ok(Ok(_)));
+    if !is_read && version == Version::HTTP_11 {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
 fn unrouted(gateway: &Gateway, head: &Parts, error: Error) -> Response {
     let error = gateway.check_site(head).err().unwrap_or(error);
     let is_e2bs = !head.uri.path().starts_with("/v1/") && error.code != "host_refused" && e2b::is_from_sdk(head);
@@ -190,19 +201,22 @@ pub fn router(gateway: &Arc<Gateway>) -> Router {
         let (path, filter) = (route.path.clone(), MethodFilter::try_from(route.method.clone()));
         let (gateway, route) = (gateway.clone(), Arc::new(route));
         let serve = async move |request: Request| {
-            let (began, answer) = (Instant::now(), route.answer(gateway.clone(), request).await);
+            let ((head, body), began) = (request.into_parts(), Instant::now());
+            let (version, body) = (head.version, Unread::new(Some(body).into()));
+            let answer = route.answer(gateway.clone(), head, body.clone()).await;
             let response = answer.unwrap_or_else(|error| match route.access {
                 Access::E2b | Access::InsideE2b => e2b::tell(&route.path, route.access, error),
                 _ => failure::tell(error),
             });
             gateway.metrics.count_request(&route.id, response.status().as_u16(), began.elapsed());
-            guard(response)
+            let unread = locked(&body).take();
+            guard(see_off(version, unread.unwrap_or_default(), response).await)
         };
         router = router.route(&path, on(filter.unwrap_or(MethodFilter::GET), serve));
     }
     let refuse = |code, message| {
         let (gateway, error) = (gateway.clone(), Error::new(code, message, "/v1/openapi.json describes the routes"));
-        async move |head: Parts| unrouted(&gateway, &head, error)
+        async move |head: Parts, body| see_off(head.version, body, unrouted(&gateway, &head, error)).await
     };
     router
         .method_not_allowed_fallback(refuse("method_not_allowed", "this route has no such method"))

@@ -106,15 +106,21 @@ def reviews_by_keyboard(page):
     page.keyboard.press("Enter")
     expect(dialog).to_have_count(0)
     page.keyboard.press("d")
-    expect(dialog).to_contain_text("unmerged work: 1 changed file")
+    expect(dialog).to_contain_text("unmerged work: 1 changed path")
     dialog.get_by_role("button", name="Discard its work").click()
     expect(page.get_by_role("link", name="session-timeout")).to_have_count(0)
     assert "session-timeout" not in sandtree("ls")
 
-    page.get_by_role("link", name="docs-examples").click()
+    expect(title).to_have_text("rate-limit")
+    page.keyboard.press("k")
     expect(page.locator("details", has_text="examples.txt").locator("tr")).to_have_count(1000)
     page.get_by_role("button", name="Show more of 4001 lines").click()
     expect(page.locator("details", has_text="examples.txt").locator("tr")).to_have_count(2000)
+    page.keyboard.press("k")
+    expect(title).to_have_text("docs")
+    page.keyboard.press("d")
+    expect(dialog).to_contain_text("docs-examples has unmerged work")
+    page.keyboard.press("Escape")
 
 
 def takes_all_for_text(page):
@@ -165,7 +171,7 @@ def takes_all_for_text(page):
 
 
 def follows_a_batch(page):
-    tasks = [{"name": "quick", "command": "echo x >new"}, {"name": "slow", "command": "sleep 600"}]
+    tasks = [{"name": "quick", "command": "echo said | tee new"}, {"name": "slow", "command": "sleep 600"}]
     Path("../tasks.json").write_text(json.dumps({"task": tasks}))
     with subprocess.Popen([SANDTREE, "batch", "../tasks.json", "--name=nightly"], stderr=subprocess.DEVNULL) as batch:
         try:
@@ -175,9 +181,33 @@ def follows_a_batch(page):
             page.locator("tr", has_text="slow").get_by_role("button", name="Abort").click()
             page.get_by_role("dialog").get_by_role("button", name="Abort").click()
             expect(page.locator("tr", has_text="slow")).to_contain_text("aborted")
+            page.locator("tr", has_text="quick").get_by_role("button", name="Output").click()
+            expect(page.get_by_role("dialog")).to_contain_text("said")
         except BaseException:
             batch.terminate()
             raise
+
+
+def shows_a_principal_its_jobs(page):
+    token = sandtree("token", "create", "ann").strip()
+    with subprocess.Popen(
+        [SANDTREE, "serve", "--listen=0", "--project=.", "--json"], stdout=subprocess.PIPE
+    ) as gateway:
+        try:
+            url, headers = json.loads(gateway.stdout.readline())["urls"][0], {"X-API-Key": token}
+            job = page.request.post(f"{url}/v1/jobs", headers=headers, data={"labels": {"ticket": "7"}}).json()["id"]
+            page.request.put(f"{url}/v1/jobs/{job}/sandboxes/root/file?path=new", headers=headers, data="x")
+            page.goto(url)
+            page.get_by_label("Token").fill(token)
+            page.keyboard.press("Enter")
+            expect(page.get_by_role("combobox")).to_contain_text("ticket=7")
+            expect(page.get_by_role("button", name="Merge into the project")).to_be_disabled()
+            expect(page.locator("nav a")).to_have_count(1)
+            page.get_by_role("button", name="Discard").click()
+            page.get_by_role("button", name="Discard its work").click()
+            expect(page.get_by_text("You have no job.")).to_be_visible()
+        finally:
+            gateway.kill()
 
 
 expect.set_options(timeout=60_000)
@@ -196,7 +226,7 @@ with sync_playwright() as playwright:
     page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
     page.goto(URL)
     try:
-        for part in [reviews_by_keyboard, takes_all_for_text, follows_a_batch]:
+        for part in [reviews_by_keyboard, takes_all_for_text, follows_a_batch, shows_a_principal_its_jobs]:
             part(page)
     finally:
         picture(page, "last")

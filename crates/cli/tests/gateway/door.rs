@@ -137,3 +137,14 @@ fn bad_requests_get_errors_that_say_why() {
         root.post("/exec", asked).refuses(400, "usage");
     }
 }
+
+#[test]
+fn a_connection_outlasts_an_answer_that_did_not_need_the_body() {
+    let fixture = project();
+    let gateway = Gateway::start(&fixture, &[]);
+    let mut connection = gateway.with(&[]).begin("POST", "/jobs", &vec![b' '; 500_000]);
+    let is_closed = connection.answer().unwrap().has(401).headers.contains(&"connection: close".into());
+    assert!(is_closed || connection.send("GET /v1/health", &[], b"").and_then(|()| connection.answer()).is_ok());
+    let unsent = gateway.with(&["Content-Length: 2"]).send("POST", "/jobs", "").has(401);
+    assert!(unsent.headers.contains(&"connection: close".into()));
+}

@@ -5,10 +5,11 @@ use serde_json::json;
 
 use crate::scene::{Client, Gateway, each_in, project, sandboxes};
 
-const REPORT: &str = "echo '# done' >$SANDTREE_ARTIFACTS/report.md";
+const REPORT: &str = "echo '# done' >$SANDTREE_ARTIFACTS/report.md; echo >$SANDTREE_ARTIFACTS/run.exe";
 
 fn saved(job: &Client) -> String {
     let listed = job.get("/artifacts").ok();
+    assert_eq!(each_in(&listed["refused"], "path"), "run.exe");
     job.get(&format!("/artifacts/{}", each_in(&listed["artifacts"], "digest"))).has(200).body
 }
 
@@ -92,6 +93,11 @@ fn no_end_drops_unmerged_work_unless_that_was_asked_for() {
     assert_eq!(outcomes, ["kept", "kept", "removed"]);
     assert_eq!(each_in(&reviewed.root().get("/diff").ok()["changes"], "path"), "new");
     assert_eq!(forced.delete("?force=true").ok()["outcome"], "removed");
+    let merged = ann.job(json!({}));
+    merged.root().sh("echo more >other");
+    assert_eq!(merged.delete("").ok()["outcome"], "kept");
+    fixture.sandtree(&["merge", merged.name()]).ok();
+    assert_eq!(merged.delete("").ok()["outcome"], "removed");
     fixture.sandtree(&["merge", "--rm", reviewed.name()]).ok();
     assert_eq!((fixture.read("new"), sandboxes(&fixture)), ("work\n".into(), String::new()));
     drop(gateway);

@@ -36,10 +36,12 @@ fn filled(path: &str, job: &str, sandbox: &str) -> String {
 }
 
 fn body_for(path: &str) -> String {
+    let request = json!({ "api": "", "max_images": 0, "settings": "", "kept": 0, "added": [] });
     let bodies = [
         ("/exec", json!({ "command": "touch intruded" })),
         ("/allow", json!({ "hosts": ["a.test"] })),
         ("/deny", json!({ "hosts": ["a.test"] })),
+        ("/requests", json!({ "run": "", "model": "", "hash": "", "request": request })),
         ("/artifacts", json!({ "paths": ["/tmp/a"] })),
     ];
     bodies.into_iter().find(|(end, _)| path.ends_with(end)).map_or("{}".into(), |(_, body)| body.to_string())
@@ -110,7 +112,8 @@ fn projects_and_the_machine_are_the_operators_alone() {
         ["projects", "images", "templates", "doctor", "metrics"].map(|start| routes(&ann, &format!("/v1/{start}")));
     assert!(all.iter().all(|routes| !routes.is_empty()));
     for (method, path) in all.concat() {
-        let path = filled(&path, "", "main").replace("{image}", "0").replace("{template}", "base");
+        let path =
+            filled(&path, "", "main").replace("{image}", "0").replace("{task}", "t").replace("{template}", "base");
         ann.send(&method, &path, "{}").refuses(403, "operator_only");
     }
 }
@@ -196,12 +199,14 @@ fn quotas_bound_jobs_calls_and_life() {
     ann.post("/jobs", json!({ "ttl": 601 })).refuses(400, "usage");
     let (one, two) = (ann.job(json!({ "ttl": 600 })), ann.job(json!({})));
     ann.post("/jobs", json!({})).refuses(429, "too_many_jobs");
-    let running = one.root().begin("POST", "/exec", json!({ "command": sleeper.to_string() }).to_string().as_bytes());
+    let mut running =
+        one.root().begin("POST", "/exec", json!({ "command": sleeper.to_string() }).to_string().as_bytes());
     sleeper.wait_for(1);
     two.root().post("/exec", json!({ "command": "true" })).refuses(429, "too_many_calls");
     gateway.client(&["bob"]).job(json!({})).root().sh("true");
+    one.root().post("/calls/1/kill", json!({})).ok();
+    assert_eq!(running.answer().unwrap().ok()["signal"], 9);
     one.post("/cancel", json!({})).ok();
-    drop(running);
     ann.job(json!({})).root().sh("true");
 }
 

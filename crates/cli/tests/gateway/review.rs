@@ -102,10 +102,10 @@ fn a_batch_is_started_watched_and_aborted() {
     let batches = gateway.client(&["op", "--operator"]).at("/projects/project/batches");
     batches.post("", json!({ "tasks": [{ "command": "true", "after": ["gone"] }] })).refuses(422, "tasks_invalid");
     batches.post("", json!({ "tasks": [{ "command": "true", "image": "busybox" }] })).refuses(400, "usage");
-    let tasks =
-        json!([{ "name": "quick", "command": "echo $WORD >new" }, { "name": "slow", "command": sleeper.to_string() }]);
+    let tasks = json!([{ "name": "quick", "command": "echo $WORD | tee new" }, { "name": "slow", "command": sleeper.to_string() }]);
     batches.post("", json!({ "name": "b", "tasks": tasks, "check": "grep given new" })).has(201);
     eventually("one has passed", || each(&batches.get("/b").lines(), "status") == "passed running");
+    assert!(batches.get("/b/tasks/quick/output").has(200).body.contains("given"));
     assert_eq!(each(&batches.post("/b/abort", json!({})).lines(), "status"), "aborted");
     eventually("it is over", || batches.get("").ok()["batches"][0]["running"] == false);
     batches.delete("/b").refuses(409, "unmerged_work");

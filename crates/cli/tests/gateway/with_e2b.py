@@ -31,6 +31,7 @@ def commands(box):
     run = box.commands.run
     assert run("pwd; echo $HOME $GIVEN $OWN", envs={"OWN": "é"}).stdout == "/home/user\n/home/user yes é\n"
     assert run("pwd", cwd="/tmp", user="user").stdout == "/tmp\n"
+    assert run("pwd", cwd="~").stdout == "/home/user\n"
     pieces = []
     with raises(e2b.CommandExitException, "code 3"):
         run("echo out; echo err >&2; exit 3", on_stdout=pieces.append, on_stderr=pieces.append)
@@ -73,8 +74,8 @@ def files(box):
     written = files.write("d/é x.txt", "text")
     assert (written.name, written.path, written.type) == ("é x.txt", "/home/user/d/é x.txt", FileType.FILE)
     assert files.read("~/d/é x.txt") == box.commands.run("cat d/*").stdout == "text"
-    files.write_files([{"path": "d/one", "data": b"1"}, {"path": "/tmp/two", "data": ""}])
-    assert (files.read("d/one"), files.read("/tmp/two")) == ("1", "")
+    files.write_files([{"path": "d/one", "data": b"1"}, {"path": '/tmp/"two', "data": ""}])
+    assert (files.read("d/one"), files.read('/tmp/"two')) == ("1", "")
     for options in [{}, {"gzip": True}]:
         files.write("blob", io.BytesIO(blob), **options)
         assert files.read("blob", format="bytes", **options) == b"".join(files.read("blob", format="stream")) == blob

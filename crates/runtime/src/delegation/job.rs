@@ -6,7 +6,7 @@ use sandtree_policy::{Parent, Policy};
 use sandtree_protocol::{Call, Leftovers, Program, ToolUse};
 
 use super::Authority;
-use crate::artifacts::Artifact;
+use crate::artifacts::Harvest;
 use crate::keeper::Lifetime;
 use crate::{Connection, Creation, Force, Name, Project, Sandbox, Selection, Wishes};
 
@@ -20,6 +20,7 @@ impl Sandbox<'_> {
 
     fn has_unmerged_work(&self) -> Result<bool> {
         let is_untouched = self.record.family.is_none() && !self.has_been_forked() && !self.wrote_to_workspace()?;
+        let is_untouched = is_untouched && !self.holds_artifacts();
         Ok(!is_untouched && self.review(&Selection::default(), None, &Quiet)?.report.has_unmerged_work)
     }
 
@@ -91,12 +92,12 @@ impl Authority {
         }
     }
 
-    /// Ends the tree's processes, has `save` store its artifacts, and drops it. Gives `false` where it stays: for
+    /// Ends the tree's processes, has `save`, if any, store its artifacts, and drops it. Gives `false` where it stays: for
     /// its unmerged work, or since `force` is `None`.
     pub fn wind_up(
         &self,
         force: Option<Force>,
-        save: impl FnOnce(&[(&Sandbox, Artifact)]) -> Result<()>,
+        save: Option<impl FnOnce(&[(&Sandbox, Harvest)]) -> Result<()>>,
     ) -> Result<bool> {
         let project = &self.project;
         if !Sandbox::load(project, &self.name)?.is_some_and(|root| root.is_root_of_job()) {
@@ -108,10 +109,14 @@ impl Authority {
         let mut artifacts = Vec::new();
         for sandbox in tree.iter().filter(|sandbox| sandbox.holds_artifacts()) {
             sandbox.harvest()?;
-            artifacts.extend(sandbox.artifacts()?.stored.into_iter().map(|artifact| (sandbox, artifact)));
+            artifacts.push((sandbox, sandbox.artifacts()?));
         }
-        save(&artifacts)?;
-        artifacts.iter().try_for_each(|(sandbox, artifact)| sandbox.mark_artifact_saved(artifact))?;
+        if let Some(save) = save {
+            save(&artifacts)?;
+            for (sandbox, Harvest { stored, .. }) in &artifacts {
+                stored.iter().try_for_each(|artifact| sandbox.mark_artifact_saved(artifact))?;
+            }
+        }
         for sandbox in tree.iter().filter(|_| force != Some(Force::Yes)) {
             if force.is_none() || sandbox.has_unmerged_work()? {
                 return Ok(false);

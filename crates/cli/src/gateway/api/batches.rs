@@ -11,6 +11,7 @@ use super::{Forced, Object, command, typed_as};
 use crate::gateway::asked::{Asked, LINES, typed};
 use crate::gateway::call;
 use crate::gateway::errand::Printed;
+use crate::gateway::jobs::Manner;
 use crate::gateway::route::Route;
 
 /// It has none of the keys that would go beyond the gateway's policy.
@@ -59,6 +60,8 @@ struct Aborting {
 pub fn routes() -> Vec<Route> {
     let of_one = [
         Route::new("GET", "batch_status", "A line for each task", status).gives_other(LINES),
+        Route::new("GET /tasks/{task}/output", "task_output", "A task's output, once it has ended", output)
+            .gives_other("text/plain"),
         Route::new("POST /abort", "abort_batch", "End tasks", abort).takes::<Aborting>().gives_other(LINES),
         Route::new("DELETE", "remove_batch", "Drop it, with its sandboxes", remove).query::<Forced>().gives::<Object>(),
     ];
@@ -91,6 +94,15 @@ async fn start(mut asked: Asked) -> Result<Response> {
 async fn status(asked: Asked) -> Result<Response> {
     let name: Name = asked.part("batch").parse()?;
     asked.stream(command(["batch", "status", "--name", name.as_str()]), LINES).await
+}
+
+async fn output(asked: Asked) -> Result<Response> {
+    let (batch, task): (Name, Name) = (asked.part("batch").parse()?, asked.part("task").parse()?);
+    // With --json it gives a mistake as an error, and waits, but has no output.
+    let words = ["batch", "attach", task.as_str(), "--name", batch.as_str()];
+    asked.look(command(words)).await?;
+    let link = asked.send(Printed::Command(words.map(Into::into).into()), Manner::Looks).await?;
+    typed("text/plain", link.gather().await?.bytes)
 }
 
 async fn abort(asked: Asked) -> Result<Response> {

@@ -32,12 +32,13 @@ struct NewJob {
     keep: Option<Keep>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Prolonging {
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Changing {
     /// Seconds from now.
     #[schemars(range(min = 1))]
-    ttl: u64,
+    ttl: Option<u64>,
+    keep: Option<Keep>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -111,7 +112,9 @@ impl From<Job> for Shown {
 pub fn routes() -> Vec<Route> {
     let of_one = [
         Route::new("GET", "get_job", "Show a job", get).gives::<Shown>(),
-        Route::new("PATCH", "prolong_job", "Move a job's expiry", prolong).takes::<Prolonging>().gives::<Shown>(),
+        Route::new("PATCH", "change_job", "Change its expiry, or what it keeps", change)
+            .takes::<Changing>()
+            .gives::<Shown>(),
         Route::new("DELETE", "end_job", "End a job once its calls have ended", end).query::<Forced>().gives::<Shown>(),
         Route::new("POST /cancel", "cancel_job", "End a job and its calls now", cancel)
             .query::<Forced>()
@@ -161,9 +164,15 @@ async fn get(asked: Asked) -> Result<Response> {
     ok(&Shown::from(asked.job()?.clone()))
 }
 
-async fn prolong(asked: Asked) -> Result<Response> {
-    let Prolonging { ttl } = asked.json().await?;
-    ok(&Shown::from(asked.gateway.prolong(asked.caller()?, asked.job()?, ttl)?))
+async fn change(asked: Asked) -> Result<Response> {
+    let (Changing { ttl, keep }, gateway, job) = (asked.json().await?, &asked.gateway, asked.job()?);
+    gateway.activity(job)?;
+    ttl.map(|ttl| gateway.prolong(asked.caller()?, job, ttl)).transpose()?;
+    let set_keep = |job: &mut Job| {
+        job.spec.keep = keep.unwrap_or(job.spec.keep);
+        None
+    };
+    ok(&Shown::from(gateway.store.change_job(job, set_keep)?))
 }
 
 async fn end_for(asked: Asked, reason: Reason) -> Result<Response> {
@@ -185,12 +194,12 @@ async fn events(asked: Asked) -> Result<Response> {
 }
 
 async fn list_saved(asked: Asked) -> Result<Response> {
-    ok(&json!({ "artifacts": saved::list(&saved::folder(&asked.gateway.settings, &asked.job()?.id))? }))
+    ok(&saved::list(&saved::folder(&asked.gateway.settings, &asked.job()?.id))?)
 }
 
 async fn get_saved(asked: Asked) -> Result<Response> {
     let folder = saved::folder(&asked.gateway.settings, &asked.job()?.id);
-    let mut all = saved::list(&folder)?.into_iter().map(|saved| saved.artifact);
+    let mut all = saved::list(&folder)?.artifacts.into_iter().map(|saved| saved.artifact);
     let missing = || Error::new("artifact_not_found", "the job has saved no artifact with this digest", "list them");
     let artifact = all.find(|artifact| artifact.digest.to_string() == asked.part("digest")).ok_or_else(missing)?;
     let read = tokio::task::spawn_blocking(move || std::fs::read(folder.join(artifact.digest.to_string()))).await;

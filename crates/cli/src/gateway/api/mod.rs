@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 
 use axum::response::Response;
 pub use exec::piece_of_output;
+pub use record::NewRequest;
 use sandtree_error::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -3,13 +3,14 @@
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use sandtree_error::Result;
+use sandtree_log::requests::Request;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Object;
 use crate::arguments::Numbered;
 use crate::delegate::request::Order;
-use crate::gateway::asked::{Asked, LINES, typed, usage};
+use crate::gateway::asked::{Asked, LINES, parse, typed, usage};
 use crate::gateway::errand::Printed;
 use crate::gateway::jobs::Manner;
 use crate::gateway::route::Route;
@@ -55,9 +56,31 @@ struct Collecting {
     paths: Vec<String>,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRequest {
+    /// The conversation that it belongs to.
+    pub run: String,
+    pub model: String,
+    /// Of the request as it is sent.
+    pub hash: String,
+    /// What it is built from, as docs/python.md has it, with each picture in base64.
+    #[schemars(with = "Object")]
+    pub request: Request<String>,
+}
+
+/// It may add many screenshots.
+const MAX_REQUEST: u64 = 12 << 20;
+
 pub fn routes() -> Vec<Route> {
     let export = async |asked: Asked| asked.stream(Printed::Export, "application/zip").await;
+    let requests = async |asked: Asked| asked.stream(Printed::Requests, LINES).await;
     vec![
+        Route::new("POST /requests", "record_request", "Log a request to a model", record)
+            .takes::<NewRequest>()
+            .gives::<Object>()
+            .creates(),
+        Route::new("GET /requests", "requests", "Those requests, a line for each", requests).gives_other(LINES),
         Route::new("GET /events", "events", "Its log, a line for each event", events)
             .query::<Since>()
             .gives_other(LINES),
@@ -136,4 +159,12 @@ async fn artifact(asked: Asked) -> Result<Response> {
 async fn screenshot(asked: Asked) -> Result<Response> {
     let hash = asked.part("hash").to_owned().try_into().map_err(|_| usage("a hash has 64 hexadecimal digits"))?;
     asked.stream(Printed::Screenshot(hash), "image/png").await
+}
+
+async fn record(asked: Asked) -> Result<Response> {
+    let new: NewRequest = parse(&asked.bytes_up_to(MAX_REQUEST).await?)?;
+    if [&new.run, &new.model, &new.hash].iter().any(|word| word.len() > 256) {
+        return Err(usage("run, model and hash have at most 256 bytes"));
+    }
+    asked.change(Printed::Record(new)).await
 }

@@ -115,7 +115,10 @@ async fn upload(asked: Asked) -> Result<Response> {
     let is_packed = asked.header("content-encoding").is_some_and(|encoding| encoding != "identity");
     if let Some(mut form) = asked.form()? {
         while let Some(field) = form.next_field().await.map_err(form_error)? {
-            let own = if path.is_empty() { field.file_name().unwrap_or_default().into() } else { path.clone() };
+            // A form escapes these three, and not the percent sign.
+            let named =
+                field.file_name().unwrap_or_default().replace("%22", "\"").replace("%0A", "\n").replace("%0D", "\r");
+            let own = if path.is_empty() { named } else { path.clone() };
             written.push(chore::upload(&asked, Through::E2b, &own, field.map_err(form_error).boxed()).await?);
         }
     } else {

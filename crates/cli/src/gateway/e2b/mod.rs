@@ -51,7 +51,7 @@ fn gone() -> Error {
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
-    let hint = "sandtree's docs/gateway.md lists what it has of E2B's API";
+    let hint = "sandtree's docs/e2b.md lists what it has of E2B's API";
     Error::new("unsupported", format!("sandtree does not support {what}"), hint)
 }
 
@@ -85,7 +85,7 @@ fn is_about_the_job(error: &Error) -> bool {
 }
 
 fn words(error: Error) -> String {
-    let Error { message, hint, .. } = if is_about_the_job(&error) { gone() } else { error };
+    let Error { message, hint, .. } = if is_about_the_job(&error) { gone() } else { failure::for_client(error) };
     format!("{message}; {hint}")
 }
 

@@ -1,6 +1,7 @@
 //! `process.Process`: commands and terminals. Each is a call that the gateway holds, so it outlasts its client.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -17,6 +18,7 @@ use tokio::sync::mpsc;
 use super::connect::{self, Messages};
 use crate::gateway::asked::{Asked, ok, usage};
 use crate::gateway::call::{self, Through};
+use crate::gateway::errand::Place;
 use crate::gateway::jobs::{Activity, Manner};
 use crate::gateway::link::{Input, Link, lost};
 use crate::gateway::locked;
@@ -128,8 +130,10 @@ impl Start {
         let Config { cmd, args, envs, cwd } = &self.process;
         let words = [cmd].into_iter().chain(args).map(|word| call::word(word)).collect::<Result<_>>()?;
         let deadline = asked.header("connect-timeout-ms").map(str::parse::<u32>).transpose().map_err(usage)?;
+        let (cwd, has_home) = (cwd.as_deref().filter(|cwd| !cwd.is_empty()), asked.job()?.spec.place == Place::Home);
+        let in_home = cwd.and_then(|cwd| Path::new(cwd).strip_prefix("~").ok()?.to_str()).filter(|_| has_home);
         Ok(Call {
-            cwd: cwd.as_deref().filter(|cwd| !cwd.is_empty()).map(call::path).transpose()?,
+            cwd: in_home.map(|rest| format!("./{rest}")).as_deref().or(cwd).map(call::path).transpose()?,
             variables: call::variables(envs)?,
             timeout: deadline.filter(|&it| it > 0).map(|it| std::time::Duration::from_millis(it.into())),
             terminal: self.pty.map(|pty| call::terminal(pty.into())),

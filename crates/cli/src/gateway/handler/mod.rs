@@ -137,7 +137,9 @@ impl Handler<'_> {
                     Keep::Everything => None,
                 };
                 let folder = saved::folder(self.settings, &self.sandbox);
-                let is_removed = self.authority.wind_up(force, |artifacts| saved::save(&folder, artifacts))?;
+                // Nobody could ask a private gateway for them afterwards, so there they are unmerged work.
+                let save = |artifacts: &[(&Sandbox, _)]| saved::save(&folder, artifacts);
+                let is_removed = self.authority.wind_up(force, self.settings.is_shared.then_some(save))?;
                 answer(gateway, &if is_removed { Outcome::Removed } else { Outcome::Kept })
             }
             Wish::Print(asked) => {

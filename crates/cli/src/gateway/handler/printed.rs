@@ -3,9 +3,11 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use clap::Parser;
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Quiet, optional};
+use sandtree_files::Quiet;
 use sandtree_log::What;
 use sandtree_protocol::Stream;
 use sandtree_runtime::tools::narrowing;
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 use super::Handler;
 use crate::arguments::{Allow, Arguments, Deny, Format, Verify};
 use crate::delegate::{invalid, obey};
-use crate::gateway::api::{NewFork, NewSandbox, piece_of_output};
+use crate::gateway::api::{NewFork, NewRequest, NewSandbox, piece_of_output};
 use crate::gateway::errand::Printed;
 use crate::{network, output, policy, verify};
 
@@ -56,18 +58,18 @@ impl Handler<'_> {
             Printed::Artifact { reference, as_picture } => {
                 self.with_sandbox(|it| artifact(&it, &reference, as_picture))
             }
-            Printed::Screenshot(hash) => self.with_log(|logged| {
-                let png = optional(std::fs::read(logged.log.screenshot_file(hash))).doing(|| "read the screenshot")?;
-                bytes(
-                    &png.ok_or_else(|| Error::new("not_found", "there is no such screenshot", "the events name them"))?,
-                )
-            }),
+            Printed::Screenshot(hash) => self.with_log(|logged| bytes(&logged.log.screenshot(hash)?)),
             Printed::Export => self.with_log(|logged| {
                 let folder = tempfile::tempdir().doing(|| "make a folder for the export")?;
                 let file = folder.path().join("export");
                 project.export_eval(logged, &file)?;
                 bytes(&std::fs::read(file).doing(|| "read the export")?)
             }),
+            Printed::Record(NewRequest { run, model, hash, request }) => self.with_sandbox(|sandbox| {
+                let contents = |text| BASE64_STANDARD.decode(text).map_err(invalid);
+                output::json(&sandbox.record_request([run, model, hash], request, contents)?)
+            }),
+            Printed::Requests => self.with_log(|logged| requests(&logged)),
             Printed::RootsOfJobs => output::json(&project.roots_of_jobs()?),
             Printed::Batch(tasks, flags) => self.start_batch(&tasks, &flags),
         };
@@ -153,6 +155,18 @@ fn events(Logged { log, sandbox, .. }: &Logged, after: u64, follows: bool) -> Re
         }
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+/// Nothing is printed unless the log and every record are whole.
+fn requests(Logged { log, .. }: &Logged) -> Result<()> {
+    log.head().map(|_| log.verify()).transpose()?;
+    let mut all = Vec::new();
+    for event in log.reader(0) {
+        if let What::Request(asked) = event?.what {
+            all.push(json!({ "run": asked.run, "hash": asked.sent, "request": log.request(asked.record)? }));
+        }
+    }
+    all.iter().try_for_each(output::json)
 }
 
 fn output_of(sandbox: &Sandbox, call: u64, follows: bool) -> Result<()> {
