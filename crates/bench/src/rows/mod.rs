@@ -11,6 +11,7 @@ mod images;
 mod mcp;
 mod memory;
 mod policy;
+mod python;
 mod review;
 mod start;
 mod status;
@@ -58,6 +59,8 @@ pub enum Row {
     Browser,
     /// A job over HTTP against `run -- true`, and the gateway under load and SIGKILL
     Gateway,
+    /// The Python SDK against `subprocess`, and its provider for Inspect against Docker's
+    Python,
 }
 
 impl Row {
@@ -78,6 +81,7 @@ impl Row {
             Self::Batch => batch::measure(bench, report),
             Self::Browser => browser::measure(bench, report),
             Self::Gateway => gateway::measure(bench, report),
+            Self::Python => python::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }
