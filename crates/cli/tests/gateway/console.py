@@ -85,7 +85,7 @@ def reviews_by_keyboard(page):
 
     # What changes behind an open dialog has not been reviewed.
     page.keyboard.press("m")
-    expect(dialog).to_contain_text("This changes 2 files in main")
+    expect(dialog).to_contain_text("This merges 2 files into main")
     sh("rate-limit", "echo late >late")
     for key in ["Tab", "Enter"]:
         page.keyboard.press(key)

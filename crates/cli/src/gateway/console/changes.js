@@ -37,9 +37,9 @@ function commits({ branch, lands_on: target, reason, commits, unshown }) {
 }
 
 async function merge({ path, sandbox }, report, options, isWhole) {
-  const [target, count] = [sandbox.parent ?? "the project", report.changes.filter(({ kind }) => kind !== "folder").length];
+  const [target, count] = [sandbox.parent ?? "the project", [...report.changes, ...report.conflicts].filter(({ kind }) => kind !== "folder").length];
   const body = [
-    h("p", `This changes ${counted(count, "file")} in ${target}. `, h("code", `sandtree undo ${sandbox.parent ?? "--project"}`), " takes it back."),
+    h("p", `This merges ${counted(count, "file")} into ${target}. `, h("code", `sandtree undo ${sandbox.parent ?? "--project"}`), " takes it back."),
     !isWhole && h("p.notice.warn", "The changes are too large to be shown whole."),
     options.allow_protected && h("p.notice.warn", "Protected paths are included. Your machine runs or trusts those unasked."),
     cautions(report),
