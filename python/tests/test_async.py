@@ -31,7 +31,7 @@ async def test_to_cancel_a_call_kills_its_command(project):
     with pytest.raises(asyncio.CancelledError):
         await call
     eventually(lambda: not sleeper.is_running())
-    async with await box.stream(f"echo up; {sleeper}") as stream:
+    async with box.fork() as fork, fork.stream(f"echo up; {sleeper}") as stream:
         assert (await anext(stream)).text == "up\n"
         eventually(sleeper.is_running)
     eventually(lambda: not sleeper.is_running())

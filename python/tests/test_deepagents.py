@@ -4,8 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from deepagents import create_deep_agent
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import SandboxIntegrationTests
 
 from sandtree import Sandbox
@@ -68,3 +71,16 @@ def test_a_subagents_backend_is_a_fork(project):
         assert child.execute("sleep 600", timeout=1).output.endswith("[timed out after 1 s]")
         child.sandbox.merge()
         assert box.read_text("a") == "one\n2\n3\n"
+
+
+def test_an_agent_gets_a_large_result_as_a_file(project):
+    class Scripted(GenericFakeChatModel):
+        def bind_tools(self, *_, **__):
+            return self
+
+    call = {"id": "c", "name": "execute", "args": {"command": "seq 100000"}}
+    with Sandbox(".") as box:
+        model = Scripted(messages=iter([AIMessage("", tool_calls=[call]), "Done"]))
+        agent = create_deep_agent(model, backend=SandtreeBackend(box).for_agent())
+        result = agent.invoke({"messages": [("user", "Go")]})["messages"][-2].content
+        assert len(result) < 10_000 and "54321" in box.exec("cat /tmp/deepagents/*/*").stdout

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from conftest import eventually, listed, sandtree
+from conftest import Sleeper, eventually, listed, sandtree
 from scripted import model, reply, results
 
 CONFIG = """
@@ -26,7 +26,7 @@ def hermes(home, script, plugins="sandtree"):
             "-z",
             "LEAD",
             "-t",
-            "terminal,file,delegation",
+            "terminal,file,delegation,code_execution",
         ]
         # Whatever else it would ask of the internet goes to the scripted model, which refuses it.
         variables = {**os.environ, "HTTPS_PROXY": url.removesuffix("/v1"), "NO_PROXY": "127.0.0.1"}
@@ -73,6 +73,47 @@ def test_two_subagents_get_different_forks(project, home):
     assert not (project / "shared").exists()
     sandtree("merge", next(iter(listed())))
     assert [(project / name).read_text() for name in ["shared", "one", "two"]] == ["lead\n", "by one\n", "by two\n"]
+
+
+def test_its_tools_see_the_sandboxs_files_and_not_the_hosts(project, home):
+    notebook = json.dumps({"cells": [{"cell_type": "code", "source": "HOSTS"}]})
+    for file in [home / "private.ipynb", project / "own.ipynb"]:
+        file.write_text(notebook)
+    (project / "link").symlink_to("d/b")
+    sleeper, heard = Sleeper(), []
+
+    def kill():
+        eventually(sleeper.is_running)
+        return "process", {"action": "kill", "session_id": json.loads(heard[-1])["session_id"]}
+
+    def last():
+        eventually(lambda: not sleeper.is_running())
+        return "Over"
+
+    steps = [
+        ("read_file", {"path": str(home / "private.ipynb")}),
+        ("read_file", {"path": "a"}),
+        ("terminal", {"command": "echo changed >a; sed -i s/HOSTS/OWN/ own.ipynb; rm link; touch link"}),
+        ("read_file", {"path": "a"}),
+        ("read_file", {"path": "own.ipynb"}),
+        ("write_file", {"path": "link", "content": "written\n"}),
+        ("execute_code", {"code": "print(6 * 7)"}),
+        ("terminal", {"command": "sleep 600", "timeout": 1}),
+        ("terminal", {"command": "cat link d/b"}),
+        ("terminal", {"command": f"echo up; {sleeper}", "background": True}),
+        kill,
+        last,
+    ]
+
+    def script(request):
+        if not request.get("tools"):
+            return reply("A title")
+        heard[:] = results(request)
+        return reply(step() if callable(step := steps[len(heard)]) else step)
+
+    assert "Over" in hermes(home, script), heard
+    assert "HOSTS" not in "".join(heard) and "changed" in json.loads(heard[3])["content"] and "OWN" in heard[4], heard
+    assert "42" in heard[6] and "gateway" not in heard[7] and json.loads(heard[8])["output"] == "written\nb", heard
 
 
 def test_without_the_plugin_it_runs_nothing_on_the_host(project, home):

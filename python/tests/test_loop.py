@@ -106,7 +106,7 @@ def test_a_loop_is_recorded_exported_and_rebuilt(project):
 def test_the_check_follows_edits_and_finds_what_does_not_match(project):
     with Sandbox(".") as box:
         one, two = Run(box, "One"), Run(box, "Two")
-        sent = [run.request("anthropic", record=True, tools=[]) for run in (one, two)]
+        sent = [run.request("anthropic", record=True, tools=[], bias={9: 1, 10: 1}) for run in (one, two)]
         one.add_result(ToolCall("c", "own", "{}"), ToolResult("mine", (picture(1),)))
         sent.append(one.request("anthropic", record=True, tools=[]))
         one.messages[0] = Message("user", "Summed up")

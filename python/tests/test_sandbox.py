@@ -72,6 +72,9 @@ def test_output_comes_while_the_command_runs_in_whole_characters(box):
     with box.stream(sleeper):
         eventually(sleeper.is_running)
     eventually(lambda: not sleeper.is_running())
+    with box.stream(sleeper) as stream, pytest.raises(errors.Cancelled):
+        stream.kill()
+        stream.wait()
 
 
 def test_a_command_in_the_background(box):
@@ -110,8 +113,14 @@ def test_errors_have_types(box):
     two.close()
     with pytest.raises(errors.SandboxGone):
         two.exec("true")
-    with pytest.raises(errors.InvalidRequest):
-        box.exec([])
+    for mistake in [
+        lambda: box.exec([]),
+        lambda: box.exec("true", timeout=float("inf")),
+        lambda: box.stat("\udcff"),
+        lambda: Sandbox("http://localhost:x"),
+    ]:
+        with pytest.raises(errors.InvalidRequest):
+            mistake()
     with pytest.raises(errors.Refused):
         box.fork(policy={"allow_host": ["a.test"]})
 
@@ -177,3 +186,21 @@ def test_killing_python_ends_its_processes(project, how):
     eventually(lambda: not one.is_running() and not two.is_running())
     # Only leaving `with` says that its work is not wanted.
     eventually(lambda: list(listed().values()) == ["stopped"] * (2 if how == signal.SIGKILL else 0))
+
+
+def test_a_forked_process_and_a_signal_handler_do_it_no_harm(project):
+    script = """if True:
+        import os, signal, sys
+        from sandtree import Sandbox
+        def ring(*_):
+            raise TimeoutError("mine")
+        with Sandbox(".") as box:
+            os.fork() or sys.exit()
+            os.wait()
+            signal.signal(signal.SIGALRM, ring)
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            try:
+                box.exec("sleep 600")
+            except TimeoutError as error:
+                print(error, box.exec("cat d/b").stdout, end="")"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"mine b\n"

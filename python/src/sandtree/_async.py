@@ -8,6 +8,7 @@ import functools
 import threading
 from collections.abc import Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ._calls import Background, Path, Stream
@@ -18,6 +19,7 @@ from ._sandbox import Sandbox
 P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
+Context = TypeVar("Context", bound=AbstractAsyncContextManager[Any])
 
 
 async def in_thread(work: Callable[[], T], *, is_shielded: bool = False) -> T:
@@ -55,6 +57,42 @@ def _awaited(
     method: Callable[Concatenate[Any, P], T], *, is_shielded: bool = False
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     return _wrapping(method, lambda value: value, is_shielded=is_shielded)
+
+
+class _Opening(Coroutine[Any, Any, Context]):
+    """A coroutine whose result is a context, so that `async with` needs no `await`."""
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Context]) -> None:
+        self._coroutine = coroutine
+
+    def send(self, value: Any) -> Any:
+        return self._coroutine.send(value)
+
+    def throw(self, *thrown: Any) -> Any:
+        return self._coroutine.throw(*thrown)
+
+    def close(self) -> None:
+        self._coroutine.close()
+
+    def __await__(self) -> Generator[Any, None, Context]:
+        return self._coroutine.__await__()
+
+    async def __aenter__(self) -> Context:
+        self._context = await self
+        return self._context
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._context.__aexit__(None, None, None)
+
+
+def _opening(
+    method: Callable[Concatenate[Any, P], T], wrap: Callable[[T], Context]
+) -> Callable[Concatenate[Any, P], _Opening[Context]]:
+    @functools.wraps(method)
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> _Opening[Context]:
+        return _Opening(_wrapping(method, wrap)(self, *args, **kwargs))
+
+    return call
 
 
 class AsyncStream:
@@ -137,7 +175,7 @@ class AsyncSandbox:
         return self.sync.name
 
     exec = _awaited(Sandbox.exec)
-    stream = _wrapping(Sandbox.stream, AsyncStream)
+    stream = _opening(Sandbox.stream, AsyncStream)
     start = _wrapping(Sandbox.start, AsyncBackground)
     read_bytes = _awaited(Sandbox.read_bytes)
     read_text = _awaited(Sandbox.read_text)
@@ -145,7 +183,7 @@ class AsyncSandbox:
     stat = _awaited(Sandbox.stat)
     ls = _awaited(Sandbox.ls)
     remove = _awaited(Sandbox.remove)
-    fork = _wrapping(Sandbox.fork, lambda child: _of(child))
+    fork = _opening(Sandbox.fork, lambda child: _of(child))
     diff = _awaited(Sandbox.diff)
     patch = _awaited(Sandbox.patch)
     merge = _awaited(Sandbox.merge)

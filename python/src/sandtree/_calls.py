@@ -9,12 +9,12 @@ import secrets
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import IO, Any, Self
 
-from ._http import Body, Client, Interrupt, encode, interrupt, lines_of
+from ._http import Body, Client, Interrupt, cancelled, encode, interrupt, lines_of
 from ._results import Json, Output, Result
-from .errors import GatewayUnreachable, SandtreeError
+from .errors import InvalidRequest, SandtreeError
 
 Command = str | Sequence[str | os.PathLike[str]]
-Input = str | bytes | IO[bytes]
+Input = str | bytes | IO[bytes] | IO[str]
 Path = str | os.PathLike[str]
 
 #: Of each stream, in bytes.
@@ -35,7 +35,8 @@ def chunks_of(data: Input) -> Iterator[bytes]:
     if isinstance(data, str | bytes | bytearray | memoryview):
         yield data.encode() if isinstance(data, str) else bytes(data)
     else:
-        yield from iter(lambda: data.read(1 << 18), b"")
+        while chunk := data.read(1 << 18):
+            yield chunk.encode() if isinstance(chunk, str) else chunk
 
 
 def _form(asked: Json, stdin: Input, boundary: str) -> Iterator[bytes]:
@@ -73,6 +74,8 @@ class Stream:
     """A command's output, as it comes. To close it before its end kills the command."""
 
     def __init__(self, client: Client, path: str, asked: Json, stdin: Input | None, max_output: int) -> None:
+        if max_output < 0:
+            raise InvalidRequest("usage", "max_output is negative")
         self._ends = {"stdout": _Ends(max_output), "stderr": _Ends(max_output)}
         self._decoders: dict[str, codecs.IncrementalDecoder] = {}
         self._result: Result | None = None
@@ -125,11 +128,11 @@ class Stream:
         while self._next():
             pass
         if self._result is None:
-            raise GatewayUnreachable("cancelled", "the command was cut off before its end", "what it changed is kept")
+            raise cancelled()
         return self._result
 
     def kill(self) -> None:
-        """It can be called from another thread."""
+        """It can be called from another thread. Whatever still reads or waits gets `Cancelled`."""
         self._interrupt.set()
 
     def close(self) -> None:

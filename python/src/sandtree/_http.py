@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import select
 import socket
 import ssl
@@ -15,13 +16,17 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from .errors import GatewayUnreachable, InvalidRequest, _from_answer
+from .errors import Cancelled, GatewayUnreachable, InvalidRequest, _from_answer
 
 #: In seconds. The gateway closes a connection that has been idle for 30.
 _MAX_IDLE = 15
 _CONNECT_TIME = 30
 
 Body = bytes | Iterable[bytes]
+
+
+def cancelled() -> Cancelled:
+    return Cancelled("cancelled", "the call was cancelled before its end", "what it changed is kept")
 
 
 class Interrupt:
@@ -43,8 +48,12 @@ class Interrupt:
         self._sockets.add(connection)
         try:
             if self._is_set:
-                raise ConnectionAbortedError("the request was cancelled")
+                raise cancelled()
             yield
+        except (HTTPException, OSError):
+            if self._is_set:
+                raise cancelled() from None
+            raise
         finally:
             self._sockets.discard(connection)
 
@@ -70,11 +79,17 @@ def _is_quiet(connection: HTTPConnection) -> bool:
 
 def _query(values: Mapping[str, Any]) -> str:
     given = {key: json.dumps(it) if isinstance(it, bool) else it for key, it in values.items() if it is not None}
-    return f"?{urlencode(given, doseq=True)}" if given else ""
+    try:
+        return f"?{urlencode(given, doseq=True)}" if given else ""
+    except UnicodeError:
+        raise InvalidRequest("usage", "a path must be UTF-8", "use a command for any other") from None
 
 
 def encode(value: Any) -> bytes:
-    return json.dumps(value).encode()
+    try:
+        return json.dumps(value, allow_nan=False, default=os.fspath).encode()
+    except (TypeError, ValueError) as cause:
+        raise InvalidRequest("usage", f"an argument cannot be sent as JSON: {cause}") from None
 
 
 class Client:
@@ -82,7 +97,7 @@ class Client:
 
     def __init__(self, url: str, token: str | None) -> None:
         self.url, self._parts = url, urlsplit(url)
-        if self._parts.scheme not in ("http", "https", "unix"):
+        if not re.fullmatch(r"unix://.+|https?://([\w.-]+|\[[\w:.]+\])(:\d{1,5})?(/[!-~]*)?", url):
             raise InvalidRequest("usage", f"{url} is no gateway's URL", "it starts with http://, https:// or unix://")
         self._prefix = "/v1" if self._parts.scheme == "unix" else self._parts.path.rstrip("/") + "/v1"
         self._headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
@@ -106,7 +121,8 @@ class Client:
         try:
             yield
         except (HTTPException, ConnectionError, TimeoutError, ssl.SSLError, socket.gaierror) as cause:
-            if hasattr(cause, "hint"):
+            # One with no number is not the socket's: it is ours, or comes from the caller's signal handler.
+            if not isinstance(cause, HTTPException) and cause.errno is None:
                 raise
             raise self._lost(cause) from cause
 

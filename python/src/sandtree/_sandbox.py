@@ -23,16 +23,18 @@ class _Job:
 
     def __init__(self, where: Path | None, token: str | None, asked: Json) -> None:
         self.gateway: PrivateGateway | None = None
-        self.is_closed = False
+        self.is_closed, self.owner = False, os.getpid()
         if isinstance(where, str) and re.match(r"\w+://", where):
             self.client = Client(where, token or os.environ.get("SANDTREE_TOKEN"))
         else:
+            if where == "":
+                raise InvalidRequest("usage", "the folder is an empty string", 'write "." for the current one')
             if asked["project"] or token:
                 raise InvalidRequest("usage", "project and token are for a gateway's URL", "give the folder first")
             policy = {**asked["policy"], **({"image": asked["template"]} if asked["template"] else {})}
             # A value in a program's arguments could be read by any user.
             variables = {"env": policy.pop("env")} if isinstance(policy.get("env"), Mapping) else {}
-            project = [] if where is None else [f"--project=project={os.path.abspath(where)}"]
+            project = [] if where is None else [f"--project=project={os.path.abspath(os.path.expanduser(where))}"]
             self.gateway = PrivateGateway.acquire((*project, *flags_of(policy)))
             self.client, asked = Client(self.gateway.url, None), {**asked, "template": None, "policy": variables}
         try:
@@ -300,7 +302,9 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        # A process that was forked inside the `with` leaves it too.
+        if self._job.owner == os.getpid():
+            self.close()
 
 
 def _listed(paths: Sequence[Path]) -> list[str]:

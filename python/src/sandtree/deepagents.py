@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from deepagents.backends import CompositeBackend
 from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
 from deepagents.backends.sandbox import BaseSandbox
 
@@ -35,6 +36,10 @@ class SandtreeBackend(BaseSandbox):
     @property
     def id(self) -> str:
         return self.sandbox.name
+
+    def for_agent(self) -> CompositeBackend:
+        """For `create_deep_agent`, which would otherwise put large results and old history in `/`, which is read-only."""
+        return CompositeBackend(default=self, routes={}, artifacts_root="/tmp/deepagents")
 
     def fork(self, name: str | None = None) -> SandtreeBackend:
         """For a subagent. `.sandbox.merge()` brings its work back."""

@@ -81,6 +81,10 @@ class GatewayUnreachable(SandtreeError, ConnectionError):
     """The gateway did not answer, or broke off. A command may have run."""
 
 
+class Cancelled(SandtreeError):
+    """The caller has hung up on it, which has killed its command."""
+
+
 class TranscriptMismatch(SandtreeError):
     """A request that was rebuilt from the log is not the one that was sent."""
 

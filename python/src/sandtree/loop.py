@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
 
+from ._http import encode
 from ._results import Image, Json, ToolResult
 from ._sandbox import Sandbox
 from .errors import InvalidRequest, TranscriptMismatch
@@ -165,6 +166,8 @@ class Run:
         """As `build_request`, by default with the sandbox's tools. With `record` it is in the log when this returns."""
         if "tools" not in settings:
             settings["tools"] = tool_definitions(self.sandbox, api)
+        # As they are sent, and as they come back from the log: with strings for keys.
+        settings = json.loads(encode(settings)) if record else settings
         request = build_request(self, api, max_images=max_images, **settings)
         if record:
             pairs = enumerate(zip(self.messages, self._recorded, strict=False))

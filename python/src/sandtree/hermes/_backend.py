@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from contextlib import suppress
 from typing import Any
 
-from tools import terminal_tool
 from tools.environments.base import BaseEnvironment
 
 from .._calls import Stream, in_a_shell
 from .._sandbox import Sandbox
-from ..errors import SandtreeError
-from ._tree import NAME, Tree, folder, is_chosen
+from ..errors import Cancelled, SandtreeError
+from ._older import add_backend
+from ._tree import NAME, Tree
 
 #: As sandtree exits when it has itself failed.
 _FAILED = 125
+_KILLED = 137
+
+#: Hermes stops a command in the background by the pid of the shell around it.
+_KILL = re.compile(r"kill (\d+) 2>/dev/null")
+_KILL_TREE = r"""(
+below() { echo "$1"; for child in $(grep -ls "^PPid:.$1$" /proc/[0-9]*/status | cut -d/ -f3); do below "$child"; done; }
+kill $(below %s) 2>/dev/null
+)"""
 
 
 class _Process:
@@ -38,6 +47,8 @@ class _Process:
                     pipe.write(piece.data)
                     pipe.flush()
                 code = stream.wait().exit_code
+            except Cancelled:
+                code = _KILLED
             except SandtreeError as error:
                 pipe.write(f"\n{error}\n".encode())
         self.returncode = code
@@ -63,6 +74,18 @@ class SandtreeEnvironment(BaseEnvironment):  # type: ignore[misc]
         # Hermes counts the timeout. No shell is a login shell, which would lose the toolchains on the PATH.
         return _Process(self.sandbox.stream(in_a_shell(cmd_string), stdin=stdin_data, parallel=True, max_output=0))
 
+    def execute(self, command: str, cwd: str = "", **others: Any) -> Any:
+        if kill := _KILL.fullmatch(command):
+            command = _KILL_TREE % kill[1]
+        # Hermes takes `self.cwd` for where a command has ended, even one that timed out, and does its own chores in /.
+        before: str = self.cwd
+        self.cwd: str = cwd or before
+        try:
+            return super().execute(command, cwd, **others)
+        finally:
+            if cwd == self.cwd == "/":
+                self.cwd = before
+
     def cleanup(self) -> None:
         """Hermes also calls this for one that is merely idle, whose work must stay."""
 
@@ -74,39 +97,13 @@ def install(ctx: Any, tree: Tree) -> None:
     if hasattr(ctx, "register_terminal_environment_provider"):
         from agent.terminal_env_provider import TerminalEnvironmentProvider
 
-        members = {"name": NAME, "is_available": staticmethod(lambda: True), "create_environment": staticmethod(create)}
+        members = {
+            "name": NAME,
+            "is_remote": True,
+            "is_container": True,
+            "is_available": staticmethod(lambda: True),
+            "create_environment": staticmethod(create),
+        }
         ctx.register_terminal_environment_provider(type("SandtreeProvider", (TerminalEnvironmentProvider,), members)())
     else:
-        _add_to_built_in_backends(create)
-
-
-def _add_to_built_in_backends(create: Any) -> None:
-    """Hermes 0.19 has a fixed list of backends, and refuses any other name, so without this it runs no command."""
-    from tools.registry import registry
-
-    usual_create, usual_check, usual_config = (
-        terminal_tool._create_environment,
-        terminal_tool.check_terminal_requirements,
-        terminal_tool._get_env_config,
-    )
-
-    def create_any(env_type: str, image: str, cwd: str, timeout: int, **others: Any) -> Any:
-        return (
-            create(cwd, timeout, **others)
-            if env_type == NAME
-            else usual_create(env_type, image, cwd, timeout, **others)
-        )
-
-    def check_any() -> bool:
-        return is_chosen() or bool(usual_check())
-
-    def config_of_any() -> Any:
-        config = usual_config()
-        # Its default for an unknown backend is /root.
-        return {**config, "cwd": folder()} if config["env_type"] == NAME else config
-
-    terminal_tool._create_environment, terminal_tool.check_terminal_requirements = create_any, check_any
-    terminal_tool._get_env_config = config_of_any
-    for name in ["terminal", "process"]:
-        if (entry := registry.get_entry(name)) and entry.check_fn is usual_check:
-            entry.check_fn = check_any
+        add_backend(create)
