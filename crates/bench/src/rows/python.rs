@@ -43,7 +43,8 @@ pub fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         report.compare(&format!("`box.exec([\"true\"])`, {}", pace.name()), words, peer, None);
     }
     let (Some(socket), true) = (&bench.docker, fs::exists(folder.join("debian.tar"))?) else {
-        report.not_measured("Inspect's Docker provider", "it needs root, and Docker with Compose as new as Debian 13's");
+        report
+            .not_measured("Inspect's Docker provider", "it needs root, and Docker with Compose as new as Debian 13's");
         return Ok(());
     };
     // Only root may use the engine, and it has a home of its own.
