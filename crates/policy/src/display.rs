@@ -99,9 +99,10 @@ mod tests {
             (" example.com/a:b ", "https://example.com/a:b"),
             ("HTTP://a", "HTTP://a"),
             ("about:blank", "about:blank"),
+            ("javascript:1", "http://javascript:1"),
         ];
         meant.iter().for_each(|(text, whole)| assert_eq!(url(text).as_deref(), Ok(*whole)));
-        for text in ["", "/a", "chrome://version", "view-source:file:///a", "javascript:1", "about:flags", "a\nb"] {
+        for text in ["", "/a", "chrome://version", "view-source:file:///a", "javascript:f()", "about:flags", "a\nb"] {
             assert!(url(text).is_err(), "{text}");
         }
     }
