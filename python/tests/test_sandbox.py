@@ -176,7 +176,10 @@ def test_keep_leaves_it_for_the_command_line(project):
 def test_killing_python_ends_its_processes(project, how):
     one, two = Sleeper(), Sleeper()
     script = f"""if True:
+        import signal
         from sandtree import Sandbox
+        # What a shell starts in the background ignores it.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         with Sandbox(".") as box:
             box.fork().start("{one}")
             box.exec("echo work >new; {two}")"""

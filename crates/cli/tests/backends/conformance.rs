@@ -209,6 +209,7 @@ fn refusals(scene @ Scene { fixture, kind, .. }: &Scene) {
         ("writing_through", "--in-place"),
         ("nesting", "--nested"),
         ("limits", "--pids=64"),
+        ("display", "--display"),
         ("disk_limit", "--disk=1G"),
     ];
     let table = fixture.sandtree(&["doctor", "--json"]).ok().json()["abilities"].take();

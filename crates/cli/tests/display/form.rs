@@ -1,6 +1,6 @@
 //! One form, filled by refs and by pixels, and a real X program, on each kind of backend.
 
-use sandtree_testkit::eventually;
+use sandtree_testkit::{eventually, is_root};
 
 use crate::apart;
 use crate::scene::{Display, Place, has, middle_of, ref_of, site};
@@ -72,6 +72,13 @@ fn in_a_program(display: &Display) {
     display.computer(&["launch", "no-such-program"]).refuses("launch_failed").says("not found");
 }
 
+/// As root, xterm insists on setting its groups, which a sandbox with no image refuses.
+fn in_a_program_of_roots(display: &Display) {
+    has(&display.computer(&["launch", "stdbuf -oL xev -event keyboard >typed"]).ok().stdout(), "is running");
+    display.computer(&["type", "é"]).ok();
+    eventually("the key has arrived", || display.exec("grep -q eacute typed").code() == 0);
+}
+
 fn all_of_it(place: Place) {
     let Some(fixture) = site() else { return };
     let Some(flags) = place.flags(&fixture) else { return };
@@ -85,7 +92,11 @@ fn all_of_it(place: Place) {
         by_pixels(&display);
     }
     display.computer(&["cursor-position"]).ok();
-    in_a_program(&display);
+    if place == Place::Native && is_root() {
+        in_a_program_of_roots(&display)
+    } else {
+        in_a_program(&display)
+    }
     apart::no_command_reaches_the_display(&display, place);
     apart::the_browser_has_no_more_than_the_sandbox(&display);
     fixture.sandtree(&["discard", "--force", "box"]).ok();

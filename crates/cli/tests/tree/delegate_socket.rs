@@ -29,7 +29,7 @@ fn connect(fixture: &Fixture) -> UnixStream {
 /// A tuple is encoded as a struct is, and a number as the choice of a variant.
 fn ask(fixture: &Fixture, wish: impl Serialize) -> Channel {
     let mut channel = Channel::new(connect(fixture));
-    channel.send(&(2u32, VERSION));
+    channel.send(&(3u32, VERSION));
     channel.send(&(HostPath::from(&*fixture.project), false, wish));
     channel
 }
@@ -42,7 +42,7 @@ fn call(fixture: &Fixture, program: Program) -> Channel {
 fn fork(fixture: &Fixture, children: &[&str], flags: &[(&str, &str)]) -> Channel {
     let flags: Vec<(&str, ByteString)> = flags.iter().map(|&(key, value)| (key, value.into())).collect();
     let none: &[u8] = &[];
-    ask(fixture, (1u32, 0u32, "main", children, none, None::<u64>, false, false, none, flags, false))
+    ask(fixture, (1u32, 0u32, "main", children, none, None::<u64>, false, false, false, none, flags, false))
 }
 
 /// The error's code, or the status with what was printed.
@@ -75,7 +75,7 @@ fn a_ticket_for_the_tools_proves_nothing() {
     let join = |name: &str, allows_merge: bool| {
         let record: serde_json::Value =
             serde_json::from_str(&fixture.read(fixture.sandbox_folder(name).join("record.json"))).unwrap();
-        let terms = serde_json::json!({ "allows_merge": allows_merge, "write_policy": "Open", "umask": 0 });
+        let terms = serde_json::json!({ "allows_merge": allows_merge, "write_policy": "Open", "umask": 0, "has_display": false, "is_job": false });
         let ticket =
             serde_json::json!({ "root": name, "id": record["id"], "number": 1, "is_unnamed": false, "terms": terms });
         worker_says(&fixture, &serde_json::json!({ "Join": ticket }).to_string())
@@ -93,7 +93,7 @@ fn bytes_that_are_no_request_get_an_error() {
         socket.write_all(bytes).and_then(|()| socket.shutdown(Shutdown::Write)).unwrap();
         answer(Channel::new(socket))
     };
-    let version = [2, 0, 0, 0, 2, VERSION as u8];
+    let version = [2, 0, 0, 0, 3, VERSION as u8];
     assert_eq!(send(&[2, 0, 0, 0, 99, 1]), "keeper_version");
     for bad in [&b""[..], b"\x01", b"GET / HTTP/1.1\r\n\r\n", &[0xff; 4], &[5, 0, 0, 0, 0xff, 0xff, 0xff, 0xff, 0x0f]] {
         assert_eq!(send(&[&version, bad].concat()), "request_invalid");
