@@ -220,8 +220,9 @@ fn refusals(scene @ Scene { fixture, kind, .. }: &Scene) {
             let others = scene.flags.iter().filter(|own| own.split('=').next() != flag.split('=').next());
             let mut run = fixture.command(&fixture.binary);
             let refused = run.args(["run", flag]).args(others).args(["--", "touch", "ran"]).outcome();
-            // The policy itself refuses a host for a sandbox that has the host's network.
-            refused.refuses(if name == "egress" { "policy_conflict" } else { "backend_cannot" });
+            // The policy itself refuses a host, or a display, for a sandbox that is not confined.
+            let is_cooperative = scene.flags.iter().any(|own| own.ends_with("=cooperative"));
+            refused.refuses(if name == "egress" || (name == "display" && is_cooperative) { "policy_conflict" } else { "backend_cannot" });
         }
     }
     assert_eq!(fixture.sandtree(&["ls", "--json"]).ok().json(), json!([]));
