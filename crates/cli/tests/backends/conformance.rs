@@ -152,7 +152,8 @@ fn clean_up(scene @ Scene { fixture, kind, .. }: &Scene) {
     fixture.host("git worktree list | wc -l").ok().prints("1\n");
     let left =
         "find $SANDTREE_HOME/containers $SANDTREE_HOME/projects/*/sandboxes ../far/.cache/sandtree/sites -mindepth 1";
-    eventually("nothing is left", || fixture.host(left).stdout().is_empty());
+    // Where the engine was still removing a container, its entry stays until the next command.
+    eventually("nothing is left", || fixture.host(&format!("$SANDTREE ls; {left}")).stdout().is_empty());
 }
 
 fn egress(scene @ Scene { fixture, kind, .. }: &Scene) {

@@ -22,19 +22,25 @@ const TURN: &str = "turn";
 const MOST_CHECKS: usize = 3;
 
 /// Commits the paths on its input, and nothing else that is changed or staged. It runs no hook.
+///
+/// Where its mark is still there, an earlier attempt was killed while git held these locks.
 const COMMIT: &str = r#"set -e
 paths=$(mktemp); trap 'rm -f "$paths" "$paths.index"' EXIT; cat >"$paths"
 git() { command git -c core.hooksPath=/dev/null "$@"; }
 for who in AUTHOR COMMITTER; do
     git var GIT_${who}_IDENT >/dev/null 2>&1 || export GIT_${who}_NAME=sandtree GIT_${who}_EMAIL=sandtree@localhost
 done
+mark=$(git rev-parse --git-path sandtree-committing)
+[ ! -e "$mark" ] || for held in HEAD index $(git symbolic-ref -q HEAD); do rm -f "$(git rev-parse --git-path "$held").lock"; done
 stage() { git update-index --add --remove --replace -z --stdin <"$paths"; }
 head=$(git rev-parse -q --verify HEAD) || head=
 tree=$(export GIT_INDEX_FILE="$paths.index"; git read-tree ${head:---empty} && stage && git write-tree)
 [ "$tree" != "$(git rev-parse -q --verify "$head^{tree}")" ] || exit 0
 commit=$(git commit-tree --no-gpg-sign ${head:+-p $head} -m "$1" "$tree")
+: >"$mark"
 git update-ref HEAD "$commit"
-stage"#;
+stage
+rm "$mark""#;
 
 fn what_is_left(report: &Report, is_kept: bool) -> Option<String> {
     match is_kept {
