@@ -223,7 +223,11 @@ fn refusals(scene @ Scene { fixture, kind, .. }: &Scene) {
             let refused = run.args(["run", flag]).args(others).args(["--", "touch", "ran"]).outcome();
             // The policy itself refuses a host, or a display, for a sandbox that is not confined.
             let is_cooperative = scene.flags.iter().any(|own| own.ends_with("=cooperative"));
-            refused.refuses(if name == "egress" || (name == "display" && is_cooperative) { "policy_conflict" } else { "backend_cannot" });
+            refused.refuses(if name == "egress" || (name == "display" && is_cooperative) {
+                "policy_conflict"
+            } else {
+                "backend_cannot"
+            });
         }
     }
     assert_eq!(fixture.sandtree(&["ls", "--json"]).ok().json(), json!([]));
