@@ -163,7 +163,8 @@ fn shell_is_interactive_with_job_control_and_names_its_sandbox() {
     terminal.shows("42\r\n");
     terminal.types("\x1a");
     terminal.shows("Stopped");
-    terminal.types("kill -9 %1; wait; touch made; exit 4\r");
+    // `wait` returns at once for a job that bash still takes for stopped, and `exit` then refuses.
+    terminal.types("kill -9 %1; while [ \"$(jobs -s)\" ]; do sleep 0.05; done; touch made; exit 4\r");
     terminal.shows("status 4");
     fixture.exec("a", "ls").prints("made\n");
 }
