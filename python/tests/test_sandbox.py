@@ -207,3 +207,13 @@ def test_a_forked_process_and_a_signal_handler_do_it_no_harm(project):
             except TimeoutError as error:
                 print(error, box.exec("cat d/b").stdout, end="")"""
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"mine b\n"
+
+
+def test_a_policy_takes_away_what_the_config_grants(tmp_path, monkeypatch):
+    (tmp_path / "sandtree").mkdir()
+    (tmp_path / "sandtree/config.toml").write_text("allow_host = ['a.test']\nnested = true\n")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    for policy, is_granted in [({}, True), ({"allow_host": [], "nested": False}, False)]:
+        with Sandbox(policy=policy) as box:
+            assert box.exec("unshare --user true").ok == is_granted
+            assert ("a.test" in sandtree("policy", "show", box.name)) == is_granted

@@ -17,6 +17,8 @@ from .errors import InvalidRequest, SandboxGone, TooLarge, UnmergedWork
 
 OnConflict = Literal["markers", "ours", "theirs"]
 
+_GRANTS = ("allow_host", "secret", "ssh_agent", "host_port", "nested")
+
 
 class _Job:
     """What the sandboxes of one tree share."""
@@ -34,9 +36,14 @@ class _Job:
             policy = {**asked["policy"], **({"image": asked["template"]} if asked["template"] else {})}
             # A value in a program's arguments could be read by any user.
             variables = {"env": policy.pop("env")} if isinstance(policy.get("env"), Mapping) else {}
+            # No flag takes away what the user's config grants, so these narrow the job instead.
+            withdrawn = {key: policy.pop(key) for key in _GRANTS if policy.get(key) in ([], (), False)}
             project = [] if where is None else [f"--project=project={os.path.abspath(os.path.expanduser(where))}"]
             self.gateway = PrivateGateway.acquire((*project, *flags_of(policy)))
-            self.client, asked = Client(self.gateway.url, None), {**asked, "template": None, "policy": variables}
+            self.client, asked = (
+                Client(self.gateway.url, None),
+                {**asked, "template": None, "policy": variables | withdrawn},
+            )
         try:
             self.id: str = self.client.json("POST", "/jobs", asked)["id"]
         except BaseException:
