@@ -235,3 +235,16 @@ fn jobs_are_found_by_label_and_in_pages() {
     let page = ann.get(&format!("/jobs?label=team=a&limit=2&after={}", page["next"].as_str().unwrap())).ok();
     assert_eq!((each_in(&page["jobs"], "id"), &page["next"]), (ids[0].clone(), &Value::Null));
 }
+
+#[test]
+fn a_sandbox_of_e2bs_with_no_internet_has_no_secrets_host_either() {
+    let fixture = project();
+    let gateway = Gateway::start(&fixture, &["--allow-host=a.test", "--secret=OPERATORS_OWN@b.test"]);
+    let ann = gateway.client(&["ann"]);
+    for (has_internet, network) in [(true, "rules"), (false, "none")] {
+        let outside = Client { base: String::new(), ..ann.clone() };
+        let made = outside.post("/sandboxes", json!({ "allow_internet_access": has_internet })).ok();
+        let job = ann.at(&format!("/jobs/{}", made["sandboxID"].as_str().unwrap()));
+        assert_eq!(job.root().get("/policy").ok()["network"], network);
+    }
+}

@@ -108,7 +108,11 @@ impl New {
         refuse(&self.others).and_then(|()| refuse(&others))?;
         let (all, denied): (Vec<_>, Vec<_>) = deny_out.into_iter().flatten().partition(|host| host == EVERYWHERE);
         let is_closed = !all.is_empty() || self.has_internet == Some(false);
+        // A secret or a login opens its own host.
+        let withdrawn = is_closed.then(|| json!([]));
         let rules = [
+            ("secret", withdrawn.clone()),
+            ("ssh_agent", withdrawn),
             ("env", self.env_vars.take().filter(|all| !all.is_empty()).map(Value::from)),
             ("cpus", self.cpu_count.map(Value::from)),
             ("memory", self.memory.map(|size| format!("{size}M").into())),
