@@ -28,3 +28,5 @@ def test_it_runs_the_main_job_from_the_command_line_and_from_python(project, tmp
     run(folder / "bin/python", "-c", MAIN_JOB)
     assert (project / "d/b").read_text() == "b\ncli\npython\n"
     assert list(folder.glob("lib/*/site-packages/sandtree/py.typed"))
+    assert '"tried_live": false' in run(folder / "bin/sandtree-driver", "modal", "describe")
+    assert "closed_network" in run("env", f"PATH={folder}/bin:/usr/bin:/bin", "sandtree", "doctor")

@@ -10,7 +10,7 @@ mod schedule;
 mod task;
 
 pub use ending::{Ending, Fault, Status};
-pub use pool::{ContainerId, Pool, Seat};
+pub use pool::{ContainerId, Pool, Seat, USUAL_CAPACITY};
 pub use read::{Reader, invalid};
 pub use schedule::{Schedule, ancestry};
 pub use task::{Settings, Task, TaskFile, Work};

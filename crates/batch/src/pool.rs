@@ -21,6 +21,9 @@ struct Container<K> {
     runs: usize,
 }
 
+/// How many runs share a container, unless the user says.
+pub const USUAL_CAPACITY: u64 = 4;
+
 /// Runs share a container only if they are of one kind, as those of one image are.
 pub struct Pool<K> {
     capacity: usize,
@@ -38,19 +41,42 @@ impl<K: PartialEq> Pool<K> {
 
     /// A run with no `kind` gets a container to itself. With `None` it has to queue.
     pub fn take(&mut self, kind: Option<K>) -> Option<Seat> {
-        let fitting = self.containers.iter_mut().filter(|(_, it)| kind.is_some() && it.kind == kind);
-        if let Some((&id, least)) = fitting.filter(|(_, it)| it.runs < self.capacity).min_by_key(|(_, it)| it.runs) {
-            least.runs += 1;
-            return Some(Seat::In(id));
-        }
+        kind.as_ref().and_then(|kind| self.take_best(kind, |_| 0)).map(Seat::In).or_else(|| self.take_new(kind))
+    }
+
+    /// Among the containers that have room, the least loaded of those with the lowest `rank`.
+    pub fn take_best(&mut self, kind: &K, rank: impl Fn(ContainerId) -> u8) -> Option<ContainerId> {
+        let fitting = self.containers.iter_mut().filter(|(_, it)| it.kind.as_ref() == Some(kind));
+        let (&id, best) =
+            fitting.filter(|(_, it)| it.runs < self.capacity).min_by_key(|(id, it)| (rank(**id), it.runs))?;
+        best.runs += 1;
+        Some(id)
+    }
+
+    pub fn take_new(&mut self, kind: Option<K>) -> Option<Seat> {
         let mut replaces = None;
-        if self.containers.len() >= self.most {
+        if self.is_full() {
             let (&idle, _) = self.containers.iter().find(|(_, it)| it.runs == 0)?;
             replaces = self.containers.remove(&idle).map(|_| idle);
         }
         self.made += 1;
         self.containers.insert(ContainerId(self.made), Container { kind, runs: 1 });
         Some(Seat::New { container: ContainerId(self.made), replaces })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.containers.len() >= self.most
+    }
+
+    /// How many more runs each container of this kind takes.
+    pub fn room(&self, kind: &K) -> impl Iterator<Item = usize> {
+        let fitting = self.containers.values().filter(move |it| it.kind.as_ref() == Some(kind));
+        fitting.map(|it| self.capacity - it.runs).filter(|&room| room > 0)
+    }
+
+    /// It takes no other run, and keeps its place until one more [`Self::leave`].
+    pub fn close(&mut self, id: ContainerId) {
+        self.change(id, |container| (container.kind, container.runs) = (None, container.runs + 1));
     }
 
     /// One of its runs has ended.

@@ -21,7 +21,7 @@ pub fn doctor(folder: &Path, format: &Format) -> Result<u8> {
 }
 
 fn abilities(checkup: &Checkup) -> String {
-    let row = |first: &str, cell: &dyn Fn(&str, BackendKind) -> String, last: &str| -> [String; 10] {
+    let row = |first: &str, cell: &dyn Fn(&str, BackendKind) -> String, last: &str| -> [String; 12] {
         let cells = BackendKind::NAMES.iter().map(|(name, kind)| cell(name, *kind));
         let mut cells = [first.replace('_', " ")].into_iter().chain(cells).chain([last.into()]);
         std::array::from_fn(|_| cells.next().unwrap_or_default())
@@ -54,5 +54,14 @@ fn report(checkup: &Checkup) -> String {
         }
     }
     text += &format!("\nWhat each backend can enforce:\n{}", abilities(checkup));
+    let services = checkup.services.iter().map(|it| {
+        let tried = if it.tried_live { "" } else { "not tried against the live service" };
+        [
+            it.name.clone(),
+            it.enforces.as_ref().map_or("its driver is not installed".into(), |all| all.join(", ")),
+            tried.into(),
+        ]
+    });
+    text += &format!("\nWhat each hosted service's driver declares:\n{}", output::table(&Vec::from_iter(services)));
     text + if checkup.can_start { "\nSandboxes can start here.\n" } else { "\nSandboxes cannot start here.\n" }
 }

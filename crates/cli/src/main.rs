@@ -72,6 +72,7 @@ fn main() -> ExitCode {
         .or_else(delegate::serve_if_asked)
         .or_else(mcp::serve_if_asked)
         .or_else(sandtree_runtime::steward_if_asked)
+        .or_else(sandtree_runtime::warden_if_asked)
     {
         return status.into();
     }

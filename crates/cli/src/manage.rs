@@ -74,17 +74,25 @@ pub fn handle(project: &Project, asked: &Handle) -> Result<u8> {
 }
 
 pub fn collect_garbage(project: &Project, format: &Format, progress: &dyn Progress) -> Result<u8> {
-    let (discarded, Freed { layers, blobs, logs }) =
+    let (discarded, Freed { layers, blobs, logs, pods, hosted, unswept }) =
         (project.discard_expired(progress)?, project.collect_garbage(progress)?);
     let dropped: String =
         discarded.iter().map(|name| format!("sandtree: dropped \"{name}\", which had expired\n")).collect();
+    let elsewhere = [(pods, "pod"), (hosted, "hosted machine")].into_iter().filter(|(count, _)| *count > 0);
+    let removed: String =
+        elsewhere.map(|(count, what)| format!("sandtree: removed {}\n", counted(count, what))).collect();
+    unswept.iter().for_each(|error| say(format_args!("warning: {}\nhint: {}", error.message, error.hint)));
     let words = format!(
-        "{dropped}sandtree: freed {}, {} and {}",
+        "{dropped}{removed}sandtree: freed {}, {} and {}",
         counted(layers, "layer"),
         counted(blobs, "blob"),
         counted(logs, "old log")
     );
-    report(format, json!({ "discarded": discarded, "layers": layers, "blobs": blobs, "logs": logs }), words)
+    report(
+        format,
+        json!({ "discarded": discarded, "layers": layers, "blobs": blobs, "logs": logs, "pods": pods, "hosted": hosted, "unswept": unswept }),
+        words,
+    )
 }
 
 pub fn stop(project: &Project, stop: &Stop) -> Result<u8> {

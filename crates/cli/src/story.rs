@@ -69,6 +69,7 @@ fn headline(what: &What) -> String {
         }
         What::ArtifactRefused(refusal) => format!("refused as an artifact: {}: {}", refusal.path, refusal.reason),
         What::Discard => "dropped".into(),
+        What::Lost { message, .. } => message.clone(),
     }
 }
 

@@ -33,4 +33,4 @@ pub use messages::{Denied, Files, Order, Report, Rules};
 pub use outside::{Outside, Surroundings};
 pub use process::{Sockets, Start, serve};
 pub use tls::trust::{has_own_trust, system_bundle};
-pub use tunnel::{TUNNELLED_AGENT, serve_doorman, tunnelled_resolver_file, what_a_tunnel_cannot_enforce};
+pub use tunnel::{RESOLVER, TUNNELLED_AGENT, serve_doorman, tunnelled_resolver_file, what_a_tunnel_cannot_enforce};

@@ -60,6 +60,11 @@ pub enum What {
         at: Option<u64>,
     },
     Discard,
+    /// Its container, pod or link went by itself, and its processes with it.
+    Lost {
+        code: String,
+        message: String,
+    },
     /// A tool was asked for something in this sandbox's tree, and did not do it.
     Refused {
         tool: String,

@@ -71,6 +71,7 @@ impl Standing {
             | What::Artifact(_)
             | What::ArtifactRefused(_)
             | What::Discard
+            | What::Lost { .. }
             | What::Network(_) => return,
         };
         self.events.extend((!event.files.is_empty()).then_some((event.seq, author)));

@@ -122,7 +122,7 @@ impl Document<'_> {
         let mut rules = Vec::new();
         for (name, value) in table {
             let found = match value.get_ref() {
-                DeValue::Table(own) => self.fields(key, fields, own)?.backend(name.get_ref()),
+                DeValue::Table(own) => self.fields(key, fields, own)?.backend(name.get_ref(), self.anchors),
                 _ => Err(format!("`{}` stands in no table; write [backends.NAME] above it", name.get_ref())),
             };
             rules.extend(self.of_table(key, found.map(|found| vec![Rule::Backends(found)]), name.span().start)?);
@@ -149,6 +149,8 @@ impl Document<'_> {
                     Err(refuse(format!("`{field}` has a character that cannot be seen")))
                 }
                 DeValue::String(text) => Ok(text.trim().to_owned()),
+                DeValue::Integer(number) if kind == Kind::Amount => Ok(number.to_string()),
+                DeValue::Float(number) if kind == Kind::Amount => Ok(number.to_string()),
                 DeValue::Boolean(is_on) if kind == Kind::Switch => Ok(is_on.to_string()),
                 other => Err(refuse(format!("`{field}` cannot take this {}", other.type_str()))),
             };

@@ -136,13 +136,13 @@ pub(crate) const KEYS: &[Key] = &[
     key("image_cache", Shape::Size, |text, _| words(text).parse().map(Rule::ImageCache),
         "How much of the disk images may take before the least recently used go. The default is 50G."),
     key("backend", Shape::Text, |text, _| backend::choice(text).map(Rule::Backend),
-        "Where commands run: native, docker, podman, apptainer, ssh://HOST, worktree, local, or a name in backends."),
+        "Where commands run: native, docker, podman, apptainer, ssh://HOST, kubernetes, a hosted service, worktree, local, or a name in backends."),
     key("runtime", Shape::Text, |text, _| backend::word(text).map(Rule::Runtime),
-        "The OCI runtime for docker or podman, such as runsc or kata."),
+        "The OCI runtime for docker or podman, such as runsc or kata, or the RuntimeClass for kubernetes."),
     key("container_capacity", Shape::UpTo(1000), |text, _| up_to(text, 1000).map(Rule::ContainerCapacity),
-        "How many tasks of a batch share a container; 0 is any number. The default is 4, or 1 where they would not be apart."),
+        "How many tasks of a batch share a container, or sandboxes a pod; 0 is any number. The default is 4, or 1 where they would not be apart."),
     key("max_containers", Shape::UpTo(1000), |text, _| up_to(text, 1000).map(Rule::MaxContainers),
-        "How many containers a batch has at once. The default is 0, for no cap."),
+        "How many containers a batch has at once, or pods a pool. The default is 0, for no cap."),
     key("backends", Shape::Named(backend::FIELDS), |_, _| Err("is not a table; write [backends.NAME]".into()),
         "Backends of your own, each under [backends.NAME]."),
     key("memory", Shape::Size, |text, _| words(text).parse().map(Rule::Memory),
@@ -199,7 +199,7 @@ fn count(text: &[u8]) -> Result<u64, String> {
     count.ok_or("is not a whole number from 1 to 4000000".into())
 }
 
-fn up_to(text: &[u8], most: u64) -> Result<u64, String> {
+pub(crate) fn up_to(text: &[u8], most: u64) -> Result<u64, String> {
     words(text).parse().ok().filter(|&count| count <= most).ok_or(format!("is not a whole number from 0 to {most}"))
 }
 

@@ -6,6 +6,7 @@
 mod amend;
 mod backend;
 mod ceiling;
+mod cluster;
 mod combine;
 pub mod display;
 mod document;
@@ -26,7 +27,8 @@ mod tables;
 mod units;
 
 pub use amend::{Amended, Seal};
-pub use backend::{Backend, BackendKind, DOCKERFILE, NO_IMAGE};
+pub use backend::{Backend, BackendKind, DOCKERFILE, NO_IMAGE, SERVICES};
+pub use cluster::{Cluster, Pods};
 pub use combine::{Places, Trust};
 pub use document::{parse, parse_section, text_of};
 pub use import::{Finding, Format, Imported, Machine, import};

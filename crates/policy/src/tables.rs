@@ -8,6 +8,8 @@ use crate::{Anchors, Rule};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     One,
+    /// A number, or text with a unit.
+    Amount,
     List,
     Switch,
 }
@@ -116,6 +118,7 @@ fn properties(fields: &[Field]) -> serde_json::Map<String, Value> {
     let describe = |&(name, kind, about): &Field| {
         let mut value = match kind {
             Kind::One => json!({ "type": "string" }),
+            Kind::Amount => json!({ "type": ["string", "number"] }),
             Kind::List => json!({ "type": ["array", "string"], "items": { "type": "string" } }),
             Kind::Switch => json!({ "type": "boolean" }),
         };

@@ -86,7 +86,14 @@ impl Connection {
 
 /// For work that changes nothing in a sandbox: where its keeper is lost meanwhile, it is done once more.
 pub(crate) fn repeatable<T>(mut work: impl FnMut() -> Result<T>) -> Result<T> {
-    work().or_else(|error| if error.code == Connection::lost().code { work() } else { Err(error) })
+    work().or_else(
+        |error| if error.code == Connection::lost().code || is_site_lost(&error) { work() } else { Err(error) },
+    )
+}
+
+/// Whether a container, a pod or a link has gone by itself. The next call then starts from the last saved files.
+pub fn is_site_lost(error: &Error) -> bool {
+    matches!(&*error.code, "backend_lost" | "link_lost")
 }
 
 /// The path to a socket can only be short, so it is reached through the folder's descriptor.

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use sandtree_backends::site::place_of_objects;
 use sandtree_backends::{Workspace, Zone};
 use sandtree_error::{Context, Result};
 use sandtree_files::{Progress, RelPath, Tree, optional, remove_at};
@@ -17,7 +18,7 @@ use sandtree_layers::{Bar, Bars, Below, Stack};
 use sandtree_policy::BackendKind;
 
 use crate::Sandbox;
-use crate::resolve::alternates;
+use crate::resolve::{KEPT_OBJECTS, alternates};
 use crate::sandbox::store_name;
 
 /// In a layer that has all of the workspace and of git's folders.
@@ -39,9 +40,15 @@ impl Sandbox<'_> {
         self.stack(zone, layers).map(if whole.is_some() { Stack::whole } else { Stack::new })
     }
 
+    /// Whether git's objects are then only beside its top layer, wherever that is.
+    fn is_mirrored_unmounted(&self) -> bool {
+        let view = &self.record.view;
+        view.site.as_ref().is_some_and(|site| site.backend.kind.is_remote() && site.mounts_nothing(view))
+    }
+
     /// For a copy of its top layer that has just been made.
     pub(crate) fn mark_whole(&self, layer: &Path) -> io::Result<()> {
-        if self.backend_kind() == BackendKind::Local {
+        if self.backend_kind() == BackendKind::Local || self.is_mirrored_unmounted() {
             self.lend_objects(layer, &|repository| alternates(&self.record.objects, repository))?;
         }
         fs::write(layer.join(WHOLE), "")
@@ -66,7 +73,20 @@ impl Sandbox<'_> {
         let on_host = |repository: &Repository| {
             [repository.common_dir.join("objects"), self.project.kept_objects().join(store_name(repository))]
         };
+        let beside_top = |repository: &Repository| {
+            let (zone, folder) = self.record.view.locate_git(&repository.common_dir);
+            let depth = folder.under(&zone.in_layer(Path::new("top"))).join("objects").components().count();
+            alternates(&self.record.objects, repository)
+                .map(|inside| match inside.parent() {
+                    Some(kept) if kept.ends_with(KEPT_OBJECTS) => {
+                        Path::new(&place_of_objects(kept)).join(store_name(repository))
+                    }
+                    _ => place_of_objects(&inside).into(),
+                })
+                .map(|place| Path::new(&"../".repeat(depth)).join(place))
+        };
         match self.backend_kind() {
+            _ if self.is_mirrored_unmounted() => self.lend_objects(&self.top(), &beside_top).doing(action)?,
             BackendKind::Local => self.lend_objects(&self.top(), &on_host).doing(action)?,
             BackendKind::Worktree => self.attach_worktree()?,
             _ => {}

@@ -56,6 +56,12 @@ impl Demands {
         Ok(Self { seal: policy.seal(), fences, landlock, hosts_network, is_away: kind != BackendKind::Native })
     }
 
+    /// For a sandbox in a restricted pod or at a service, whose root and network are not of our making.
+    pub fn within_a_fence(self) -> Self {
+        let fences = if self.fences == Fences::None { Fences::None } else { Fences::Container };
+        Self { fences, landlock: false, hosts_network: None, ..self }
+    }
+
     pub fn is_network_apart(&self, observed: &Observed) -> bool {
         self.hosts_network.is_none_or(|hosts| match self.is_away {
             true => observed.has_only_loopback,

@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use sandtree_backends::site;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Progress, optional, random_hex, remove_tree, remove_tree_showing};
 
 use crate::create::DRAFT;
-use crate::{Name, Project, Sandbox, Selection};
+use crate::{Name, Project, Sandbox, Selection, Wishes};
 
 const GONE: &str = ".gone-";
 
@@ -32,6 +33,10 @@ pub struct Freed {
     pub layers: usize,
     pub blobs: usize,
     pub logs: usize,
+    pub pods: usize,
+    pub hosted: usize,
+    /// Why a cluster or a service could not be swept.
+    pub unswept: Vec<Error>,
 }
 
 fn starts_with(folder: &Path, prefix: &str) -> bool {
@@ -160,6 +165,7 @@ impl Project {
         self.release_frozen()?;
         self.images_under(&Default::default()).0.collect_garbage()?;
         let mut freed = Freed { logs: self.free_logs(), ..Freed::default() };
+        self.sweep_elsewhere(&mut freed);
         for sandbox in self.names()?.iter().filter_map(|name| self.sandbox(name).ok()) {
             let mut free = || {
                 let family = sandbox.has_been_forked().then(|| sandbox.lock_family()).transpose()?;
@@ -170,6 +176,17 @@ impl Project {
             free().or_else(|error| if sandbox.folder.exists() { Err(error) } else { Ok(()) })?;
         }
         Ok(freed)
+    }
+
+    /// Removes the pods and the hosted sandboxes of this state folder that nothing uses.
+    fn sweep_elsewhere(&self, freed: &mut Freed) {
+        let (state, policy) = (&self.user.host.state, self.policy(&Wishes::default()).unwrap_or_default());
+        let named = policy.backends().cloned().chain(policy.backend().ok());
+        for (count, swept) in
+            [(&mut freed.pods, site::pod::drain_all(state)), (&mut freed.hosted, site::sweep_hosted(state, named))]
+        {
+            swept.into_iter().for_each(|outcome| outcome.map_or_else(|it| freed.unswept.push(it), |it| *count += it));
+        }
     }
 
     pub(crate) fn require_no_work(&self, name: &Name, progress: &dyn Progress) -> Result<()> {

@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use rustix::process::WaitOptions;
 use sandtree_backends::native::{self, Finding, Health};
+use sandtree_backends::site::Site;
 use sandtree_backends::site::abilities::ABILITIES;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Quiet, Tree, random_hex, remove_tree};
 use sandtree_limits::Controller;
-use sandtree_policy::{BackendKind, Policy, Trust};
+use sandtree_policy::{Backend, BackendKind, Policy, SERVICES, Trust};
 use sandtree_protocol::{Call, Leftovers, Program, Status};
 use serde::Serialize;
 
@@ -31,6 +32,22 @@ pub struct Checkup {
     pub landlock_abi: Option<i32>,
     pub checks: Vec<Finding>,
     pub abilities: Vec<Ability>,
+    pub services: Vec<Service>,
+}
+
+/// A hosted service whose name is built in.
+#[derive(Serialize)]
+pub struct Service {
+    pub name: String,
+    /// `None` where its driver does not answer.
+    pub enforces: Option<Vec<String>>,
+    pub tried_live: bool,
+}
+
+fn service(name: &str) -> Service {
+    let declared = Site::new(Backend::of_service(name)).declaration().ok();
+    let tried_live = declared.as_ref().is_some_and(|it| it.tried_live);
+    Service { name: name.into(), enforces: declared.map(|it| it.enforces), tried_live }
 }
 
 /// Something that a policy can ask for, with the kinds of backend that enforce it.
@@ -67,7 +84,8 @@ impl Checkup {
         let can_start = checks.iter().all(|check| check.status != Health::Failed);
         let abilities =
             ABILITIES.iter().map(|it| Ability { name: it.name, keys: it.keys, backends: it.kinds }).collect();
-        Ok(Self { can_start, landlock_abi: sandtree_sys::landlock::abi_version().ok(), checks, abilities })
+        let services = SERVICES.iter().copied().map(service).collect();
+        Ok(Self { can_start, landlock_abi: sandtree_sys::landlock::abi_version().ok(), checks, abilities, services })
     }
 }
 

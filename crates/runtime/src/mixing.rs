@@ -20,8 +20,17 @@ impl Sandbox<'_> {
     pub(crate) fn system_for(&self, child: &Policy, progress: &dyn Progress) -> Result<System> {
         let View { image, site, .. } = &self.record.view;
         let cached = image.as_ref().map(|image| &image.id).or(site.as_ref().and_then(|site| site.cached.as_ref()));
-        let held = cached.cloned().map(Held::Cache).or_else(|| site.clone().map(Held::Engine));
-        self.project.system(child, held.filter(|_| child.image() == self.record.policy.image()), progress)
+        let engine = || site.clone().filter(|site| !site.pulls_for_itself()).map(|site| Held::Engine(site.into()));
+        let held = cached.cloned().map(Held::Cache).or_else(engine);
+        let mut system =
+            self.project.system(child, held.filter(|_| child.image() == self.record.policy.image()), progress)?;
+        // It stays on the cluster that its parent was made for.
+        if let Some((own, its)) =
+            site.as_ref().zip(system.site.as_mut()).filter(|(own, its)| own.backend.name == its.backend.name)
+        {
+            its.backend.cluster.clone_from(&own.backend.cluster);
+        }
+        Ok(system)
     }
 
     /// Fails unless the backend of a child with this policy can enforce it, in this tree.

@@ -21,7 +21,7 @@ use crate::{Creation, Name, Project};
 
 /// Where git's objects are inside: the host's own folders, and ours that outlive its pruning.
 const OBJECTS: &str = "objects";
-const KEPT_OBJECTS: &str = "kept";
+pub(crate) const KEPT_OBJECTS: &str = "kept";
 
 const PROMPT: &str = "PS1='[$SANDTREE_NAME] \\w\\$ '\n";
 
@@ -44,9 +44,8 @@ pub(crate) fn place_for_objects(policy: &Policy) -> PathBuf {
 
 /// A site has no overlay for git's large files, and one with no mounts cannot show a git folder at the host's path.
 pub(crate) fn fit_git_to_site(view: &mut View, repositories: &[Repository]) -> Result<()> {
-    let Some(Site { backend, .. }) = &view.site else { return Ok(()) };
-    view.toolchains.clear();
-    let is_unmounted = view.is_cooperative && backend.kind != BackendKind::Worktree;
+    let Some(site @ Site { backend, .. }) = &view.site else { return Ok(()) };
+    let is_unmounted = site.mounts_nothing(view) && backend.kind != BackendKind::Worktree;
     if backend.kind == BackendKind::Worktree && repositories.len() != 1 {
         let what = "serve a project that is no repository, or that has submodules";
         return Err(refusal(backend, what, "use the backend local"));
@@ -56,6 +55,7 @@ pub(crate) fn fit_git_to_site(view: &mut View, repositories: &[Repository]) -> R
         return Err(refusal(backend, &what, "use the backend worktree, or one that confines"));
     }
     view.git_folders.retain(|_| backend.kind != BackendKind::Worktree);
+    view.toolchains.clear();
     Ok(())
 }
 

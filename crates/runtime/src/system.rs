@@ -106,7 +106,7 @@ impl System {
 pub(crate) enum Held {
     Cache(String),
     /// With the image's id.
-    Engine(Site),
+    Engine(Box<Site>),
 }
 
 fn prefix_of(engine: &Site) -> &'static str {
@@ -149,6 +149,9 @@ impl Project {
     /// Pulls or builds the image where it is not here yet, and asks the engine where there is one.
     pub(crate) fn system(&self, policy: &Policy, mut held: Option<Held>, progress: &dyn Progress) -> Result<System> {
         let mut system = System::outline(policy)?;
+        if system.site.as_ref().is_some_and(|site| site.pulls_for_itself()) {
+            return self.system_elsewhere(system, policy, progress);
+        }
         let Some((name, stated)) = policy.image().zip(policy.stating("image")) else {
             return self.require_no_folder_of_image().map(|()| system);
         };
@@ -162,7 +165,7 @@ impl Project {
             _ if held.is_some() => {}
             Some(file) => {
                 require_readable(file)?;
-                held = Some(Held::Engine(self.build(file, engine.as_deref(), progress)?));
+                held = Some(Held::Engine(self.build(file, engine.as_deref(), progress)?.into()));
             }
             None => Source::parse(name)?.path().map_or(Ok(()), require_readable)?,
         }
@@ -193,10 +196,33 @@ impl Project {
         Ok(System { image: Some(image), ..system })
     }
 
+    /// On a cluster or at a service, which gets only the image's name.
+    fn system_elsewhere(&self, mut system: System, policy: &Policy, progress: &dyn Progress) -> Result<System> {
+        let Some(site) = &mut system.site else { return Ok(system) };
+        let is_named =
+            |name: &str| !name.starts_with(DOCKERFILE) && Source::parse(name).is_ok_and(|it| it.is_registry());
+        if let Some(name) = policy.image().filter(|name| !is_named(name)) {
+            let what = format!("run {name}, which is no image's name in a registry");
+            return Err(abilities::refusal(&site.backend, &what, "push the image to a registry, and name it there"));
+        }
+        match site.backend.kind {
+            BackendKind::Kubernetes => sandtree_cluster::pin(&mut site.backend)?,
+            _ => site.require_declared(policy)?,
+        }
+        site.image = policy.image().map(Into::into);
+        let Some(name) = policy.image().filter(|_| self.wants_folder_of_image(None)) else {
+            return self.require_no_folder_of_image().map(|()| system);
+        };
+        self.make_state()?;
+        let images = self.images_under(policy);
+        let image = images.get(&Source::parse(name)?, progress)?;
+        Ok(System { source: self.folder_of_image(&images, &image)?, image: Some(image), ..system })
+    }
+
     /// The variables of a sandbox on `system`, before those of its policy.
     pub(crate) fn variables_on(&self, system: &System, policy: &Policy) -> Variables {
         let Some(mut variables) = system.variables.clone() else { return self.variables(policy) };
-        let is_remote = system.site.as_ref().is_some_and(|site| site.backend.kind.is_remote());
+        let is_remote = system.site.as_ref().is_some_and(|site| site.backend.kind.is_machine());
         // With no isolation, another machine gives its own.
         if !is_remote || policy.profile() != Profile::Cooperative {
             variables.insert("HOME".into(), system.home.as_ref().unwrap_or(&self.user.host.home).as_path().into());

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use cgroups::Cgroup;
 pub use fixture::Fixture;
-pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out, rust_variables, users_folder};
+pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out, rust_variables, source, users_folder};
 pub use outcome::{Outcome, Run};
 pub use sleeper::Sleeper;
 pub use tree::{Node, Snapshot, snapshot};

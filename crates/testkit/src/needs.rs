@@ -23,6 +23,13 @@ pub fn users_folder(variable: &str, usual: &str) -> PathBuf {
     std::env::var_os(variable).map_or_else(|| Path::new(&std::env::var_os("HOME").unwrap()).join(usual), Into::into)
 }
 
+/// sandtree's source. `SANDTREE_TEST_SOURCE` names it where the user cannot read the one that the tests were built from.
+pub fn source() -> PathBuf {
+    std::env::var_os("SANDTREE_TEST_SOURCE")
+        .unwrap_or_else(|| concat!(env!("CARGO_MANIFEST_DIR"), "/../..").into())
+        .into()
+}
+
 /// The variables that give a fixture's command the environment's Rust toolchain. Its cargo home stays its own.
 pub fn rust_variables() -> Vec<(&'static str, OsString)> {
     let cargo = std::env::var_os("CARGO").map(PathBuf::from).or_else(|| find_program("cargo")).unwrap();

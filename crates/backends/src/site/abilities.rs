@@ -1,7 +1,9 @@
 //! What each backend can enforce. The refusals and the table that `doctor` prints both come from here.
 
 use sandtree_error::{Error, Result};
-use sandtree_policy::BackendKind::{Apptainer, Command, Docker, Local, Native, Podman, Ssh, Worktree};
+use sandtree_policy::BackendKind::{
+    Apptainer, Command, Docker, Hosted, Kubernetes, Local, Native, Podman, Ssh, Worktree,
+};
 use sandtree_policy::{Backend, BackendKind, Policy, Profile};
 
 pub struct Ability {
@@ -12,7 +14,7 @@ pub struct Ability {
     pub kinds: &'static [BackendKind],
 }
 
-const CONFINING: &[BackendKind] = &[Native, Docker, Podman, Apptainer, Ssh, Command];
+const CONFINING: &[BackendKind] = &[Native, Docker, Podman, Apptainer, Ssh, Command, Kubernetes];
 const MOUNTING: &[BackendKind] = &[Native, Docker, Podman, Apptainer];
 const SOCKETS: &str = "sockets";
 const DISPLAY: &str = "display";
@@ -27,13 +29,18 @@ const fn row(
 }
 
 pub const ABILITIES: &[Ability] = &[
-    row("confinement", "profile confined or exclusive", CONFINING, |it| it.profile() != Profile::Cooperative),
-    row("host_network", "profile cooperative", &[Native, Ssh, Command, Worktree, Local], |it| {
+    row(
+        "confinement",
+        "profile confined or exclusive",
+        &[Native, Docker, Podman, Apptainer, Ssh, Command, Kubernetes, Hosted],
+        |it| it.profile() != Profile::Cooperative,
+    ),
+    row("host_network", "profile cooperative", &[Native, Ssh, Command, Worktree, Local, Kubernetes, Hosted], |it| {
         it.profile() == Profile::Cooperative
     }),
-    row("images", "image", MOUNTING, |it| it.image().is_some()),
+    row("images", "image", &[Native, Docker, Podman, Apptainer, Kubernetes, Hosted], |it| it.image().is_some()),
     row("users", "user", &[Native], |it| it.user().is_some()),
-    row("runtimes", "runtime", &[Docker, Podman], |it| it.stating("runtime").is_some()),
+    row("runtimes", "runtime", &[Docker, Podman, Kubernetes], |it| it.stating("runtime").is_some()),
     row("egress", "allow_host, secret, host_port, publish", CONFINING, Policy::has_network),
     row("hiding", "hide, read_only", CONFINING, |it| {
         it.hidden().chain(it.read_only()).next().is_some() || it.hidden_patterns().next().is_some()
@@ -48,7 +55,7 @@ pub const ABILITIES: &[Ability] = &[
         it.rules() != it.without_writing_through().rules()
     }),
     row("nesting", "nested", &[Native], Policy::is_nested),
-    row("limits", "memory, cpus, pids", &[Native, Docker, Podman], |it| {
+    row("limits", "memory, cpus, pids", &[Native, Docker, Podman, Kubernetes, Hosted], |it| {
         let limits = it.limits();
         limits.memory.is_some() || limits.cpus.is_some() || limits.pids.is_some()
     }),
@@ -93,7 +100,10 @@ pub fn require(backend: &Backend, policy: &Policy) -> Result<()> {
             "give a display together with a runtime or limits: it has containers of its own, which share neither";
         return Err(refusal(backend, what, "do without those, or use the backend native"));
     }
-    if backend.kind.is_container() && policy.image().is_none() {
+    if backend.kind.is_remote() && policy.limits().pids.is_some() {
+        return Err(refusal(backend, "enforce a pids limit", "do without it; memory and cpus can be limited there"));
+    }
+    if backend.kind.needs_image() && policy.image().is_none() {
         return Err(refusal(backend, "run without an image", "name one with --image"));
     }
     Ok(())

@@ -9,6 +9,7 @@ use sandtree_files::Tree;
 use sandtree_protocol::Channel;
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
+use serde::de::DeserializeOwned;
 
 use super::brief::Order;
 use super::{Outing, courier};
@@ -20,6 +21,8 @@ pub struct Away {
     /// `None` once it has ended.
     orders: Option<Channel>,
     workspace: Tree,
+    /// Whether all that confines it is a pod or a service, whose network has been closed from outside if it is to be.
+    pub is_fenced_outside: bool,
 }
 
 /// Returns once the supervisor is starting. The courier holds the sandbox's `lock` too, so that nothing takes the files
@@ -39,8 +42,9 @@ pub fn launch(mut outing: Outing, title: &Title, lock: BorrowedFd) -> Result<(Aw
         0
     };
     let courier = fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?;
-    let mut away = Away { courier, orders: Some(Channel::new(orders)), workspace };
-    away.hear().map(|()| (away, Channel::new(stream)))
+    let mut away = Away { courier, orders: Some(Channel::new(orders)), workspace, is_fenced_outside: false };
+    away.is_fenced_outside = away.hear()?;
+    Ok((away, Channel::new(stream)))
 }
 
 impl Away {
@@ -53,7 +57,7 @@ impl Away {
         self.workspace.as_fd()
     }
 
-    fn hear(&mut self) -> Result<()> {
+    fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
         let answer = self.orders.as_mut().and_then(|orders| orders.wait().ok()?);
         answer.unwrap_or_else(|| {
             let hint = "its files are kept, and the next call starts it again";

@@ -24,13 +24,13 @@ use crate::{View, Zone};
 pub const KIT: &str = "/.sandtree-kit";
 
 pub struct Bind {
-    host: PathBuf,
-    inside: PathBuf,
+    pub host: PathBuf,
+    pub inside: PathBuf,
     is_writable: bool,
 }
 
 impl Bind {
-    fn fixed(host: &Path, inside: &Path) -> Self {
+    pub fn fixed(host: &Path, inside: &Path) -> Self {
         Self { host: host.into(), inside: inside.into(), is_writable: false }
     }
 
@@ -144,7 +144,7 @@ fn of_grants(outing: &Outing) -> Result<Vec<Bind>> {
 }
 
 /// The engine would make those that are missing, as root.
-fn make_mount_points(binds: &[Bind]) -> io::Result<()> {
+pub fn make_mount_points(binds: &[Bind]) -> io::Result<()> {
     for (at, bind) in binds.iter().enumerate() {
         let holder = binds[..at].iter().rfind(|outer| bind.inside.starts_with(&outer.inside));
         if let Some(outer) = holder.filter(|outer| outer.is_writable)

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 
 use sandtree_files::Digest;
-use sandtree_policy::BackendKind;
+use sandtree_policy::{BackendKind, quoted};
 
 use super::carrier::Pipes;
 use super::{Kit, Outing, brief};
@@ -33,7 +33,7 @@ pub fn command(Outing { site, environment, .. }: &Outing) -> Command {
 }
 
 /// One line, which the shell has read whole before it runs any of it.
-fn script(kit: &Kit) -> io::Result<String> {
+fn script(kit: &Kit, argument: &str) -> io::Result<String> {
     let (mut hashes, mut receiving) = (String::new(), String::new());
     for (name, path) in &kit.files {
         let (hash, size) = Digest::of_reader(File::open(path)?)?;
@@ -50,14 +50,21 @@ fn script(kit: &Kit) -> io::Result<String> {
         format!(
             r#"[ -d "$k" ] || {{ mkdir -p "$t" && {receiving} chmod 700 "$t"/* && {{ [ -d "$k" ] || mv "$t" "$k"; }}"#
         ),
-        format!(r#"rm -rf "$t"; }}; [ -d "$k" ] && echo {MARK}here && exec{start} {}; exit 1"#, brief::ARGUMENT),
+        format!(r#"rm -rf "$t"; }}; [ -d "$k" ] && echo {MARK}here && exec{start} {argument}; exit 1"#),
     ];
     Ok(steps.join("; ") + "\n")
 }
 
-/// Has the shell at the other end of `pipes` become the steward.
-pub fn install(pipes: &mut Pipes, kit: &Kit) -> io::Result<()> {
-    pipes.send(script(kit)?.as_bytes())?;
+/// Has the shell at the other end of `pipes` become sandtree, with `argument`. That is sent, unless it is `installed`.
+pub fn become_sandtree(pipes: &mut Pipes, installed: Option<&str>, argument: &str) -> io::Result<()> {
+    match installed {
+        Some(program) => pipes.send(format!("exec {} {argument}\n", quoted(program)).as_bytes()),
+        None => install(pipes, &Kit::gather().map_err(|error| io::Error::other(error.message))?, argument),
+    }
+}
+
+fn install(pipes: &mut Pipes, kit: &Kit, argument: &str) -> io::Result<()> {
+    pipes.send(script(kit, argument)?.as_bytes())?;
     let mut files = kit.files.iter();
     loop {
         match (pipes.line_after(MARK)?.as_str(), files.next()) {

@@ -53,14 +53,28 @@ pub enum Setting {
     Far(Far),
 }
 
+/// How a sandbox whose files are mirrored is kept from what is around it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Housing {
+    /// As a native one is, on that machine's system.
+    Machine,
+    /// Not at all.
+    Bare,
+    /// As a native one is, on the image of the container that it shares.
+    Lodger,
+    /// Only by the container or the service, and with no mounts.
+    Unmounted,
+    /// Only by its pod, which has mounted its folders.
+    Alone,
+}
+
 /// As much of a view as another machine needs. Relative paths are from the folder that is mirrored there.
 #[derive(Serialize, Deserialize)]
 pub struct Far {
     pub id: String,
-    /// Whether it gets no namespaces of its own.
-    pub is_unmounted: bool,
-    /// Whether the machine is a container of a pool.
-    pub is_lodger: bool,
+    pub housing: Housing,
+    /// Whether its commands get the variables that are set there, for each that they lack.
+    pub takes_variables: bool,
     pub project: HostPath,
     pub home: HostPath,
     pub git_folders: Vec<HostPath>,

@@ -1,9 +1,11 @@
 //! The program that gives the byte stream to the steward, from its start to its end.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -12,6 +14,8 @@ use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, kill_process_group};
 use sandtree_files::escape;
 use sandtree_protocol::{Channel, Waiting};
+
+use super::brief;
 
 /// How long it may be silent before the steward speaks.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -30,8 +34,8 @@ pub struct Carrier {
 
 /// Its standard input and output, while they still carry lines.
 pub struct Pipes {
-    input: ChildStdin,
-    output: ChildStdout,
+    input: File,
+    output: File,
 }
 
 impl Carrier {
@@ -55,7 +59,8 @@ impl Carrier {
                 all.drain(..excess);
             }
         })?;
-        Ok((Self { child, complaint, listener }, Pipes { input, output }))
+        let pipes = Pipes { input: OwnedFd::from(input).into(), output: OwnedFd::from(output).into() };
+        Ok((Self { child, complaint, listener }, pipes))
     }
 
     /// Kills it unless it ends in time. Gives what it has said, unless it ended well.
@@ -83,6 +88,11 @@ impl Carrier {
 }
 
 impl Pipes {
+    pub fn of_socket(socket: UnixStream) -> io::Result<Self> {
+        let output = File::from(OwnedFd::from(socket));
+        Ok(Self { input: output.try_clone()?, output })
+    }
+
     pub fn send(&mut self, mut bytes: impl Read) -> io::Result<()> {
         io::copy(&mut bytes, &mut self.input).and_then(|_| self.input.flush())
     }
@@ -104,6 +114,15 @@ impl Pipes {
             }
         }
         Err(io::Error::other("what it says does not come from sandtree"))
+    }
+
+    /// The rest of the steward's or the hall's first line, which starts with its version.
+    pub fn greeting(&mut self) -> io::Result<String> {
+        let (line, ours) = (self.line_after(brief::GREETING)?, brief::version());
+        match line.split_once(' ').unwrap_or((&line, "")) {
+            (version, rest) if version == ours => Ok(rest.into()),
+            (version, _) => Err(io::Error::other(format!("it has sandtree {version}, and this build is {ours}"))),
+        }
     }
 
     pub fn into_link(self) -> io::Result<Channel> {

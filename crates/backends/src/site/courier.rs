@@ -4,37 +4,27 @@
 //! breaks loses only the work of calls that were still running.
 
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use sandtree_error::{Context, Error, Result};
+use sandtree_error::{Error, Result};
 use sandtree_mirror::{Folder, Near};
-use sandtree_policy::BackendKind;
 use sandtree_protocol::{CallId, Channel, Denial, Event, Request, Waiting};
 
-use super::brief::{self, Brief, Order, Setting};
-use super::carrier::Carrier;
+use super::brief::{self, Brief, Order};
+use super::carrier::Pipes;
 use super::lanes::{self, Ends};
-use super::{Kit, Outing, apptainer, binds, bootstrap, engine, far, roster, unmounted};
+use super::route::{self, Peer, Route};
+use super::{Outing, bootstrap};
 
-/// How long the steward has for an order, and the backend's program to end.
+/// How long the steward has for an order.
 const PATIENCE: Duration = Duration::from_secs(40);
-const LEAVING: Duration = Duration::from_secs(10);
 
 /// How long the mirror may be silent, which covers hashing a very large file.
 const MIRROR_PATIENCE: Duration = Duration::from_secs(1800);
-
-/// How a start goes.
-struct Route {
-    command: Command,
-    setting: Setting,
-    /// To be sent before the steward can start.
-    kit: Option<Kit>,
-    mirrored: Vec<Folder>,
-}
 
 /// Stands between the keeper and the supervisor of another machine.
 struct Mirror {
@@ -59,7 +49,7 @@ enum Trouble {
 
 impl From<io::Error> for Trouble {
     fn from(cause: io::Error) -> Self {
-        let has_ended = matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe);
+        let has_ended = matches!(cause.kind(), UnexpectedEof | BrokenPipe | ConnectionReset);
         if has_ended { Self::Ended } else { Self::Seen(cause.to_string()) }
     }
 }
@@ -70,64 +60,27 @@ impl From<Error> for Trouble {
     }
 }
 
-fn route(outing: &Outing, container: Option<&roster::Entry>) -> Result<Route> {
-    let plain = |command, setting| Route { command, setting, kit: None, mirrored: Vec::new() };
-    let backend = &outing.site.backend;
-    if backend.kind.is_remote() {
-        let (far, mirrored) = far::describe(outing)?;
-        let kit = backend.supervisor.is_none().then(Kit::gather).transpose()?;
-        return Ok(Route { command: bootstrap::command(outing), setting: Setting::Far(far), kit, mirrored });
-    }
-    if outing.site.is_the_host() {
-        return unmounted::prepare(outing).map(|(command, setting)| plain(command, setting));
-    }
-    let kit = Kit::gather()?;
-    if let Some(member) = &outing.member {
-        binds::own_folders(outing.view, &outing.top).doing(|| "prepare the sandbox's folders")?;
-        let (far, mirrored) = far::describe(outing)?;
-        return Ok(Route {
-            command: member.entrance(outing.site, &kit),
-            setting: Setting::Far(far),
-            kit: None,
-            mirrored,
-        });
-    }
-    let binds = binds::prepare(outing, &kit)?;
-    let mut command = match container {
-        Some(it) => engine::command(outing.site, (&it.name, outing.id), &engine::options_for(outing), &binds, &kit),
-        None => apptainer::command(outing.site, &binds, &kit),
-    };
-    command.arg(brief::ARGUMENT);
-    Ok(plain(command, Setting::Container { has_doorman: outing.compartment.is_none() }))
-}
-
-/// Answers the keeper's orders, and first of all says whether the sandbox has started.
+/// Answers the keeper's orders, and first of all says whether the sandbox has started, and is fenced from outside.
 pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman: OwnedFd) {
-    let site = outing.site;
-    let container = (site.backend.kind.is_engine() && outing.member.is_none())
-        .then(|| roster::Entry::new(outing.state, site, outing.container.clone()))
-        .transpose();
-    let outcome = container.and_then(|container| {
-        let (mut is_whole, mut has_begun) = (true, false);
-        let outcome = route(outing, container.as_ref()).and_then(|Route { mut command, setting, kit, mirrored }| {
-            let (carrier, pipes) = Carrier::start(&mut command).map_err(|cause| site.failure("start", cause))?;
-            let mut pump = None;
-            let work = || {
-                let mut courier = Courier::connect(pipes, kit, mirrored, [supervisor, doorman], &mut pump)?;
-                courier.begin(Brief { seal: outing.seal, setting })?;
-                keeper.send(&Result::<()>::Ok(()));
-                has_begun = true;
-                courier.attend(&mut keeper)
-            };
-            let (worked, finished) = (work(), carrier.finish(LEAVING));
-            is_whole = finished.is_ok();
-            let broke = pump.filter(JoinHandle::is_finished).and_then(|pump| pump.join().ok()?.err());
-            worked.map_err(|trouble| {
-                explain(outing, trouble, broke.map(|it| it.to_string()).or(finished.err()), has_begun)
-            })
-        });
-        container.into_iter().for_each(|entry| if is_whole { entry.strike() } else { entry.remove_container(site) });
-        outcome
+    let outcome = route::take(outing).and_then(|(bearer, route)| {
+        let (is_fenced_outside, mut pump, mut has_begun) = (route.is_fenced_outside(outing), None, false);
+        let Route { mut pipes, peer, setting, mirrored } = route;
+        let work = || {
+            let installed = outing.site.backend.supervisor.as_deref();
+            (peer == Peer::Shell)
+                .then(|| bootstrap::become_sandtree(&mut pipes, installed, brief::ARGUMENT))
+                .transpose()?;
+            (peer != Peer::Greeted).then(|| pipes.greeting()).transpose()?;
+            let mut courier = Courier::connect(pipes, mirrored, [supervisor, doorman], &mut pump)?;
+            courier.begin(Brief { seal: outing.seal, setting })?;
+            keeper.send(&Result::<bool>::Ok(is_fenced_outside));
+            has_begun = true;
+            courier.attend(&mut keeper)
+        };
+        let worked = work();
+        let said = bearer.finish(outing, matches!(worked, Err(Trouble::Ended)));
+        let broke = pump.filter(JoinHandle::is_finished).and_then(|pump| pump.join().ok()?.err());
+        worked.map_err(|trouble| explain(outing, trouble, broke.map(|it| it.to_string()).or(said), has_begun))
     });
     keeper.send(&outcome);
     keeper.flush();
@@ -142,7 +95,7 @@ fn explain(Outing { site, .. }: &Outing, trouble: Trouble, said: Option<String>,
     };
     match kind {
         _ if !has_begun => site.failure("start the sandbox", why),
-        BackendKind::Ssh | BackendKind::Command => Error::new(
+        _ if kind.is_machine() => Error::new(
             "link_lost",
             format!("the link of the backend \"{name}\" has broken: {why}"),
             "all that earlier calls wrote is here, and the next call connects again",
@@ -150,24 +103,18 @@ fn explain(Outing { site, .. }: &Outing, trouble: Trouble, said: Option<String>,
         _ => Error::new(
             "backend_lost",
             format!("the backend \"{name}\" has lost the sandbox: {why}"),
-            "its files are kept, and the next call starts it again",
+            "the next call starts it again, with all that earlier calls wrote; a command that was running is not run again",
         ),
     }
 }
 
 impl Courier {
     fn connect(
-        mut pipes: super::carrier::Pipes,
-        kit: Option<Kit>,
+        pipes: Pipes,
         mirrored: Vec<Folder>,
         [mut supervisor, doorman]: [OwnedFd; 2],
         pump: &mut Option<JoinHandle<io::Result<()>>>,
     ) -> io::Result<Self> {
-        kit.iter().try_for_each(|kit| bootstrap::install(&mut pipes, kit))?;
-        let version = pipes.line_after(brief::GREETING)?;
-        if version != brief::version() {
-            return Err(io::Error::other(format!("it has sandtree {version}, and this build is {}", brief::version())));
-        }
         let ((steward, orders), (near, far)) = (UnixStream::pair()?, UnixStream::pair()?);
         let mut mirror = None;
         if !mirrored.is_empty() {

@@ -48,12 +48,15 @@ impl Site {
                 format!("remove the cause; `{} info` shows whether the engine is up", kind.name())
             }
             BackendKind::Ssh => "see that ssh logs in there without asking anything".into(),
+            BackendKind::Hosted => {
+                "see that its driver is installed, as with pip install 'sandtree[modal]', and logged in".into()
+            }
             _ => "remove the cause and try again".into(),
         };
         Error::new("backend_failed", format!("the backend \"{name}\" cannot {action}: {why}"), hint)
     }
 
-    fn output(&self, action: &str, command: &mut Command) -> Result<Vec<u8>> {
+    pub(super) fn output(&self, action: &str, command: &mut Command) -> Result<Vec<u8>> {
         let program = command.get_program().display().to_string();
         match command.output().map_err(|cause| self.failure(action, format!("{program}: {cause}")))? {
             output if output.status.success() => Ok(output.stdout),

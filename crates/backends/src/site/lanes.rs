@@ -2,8 +2,9 @@
 //!
 //! A peer can make this hold no more than the windows. One that falls silent counts as gone.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
@@ -31,6 +32,8 @@ enum Frame {
     Consumed(usize, usize),
     Closed(usize),
     Beat,
+    /// A new lane, with what it is for.
+    Open(usize, ByteString),
 }
 
 struct Lane {
@@ -43,9 +46,19 @@ struct Lane {
     credit: usize,
     is_read_out: bool,
     is_closing: bool,
+    has_peer_closed: bool,
 }
 
 impl Lane {
+    fn new(socket: OwnedFd) -> Self {
+        let (pending, consumed, is_read_out, is_closing, has_peer_closed) = Default::default();
+        Self { socket, pending, consumed, credit: WINDOW, is_read_out, is_closing, has_peer_closed }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.is_read_out && self.has_peer_closed && self.pending.is_empty()
+    }
+
     fn interest(&self) -> PollFlags {
         let reading = if self.credit > 0 && !self.is_read_out { PollFlags::IN } else { PollFlags::empty() };
         if self.pending.is_empty() { reading } else { reading | PollFlags::OUT }
@@ -89,64 +102,115 @@ impl Lane {
     }
 }
 
-fn hear(link: &mut Channel, lanes: &mut [Lane]) -> io::Result<()> {
-    while let Some(frame) = link.take()? {
-        match frame {
-            Frame::Data(number, bytes)
-                if lanes.get(number).is_some_and(|it| it.pending.len() + bytes.len() <= WINDOW) =>
-            {
-                lanes[number].pending.extend(bytes.0);
+/// Makes this side's end of a lane that the peer opens.
+pub type Opener<'a> = &'a mut dyn FnMut(&[u8]) -> io::Result<OwnedFd>;
+
+/// For the side that opens the lanes, if either does.
+pub fn refuse(_: &[u8]) -> io::Result<OwnedFd> {
+    Err(broken())
+}
+
+fn broken() -> io::Error {
+    io::Error::other("it broke the protocol")
+}
+
+pub struct Lanes {
+    link: Channel,
+    lanes: BTreeMap<usize, Lane>,
+    /// Each lower number has been a lane's.
+    made: usize,
+    /// The most that there have been at once.
+    most: usize,
+    heard: Instant,
+    beaten: Instant,
+}
+
+enum Ready {
+    Lane(usize),
+    Link(PollFlags),
+    Other,
+}
+
+impl Lanes {
+    pub fn new(link: Channel) -> Self {
+        Self { link, lanes: BTreeMap::new(), made: 0, most: 1, heard: Instant::now(), beaten: Instant::now() }
+    }
+
+    fn add(&mut self, socket: OwnedFd) {
+        self.lanes.insert(self.made, Lane::new(socket));
+        (self.made, self.most) = (self.made + 1, self.most.max(self.lanes.len()));
+    }
+
+    /// The peer's [`Opener`] gets `purpose`.
+    pub fn open(&mut self, purpose: &[u8], socket: OwnedFd) {
+        self.link.send(&Frame::Open(self.made, purpose.into()));
+        self.add(socket);
+    }
+
+    fn hear(&mut self, open: Opener) -> io::Result<()> {
+        while let Some(frame) = self.link.take()? {
+            let lane = match frame {
+                Frame::Data(number, _) | Frame::Consumed(number, _) | Frame::Closed(number) => {
+                    self.lanes.get_mut(&number)
+                }
+                Frame::Beat | Frame::Open(..) => None,
+            };
+            match (frame, lane) {
+                (Frame::Data(_, bytes), Some(lane)) if lane.pending.len() + bytes.len() <= WINDOW => {
+                    lane.pending.extend(bytes.0);
+                }
+                (Frame::Consumed(_, count), Some(lane)) if count <= WINDOW - lane.credit => lane.credit += count,
+                (Frame::Consumed(number, _), None) if number < self.made => {}
+                (Frame::Closed(_), Some(lane)) => (lane.is_closing, lane.has_peer_closed) = (true, true),
+                (Frame::Open(number, purpose), _) if number == self.made => self.add(open(&purpose)?),
+                (Frame::Beat, _) => {}
+                _ => return Err(broken()),
             }
-            Frame::Consumed(number, count) if lanes.get(number).is_some_and(|it| count <= WINDOW - it.credit) => {
-                lanes[number].credit += count;
-            }
-            Frame::Closed(number) if number < lanes.len() => lanes[number].is_closing = true,
-            Frame::Beat => {}
-            _ => return Err(io::Error::other("it broke the protocol")),
+        }
+        match self.link.backlog() > 2 * WINDOW * self.most {
+            true => Err(io::Error::other("it has stopped reading")),
+            false => Ok(()),
         }
     }
-    match link.backlog() > 2 * WINDOW * lanes.len() {
-        true => Err(io::Error::other("it has stopped reading")),
-        false => Ok(()),
+
+    /// Waits until there is something to carry, or `other` is readable, and carries it. Gives whether the link goes on.
+    pub fn turn(&mut self, other: Option<BorrowedFd>, open: Opener) -> io::Result<bool> {
+        let (mut waiting, mut is_there) = (Waiting::default(), true);
+        self.link.interests().for_each(|(fd, flags)| waiting.add(fd, flags, Ready::Link(flags)));
+        other.into_iter().for_each(|fd| waiting.add(fd, PollFlags::IN, Ready::Other));
+        for (&number, lane) in self.lanes.iter().filter(|(_, lane)| !lane.interest().is_empty()) {
+            waiting.add(lane.socket.as_fd(), lane.interest(), Ready::Lane(number));
+        }
+        for ready in waiting.until(Some(self.beaten + BEAT))? {
+            match ready {
+                Ready::Lane(number) => {
+                    self.lanes.entry(number).and_modify(|lane| lane.read(number, &mut self.link));
+                }
+                Ready::Link(PollFlags::IN) => (is_there, self.heard) = (self.link.fill(), Instant::now()),
+                Ready::Link(_) | Ready::Other => {}
+            }
+        }
+        self.hear(open)?;
+        self.lanes.iter_mut().for_each(|(&number, lane)| lane.write(number, &mut self.link));
+        self.lanes.retain(|_, lane| !lane.is_spent());
+        if self.heard.elapsed() > PATIENCE {
+            return Err(io::Error::other(format!("it has been silent for {} s", PATIENCE.as_secs())));
+        }
+        if self.beaten.elapsed() >= BEAT {
+            self.beaten = Instant::now();
+            self.link.send(&Frame::Beat);
+        }
+        self.link.flush();
+        Ok(is_there)
     }
 }
 
-/// Carries the lanes until the link ends, or the lane for orders has been closed here.
-pub fn carry(mut link: Channel, Ends { orders, supervisor, doorman, mirror }: Ends) -> io::Result<()> {
-    let lane = |socket| Lane {
-        socket,
-        pending: Vec::new(),
-        consumed: 0,
-        credit: WINDOW,
-        is_read_out: false,
-        is_closing: false,
-    };
-    let mut lanes = [orders, supervisor, doorman, mirror].map(lane);
-    let (mut heard, mut beaten, mut is_there) = (Instant::now(), Instant::now(), true);
-    while is_there && !(lanes[0].is_read_out && link.backlog() == 0) {
-        let mut waiting = Waiting::default();
-        link.interests().for_each(|(fd, flags)| waiting.add(fd, flags, Err(flags)));
-        for (number, lane) in lanes.iter().enumerate().filter(|(_, lane)| !lane.interest().is_empty()) {
-            waiting.add(lane.socket.as_fd(), lane.interest(), Ok(number));
-        }
-        for ready in waiting.until(Some(beaten + BEAT))? {
-            match ready {
-                Ok(number) => lanes[number].read(number, &mut link),
-                Err(PollFlags::IN) => (is_there, heard) = (link.fill(), Instant::now()),
-                Err(_) => {}
-            }
-        }
-        hear(&mut link, &mut lanes)?;
-        lanes.iter_mut().enumerate().for_each(|(number, lane)| lane.write(number, &mut link));
-        if heard.elapsed() > PATIENCE {
-            return Err(io::Error::other(format!("it has been silent for {} s", PATIENCE.as_secs())));
-        }
-        if beaten.elapsed() >= BEAT {
-            beaten = Instant::now();
-            link.send(&Frame::Beat);
-        }
-        link.flush();
-    }
+/// Carries a sandbox's lanes until the link ends, or the lane for orders has been closed here.
+pub fn carry(link: Channel, Ends { orders, supervisor, doorman, mirror }: Ends) -> io::Result<()> {
+    let mut all = Lanes::new(link);
+    [orders, supervisor, doorman, mirror].into_iter().for_each(|socket| all.add(socket));
+    let is_done = |all: &Lanes| all.lanes.get(&0).is_none_or(|orders| orders.is_read_out) && all.link.backlog() == 0;
+    while !is_done(&all) && all.turn(None, &mut refuse)? {}
     Ok(())
 }
 
@@ -184,7 +248,8 @@ mod tests {
     #[test]
     fn a_peer_that_breaks_the_protocol_is_dropped() {
         let too_much = Frame::Data(1, ByteString(vec![0; WINDOW + 1]));
-        for lie in [too_much, Frame::Data(4, "x".into()), Frame::Consumed(1, 1), Frame::Closed(9)] {
+        let uninvited = Frame::Open(4, "x".into());
+        for lie in [too_much, uninvited, Frame::Data(4, "x".into()), Frame::Consumed(1, 1), Frame::Closed(9)] {
             let (ours, theirs) = UnixStream::pair().unwrap();
             let ((_ends, carrier), mut liar) = (side(ours), Channel::new(theirs));
             liar.send(&lie);

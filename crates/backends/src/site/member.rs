@@ -3,6 +3,7 @@
 //! It mounts no sandbox's folder. To a lodger it is another machine, which gets a mirror of the files. Where it may make
 //! namespaces, each lodger is confined in it as a native sandbox is.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -31,7 +32,7 @@ pub const ARGUMENT: &str = "--landlord";
 const GREETING: &str = "sandtree-landlord ";
 
 /// Where the stewards keep their lodgers' files.
-const LODGINGS: &str = "/.sandtree-pool";
+pub const LODGINGS: &str = "/.sandtree-pool";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Member {
@@ -83,13 +84,23 @@ fn own_folders<'a>(project: &'a Path, home: &'a Path, git_folders: &'a [HostPath
     TEMPORARY.iter().map(Path::new).chain([project, home]).chain(git_folders.iter().map(|it| &**it)).collect()
 }
 
-/// The root is read-only, so the engine has to make the places at which lodgers mount their folders.
-fn mounts(files: &Path, view: &View, may_confine: bool, kit: &Kit) -> io::Result<Vec<Bind>> {
-    let mut places = own_folders(&view.project, &view.home, &view.git_folders);
-    places.truncate(if may_confine { places.len() } else { TEMPORARY.len() });
+/// The root is read-only, so the container has to come with the places at which lodgers mount their folders.
+pub(super) fn mount_points(view: &View) -> Vec<&Path> {
+    let places = BTreeSet::from_iter(own_folders(&view.project, &view.home, &view.git_folders));
     let is_outermost = |place: &&Path| !places.iter().any(|other| other != place && place.starts_with(other));
+    places.iter().copied().filter(is_outermost).collect()
+}
+
+/// In a container: why lodgers cannot be confined in it.
+pub(super) fn hindrance() -> Option<String> {
+    let findings = check_kernel(Path::new(LODGINGS), None, None);
+    findings.into_iter().find(|finding| finding.status == Health::Failed).map(|finding| finding.found)
+}
+
+fn mounts(files: &Path, view: &View, may_confine: bool, kit: &Kit) -> io::Result<Vec<Bind>> {
+    let places = if may_confine { mount_points(view) } else { TEMPORARY.iter().map(Path::new).collect() };
     let mut binds = Vec::new();
-    for (number, place) in places.iter().copied().filter(is_outermost).chain([Path::new(LODGINGS)]).enumerate() {
+    for (number, place) in places.into_iter().chain([Path::new(LODGINGS)]).enumerate() {
         fs::create_dir_all(files.join(number.to_string()))?;
         binds.push(Bind::writable(&files.join(number.to_string()), place));
     }
@@ -143,7 +154,7 @@ impl AsFd for Landlord {
 
 /// Serves as the container's first process, until its input ends.
 pub(super) fn serve() -> io::Result<()> {
-    let confines = check_kernel(Path::new(LODGINGS), None, None).iter().all(|it| it.status != Health::Failed);
+    let confines = hindrance().is_none();
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     io::stdout().write_all(format!("\n{GREETING}{confines}\n").as_bytes())?;
     thread::Builder::new().spawn(|| {

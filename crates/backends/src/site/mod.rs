@@ -15,12 +15,15 @@ mod bootstrap;
 mod brief;
 mod carrier;
 mod courier;
+mod driver;
 mod engine;
 mod far;
 mod kit;
 mod lanes;
 mod member;
+pub mod pod;
 mod roster;
+mod route;
 mod steward;
 mod unmounted;
 
@@ -29,10 +32,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use away::{Away, launch};
+pub use driver::Declaration;
 pub use engine::Inspected;
+pub use far::place_of_objects;
 pub use kit::{Kit, this_program};
 pub use member::{Landlord, Member};
-pub use roster::{container_name, sweep};
+pub use roster::{container_name, sweep, sweep_hosted};
+pub use route::POD;
 use sandtree_files::ByteString;
 use sandtree_policy::{Backend, BackendKind, Limits, Seal};
 use sandtree_protocol::display::Compartment;
@@ -51,7 +57,7 @@ const OF_ENGINES: &[&str] = &[
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Site {
     pub backend: Backend,
-    /// The engine's id for it, or the folder that Apptainer runs.
+    /// The engine's id for it, the folder that Apptainer runs, or the name that a cluster or a service pulls.
     pub image: Option<ByteString>,
     /// The id of the image in sandtree's cache, where it came from there.
     #[serde(default)]
@@ -72,6 +78,9 @@ pub struct Outing<'a> {
     /// Where it is a compartment of a display: which, and the name of the sandbox's container.
     pub compartment: Option<(Compartment, &'a str)>,
     pub id: &'a str,
+    /// The sandbox's folder, and its parent's, by their names.
+    pub folders: (PathBuf, Option<PathBuf>),
+    pub caps: pod::Caps,
     pub seal: Seal,
     pub limits: Limits,
     pub additions: Additions,
@@ -95,6 +104,20 @@ impl Site {
     /// Whether its commands run on the host's own system.
     pub fn is_the_host(&self) -> bool {
         matches!(self.backend.kind, BackendKind::Worktree | BackendKind::Local)
+    }
+
+    /// Whether it gets an image by its name alone.
+    pub fn pulls_for_itself(&self) -> bool {
+        matches!(self.backend.kind, BackendKind::Kubernetes | BackendKind::Hosted)
+    }
+
+    /// Whether the workspace of `view` is at a path of its own there, with nothing mounted.
+    pub fn mounts_nothing(&self, view: &View) -> bool {
+        match self.backend.kind {
+            BackendKind::Hosted => true,
+            BackendKind::Kubernetes => false,
+            _ => view.is_cooperative,
+        }
     }
 
     /// The backend's program, with its first arguments.

@@ -20,9 +20,10 @@ use sandtree_supervisor::{Moved, signal_descendants};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, adopt_orphans, fork};
 
-use super::brief::{self, Brief, Far, Order, Setting};
+use super::brief::{self, Brief, Far, Housing, Order, Setting};
 use super::far::{Lodging, TOP};
 use super::lanes::{self, Ends};
+use super::pod::hall;
 use super::{member, unmounted};
 use crate::Zone;
 use crate::native::{self, Launched};
@@ -33,16 +34,24 @@ pub fn serve_if_asked() -> Option<u8> {
     let serve = match std::env::args_os().nth(1)?.to_str()? {
         brief::ARGUMENT => serve,
         member::ARGUMENT => member::serve,
+        hall::ARGUMENT => hall::serve,
         _ => return None,
     };
     Some(serve().inspect_err(|error| eprintln!("sandtree's steward: {error}")).is_err().into())
 }
 
-fn serve() -> io::Result<()> {
+/// Says the first line, which ends in `rest`, and takes standard input and output for the link.
+pub(super) fn greet(rest: &str) -> io::Result<(OwnedFd, OwnedFd)> {
     let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
-    File::from(output.try_clone()?).write_all(format!("\n{}{}\n", brief::GREETING, brief::version()).as_bytes())?;
+    let line = format!("\n{}{}", brief::GREETING, format!("{} {rest}", brief::version()).trim_end()) + "\n";
+    File::from(output.try_clone()?).write_all(line.as_bytes())?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null).and_then(|()| rustix::stdio::dup2_stdout(&null))?;
+    Ok((input, output))
+}
+
+fn serve() -> io::Result<()> {
+    let (input, output) = greet("")?;
     let pair = || UnixStream::pair().map(|(one, other)| (OwnedFd::from(one), OwnedFd::from(other)));
     let (a, b, c, d) = (pair()?, pair()?, pair()?, pair()?);
     let keep = [&a.1, &b.1, &c.1, &d.1].map(AsRawFd::as_raw_fd);
@@ -120,29 +129,28 @@ impl Household {
             scratch: Some(scratch.display().to_string()),
             variables,
         };
-        let is_container = matches!(setting, Setting::Container { .. } | Setting::Far(Far { is_lodger: true, .. }));
+        let is_container = match &setting {
+            Setting::Far(far) => far.housing != Housing::Bare,
+            other => matches!(other, Setting::Container { .. }),
+        };
         let moved = match (setting, &self.lodging) {
-            (Setting::Far(far), Some(lodging)) if far.is_unmounted => {
+            (Setting::Far(far), Some(lodging)) if matches!(far.housing, Housing::Bare | Housing::Unmounted) => {
                 let mut folders = unmounted::folders(&lodging.folder, (Path::new(TOP), &far.project), &far.additions)
                     .doing(|| "find the sandbox's folders")?;
-                let home = Zone::Private
-                    .in_layer(&lodging.folder.join(TOP))
-                    .iter()
-                    .chain(far.home.iter().skip(1))
-                    .collect::<PathBuf>();
-                folders.extend(far.is_lodger.then(|| (far.home, home.into())));
-                let variables = std::env::vars_os().filter(|_| !far.is_lodger);
-                Some(moved(
-                    folders,
-                    &lodging.folder,
-                    variables.map(|(name, value)| (name.into(), value.into())).collect(),
-                ))
+                let private = Zone::Private.in_layer(&lodging.folder.join(TOP));
+                let home = private.iter().chain(far.home.iter().skip(1)).collect::<PathBuf>();
+                folders.extend(is_container.then(|| (far.home.clone(), home.into())));
+                Some(moved(folders, &lodging.folder, far.variables_there()))
+            }
+            (Setting::Far(far), Some(lodging)) if far.housing == Housing::Alone => {
+                lodging.furnish(&far).doing(|| "write the sandbox's own files")?;
+                shield().and_then(|()| start_doorman(doorman, None))?;
+                Some(Moved { variables: far.variables_there(), ..Moved::default() })
             }
             (Setting::Far(far), _) => return self.launch(far, seal, keeper, doorman),
             (Setting::Unmounted { folders, scratch }, _) => Some(moved(folders, &scratch, Variables::new())),
             (Setting::Container { has_doorman }, _) => {
-                rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
-                    .doing(|| "confine the steward")?;
+                shield()?;
                 has_doorman.then(|| start_doorman(doorman, None)).transpose().map(|_| None)?
             }
         };
@@ -176,6 +184,11 @@ impl Drop for Household {
         self.mirror = None;
         self.end();
     }
+}
+
+/// From commands that have this process's uid and namespaces.
+fn shield() -> Result<()> {
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing(|| "confine the steward")
 }
 
 /// With `announced`, it first joins the network namespace of the socket that arrives there.

@@ -8,6 +8,7 @@ use sandtree_error::{Error, Result};
 use sandtree_files::HostPath;
 use sandtree_protocol::chores::{Change, Chore, Deed, Entry, MAX_ENTRIES, Said};
 use sandtree_protocol::{Call, Leftovers, Program};
+use sandtree_runtime::is_site_lost;
 
 use super::asked::Asked;
 use super::call::{self, Through};
@@ -23,6 +24,8 @@ pub struct Hearing {
     link: Link,
     unread: Vec<u8>,
     total: usize,
+    /// What [`Self::next`] has already heard.
+    ahead: Option<Option<Said>>,
 }
 
 fn garbled() -> Error {
@@ -32,12 +35,28 @@ fn garbled() -> Error {
 impl Hearing {
     pub async fn start(asked: &Asked, through: Through, path: &str, deed: Deed) -> Result<Self> {
         let manner = if let Deed::Watch { .. } = deed { Manner::Lingers } else { Manner::Works };
+        let is_repeatable = matches!(deed, Deed::Describe | Deed::List(_) | Deed::Get);
         let call = Call::new(Program::Chore(Chore { path: call::path(path)?, deed }), Leftovers::Keep);
-        Ok(Self { link: asked.send(through.wish(call, false), manner).await?, unread: Vec::new(), total: 0 })
+        let send = async || {
+            let link = asked.send(through.wish(call.clone(), false), manner).await?;
+            Result::<_>::Ok(Self { link, unread: Vec::new(), total: 0, ahead: None })
+        };
+        let mut hearing = send().await?;
+        if is_repeatable {
+            // Nothing has gone to the client yet, so where the sandbox's site is lost, a new one can answer.
+            match hearing.next().await {
+                Err(error) if is_site_lost(&error) => return send().await,
+                first => hearing.ahead = Some(first?),
+            }
+        }
+        Ok(hearing)
     }
 
     /// `None` once it has ended well.
     async fn next(&mut self) -> Result<Option<Said>> {
+        if let Some(said) = self.ahead.take() {
+            return Ok(said);
+        }
         loop {
             if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
                 return match serde_json::from_slice(self.unread.drain(..=end).as_slice()).map_err(|_| garbled())? {

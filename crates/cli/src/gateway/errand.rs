@@ -116,6 +116,7 @@ pub enum Printed {
     Record(NewRequest),
     Requests,
     RootsOfJobs,
+    ResumeBatches,
     /// A task file, and the batch's name and flags.
     Batch(String, Vec<String>),
     /// The operator's own command line.

@@ -264,6 +264,10 @@ impl Gateway {
             }
         };
         let sweep = async {
+            for offer in self.settings.projects.values() {
+                let resume = async || self.ask(&offer.place, &"all".parse()?, Printed::ResumeBatches.into()).await;
+                resume().await.unwrap_or_else(say);
+            }
             loop {
                 self.sweep().await.unwrap_or_else(say);
                 tokio::time::sleep(SWEEP_EVERY).await;

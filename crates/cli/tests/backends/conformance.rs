@@ -20,10 +20,10 @@ macro_rules! on_every_backend {
 
 on_every_backend!(
     native: Native, native_on_an_image: Image, docker: Docker, docker_with_gvisor: Gvisor, podman: Podman,
-    apptainer: Apptainer, ssh: Ssh, command: Command, worktree: Worktree, local: Local
+    apptainer: Apptainer, ssh: Ssh, command: Command, worktree: Worktree, local: Local, hosted: Hosted
 );
 
-fn conforms(kind: Kind) {
+pub fn conforms(kind: Kind) {
     let fixture = project();
     let Some(scene) = Scene::new(&fixture, kind, roots::with_tools) else { return };
     fixture.write("unsaved", "draft\n");
@@ -67,7 +67,7 @@ fn confinement(Scene { fixture, kind, .. }: &Scene) {
         return;
     }
     seen.fails();
-    fixture.exec("main", "pwd").ok().prints(&format!("{}\n", fixture.project.display()));
+    fixture.exec("main", &format!("test $(pwd) = {}", fixture.project.display())).exits((*kind == Kind::Hosted).into());
     fixture.exec("main", "test -e /etc/made-for").exits((!kind.has_image()).into());
     fixture.exec("main", "echo home >~/note; echo temp >/tmp/note").ok();
     if *kind != Kind::Image {
@@ -97,7 +97,9 @@ fn fork(scene @ Scene { fixture, kind, .. }: &Scene) {
     let inherited = "cat new/file out/bin; readlink link; echo $CARRIED; ! test -e gone && ! test -e after";
     fixture.exec("left", inherited).ok().prints("the needle\nbuilt\nkept\nyes\n");
     if kind.confines() {
-        fixture.exec("left", "cat ~/note /tmp/note").ok().prints("home\ntemp\n");
+        // A service's sandbox has nothing mounted, so its `/tmp` is its own.
+        let temp = if *kind == Kind::Hosted { "" } else { "temp\n" };
+        fixture.exec("left", "cat ~/note /tmp/note").prints(&format!("home\n{temp}"));
     }
     fixture.exec("left", "sed -i s/3/three/ kept; echo again >gone; rm -r new").ok();
     fixture.run("right", "sed -i s/5/five/ kept; ! test -e gone && chmod +x src/lib").ok();
@@ -149,6 +151,7 @@ fn clean_up(scene @ Scene { fixture, kind, .. }: &Scene) {
     fixture.exec("main", "cat out/bin").ok().prints("built\n");
     fixture.sandtree(&["discard", "--force", "main"]).ok();
     assert!(label.iter().all(|label| scene.containers(label).is_empty()));
+    scene.namespace.iter().for_each(|namespace| namespace.require_swept(fixture));
     fixture.host("git worktree list | wc -l").ok().prints("1\n");
     let left =
         "find $SANDTREE_HOME/containers $SANDTREE_HOME/projects/*/sandboxes ../far/.cache/sandtree/sites -mindepth 1";
@@ -168,6 +171,10 @@ fn egress(scene @ Scene { fixture, kind, .. }: &Scene) {
         format!("--host-port={}", servers.echo),
     ]);
     let created = create.arg(format!("--publish={outside}:8080")).env("KEY", "canary-value").outcome();
+    if *kind == Kind::Hosted {
+        created.refuses("backend_cannot");
+        return;
+    }
     if !kind.confines() {
         created.exits(125);
         scene.sandtree(&["run", "--rm"], &["--", "curl", "-sf", &format!("http://127.0.0.1:{http}/echo")]).ok();
@@ -223,7 +230,7 @@ fn refusals(scene @ Scene { fixture, kind, .. }: &Scene) {
             let refused = run.args(["run", flag]).args(others).args(["--", "touch", "ran"]).outcome();
             // The policy itself refuses a host, or a display, for a sandbox that is not confined.
             let is_cooperative = scene.flags.iter().any(|own| own.ends_with("=cooperative"));
-            refused.refuses(if name == "egress" || (name == "display" && is_cooperative) {
+            refused.refuses(if is_cooperative && matches!(name, "egress" | "display") {
                 "policy_conflict"
             } else {
                 "backend_cannot"

@@ -12,7 +12,7 @@ use crate::roots::{self, archive, layer, small};
 use crate::scene::{Kind, Scene, configure, project};
 
 /// A call that has begun, and never ends.
-fn hang(fixture: &Fixture) -> Child {
+pub fn hang(fixture: &Fixture) -> Child {
     let mut command = fixture.command(&fixture.binary);
     command.args(["exec", "main", "-c", "echo begun; sleep 1000"]).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
@@ -20,11 +20,13 @@ fn hang(fixture: &Fixture) -> Child {
     child
 }
 
+/// Gives what it has said.
 #[track_caller]
-fn fails_with(call: Child, code: &str) {
+pub fn fails_with(call: Child, code: &str) -> String {
     let output = call.wait_with_output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(125) && said.contains(&format!("error[{code}]")), "{output:?}");
+    said.into()
 }
 
 #[test]

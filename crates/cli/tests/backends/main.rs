@@ -8,9 +8,11 @@ mod batch;
 #[allow(dead_code, reason = "the MCP suite uses the rest")]
 #[path = "../mcp/client.rs"]
 mod client;
+mod cluster;
 mod conformance;
 mod faults;
 mod grants;
+mod hosted;
 mod images;
 mod link;
 mod mixed;

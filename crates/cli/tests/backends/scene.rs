@@ -7,6 +7,7 @@ use sandtree_testkit::images::TestImage;
 use sandtree_testkit::registry::Registry;
 use sandtree_testkit::{Fixture, Outcome, Run, fixture, has_programs};
 
+use crate::cluster::scene::{Namespace, WHOLE_PROC};
 use crate::link::Link;
 use crate::podman::{Podman, engines};
 use crate::sshd::{Sshd, User};
@@ -23,6 +24,9 @@ pub enum Kind {
     Command,
     Worktree,
     Local,
+    SharedPod,
+    RestrictedPod,
+    Hosted,
 }
 
 pub struct Scene<'a> {
@@ -34,6 +38,7 @@ pub struct Scene<'a> {
     pub link: Link,
     /// The engine's own command line.
     pub engine: Vec<String>,
+    pub namespace: Option<Namespace>,
     _podman: Option<Podman<'a>>,
     _sshd: Option<Sshd>,
     _registry: Option<Registry>,
@@ -53,7 +58,11 @@ pub fn configure(fixture: &Fixture, text: &str) {
 
 impl Kind {
     pub fn has_image(self) -> bool {
-        matches!(self, Self::Image | Self::Docker | Self::Gvisor | Self::Podman | Self::Apptainer)
+        matches!(self, Self::Image | Self::Docker | Self::Gvisor | Self::Podman | Self::Apptainer) || self.is_pod()
+    }
+
+    pub fn is_pod(self) -> bool {
+        matches!(self, Self::SharedPod | Self::RestrictedPod)
     }
 
     pub fn confines(self) -> bool {
@@ -65,6 +74,7 @@ impl Kind {
         match self {
             Self::Image => "native".into(),
             Self::Gvisor => "docker".into(),
+            Self::SharedPod | Self::RestrictedPod => "kubernetes".into(),
             _ => format!("{self:?}").to_lowercase(),
         }
     }
@@ -74,7 +84,7 @@ impl<'a> Scene<'a> {
     /// `image` is pushed to a registry, where the backend takes one. With `None` the test is left out and must return.
     pub fn new(fixture: &'a Fixture, kind: Kind, image: impl FnOnce() -> Option<TestImage>) -> Option<Self> {
         let (name, link, root) = (format!("my-{kind:?}").to_lowercase(), Link::default(), fixture.root.display());
-        let (mut engine, mut podman, mut sshd) = (Vec::new(), None, None);
+        let (mut engine, mut podman, mut sshd, mut namespace) = (Vec::new(), None, None, None);
         let settings = match kind {
             Kind::Docker | Kind::Gvisor => {
                 let (daemon, relay) = (engines()?, fixture.root.join(format!("{name}.sock")));
@@ -100,16 +110,24 @@ impl<'a> Scene<'a> {
                 fixture.write(fixture.root.join("far/.profile"), "");
                 format!("command = ['env', '-i', 'HOME={root}/far', 'PATH=/usr/local/bin:/usr/bin:/bin']")
             }
+            Kind::SharedPod => namespace.insert(Namespace::new(fixture, "shared", "privileged")?).settings(WHOLE_PROC),
+            Kind::RestrictedPod => {
+                namespace.insert(Namespace::new(fixture, "fenced", "restricted")?).settings("warm = 2")
+            }
+            Kind::Hosted => crate::hosted::settings(fixture)?,
             Kind::Native | Kind::Image | Kind::Worktree | Kind::Local => String::new(),
         };
         configure(fixture, &format!("[backends.{name}]\nkind = '{}'\n{settings}\n", kind.backend()));
         let mut flags = vec![format!("--backend={name}")];
         flags.extend((!kind.confines()).then(|| "--profile=cooperative".into()));
-        let registry = if kind.has_image() { Some(Registry::start()?) } else { None };
-        let reference =
-            if let Some(registry) = &registry { registry.push("tests/root:1", &image()?) } else { "none".into() };
+        let registry = if kind.has_image() && !kind.is_pod() { Some(Registry::start()?) } else { None };
+        let reference = match (&registry, &namespace) {
+            (Some(registry), _) => registry.push("tests/root:1", &image()?),
+            (_, Some(namespace)) => namespace.image.clone(),
+            _ => "none".into(),
+        };
         flags.push(format!("--image={reference}"));
-        Some(Self { fixture, kind, flags, link, engine, _podman: podman, _sshd: sshd, _registry: registry })
+        Some(Self { fixture, kind, flags, link, engine, namespace, _podman: podman, _sshd: sshd, _registry: registry })
     }
 
     /// Runs sandtree with the backend's flags between `before` and `after`.

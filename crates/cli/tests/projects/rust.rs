@@ -1,6 +1,5 @@
 //! cargo. The toolchain is that of the environment: `CARGO` or `PATH`, `RUSTUP_HOME` and `CARGO_HOME`.
 //!
-//! `SANDTREE_TEST_SOURCE` names sandtree's source, where the user cannot read the one that the tests were built from.
 //! `SANDTREE_TEST_PACKAGE` names the one crate of it to build, in place of all.
 
 use std::env;
@@ -54,9 +53,7 @@ fn cargo_builds_offline_from_a_warm_cache() {
 /// A repository with sandtree's source.
 fn with_own_source() -> Fixture {
     let fixture = fixture!().with_files(&[(".gitignore", "target\n")]);
-    let source =
-        env::var_os("SANDTREE_TEST_SOURCE").unwrap_or_else(|| concat!(env!("CARGO_MANIFEST_DIR"), "/../..").into());
-    let parts = ["Cargo.toml", "Cargo.lock", "crates"].map(|name| Path::new(&source).join(name));
+    let parts = ["Cargo.toml", "Cargo.lock", "crates"].map(|name| sandtree_testkit::source().join(name));
     fixture.command("cp").arg("-R").args(parts).arg(".").outcome().ok();
     fixture.committed()
 }

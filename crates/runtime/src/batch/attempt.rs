@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use sandtree_backends::site::Member;
+use sandtree_backends::site::{Member, POD};
 use sandtree_batch::{Ending, Status, Task, Work};
 use sandtree_error::Result;
 use sandtree_files::{Progress, Quiet};
@@ -165,6 +165,7 @@ impl<'a> Attempt<'a> {
         }
         let call = sandbox.record.launching(&call, matches!(self.spec().work, Work::Argv(_))).into_owned();
         let mut run = Run::start(sandbox, if self.is_needed { Lifetime::Kept } else { Lifetime::Undecided }, &call)?;
+        ending.container = ending.container.take().or(std::fs::read_to_string(run.sandbox.folder.join(POD)).ok());
         let (status, why) = self.attend(&mut run.connection, &[])?;
         ending.exit_code = Some(status.exit_code());
         match (status, &self.spec().check) {

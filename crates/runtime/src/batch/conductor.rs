@@ -159,7 +159,7 @@ impl Batch<'_> {
             progress.show("");
         }
         pending.retain(|_| !is_off());
-        let containers = Containers::new(self, pace, &pending, progress)?;
+        let (containers, drain) = (Containers::new(self, pace, &pending, progress)?, self.drainer());
         let (workers, retried, aborted, heeded, is_interrupted) = Default::default();
         let mut conductor = Conductor {
             batch: self,
@@ -189,6 +189,7 @@ impl Batch<'_> {
             }
             self.drop_bases(Force::No, progress)?;
         }
+        drain();
         Ok(board)
     }
 }

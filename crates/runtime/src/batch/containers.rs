@@ -5,17 +5,15 @@ use std::os::fd::AsFd;
 
 use rustix::event::PollFlags;
 use sandtree_backends::site::{Landlord, Member};
-use sandtree_batch::{ContainerId, Pool, Seat};
+use sandtree_batch::{ContainerId, Pool, Seat, USUAL_CAPACITY};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, Quiet};
-use sandtree_policy::Policy;
+use sandtree_policy::{BackendKind, Policy};
 use sandtree_protocol::{Channel, Waiting};
 
 use super::Batch;
 use super::conductor::{Child, Pace};
 use crate::Sandbox;
-
-const USUAL_CAPACITY: u64 = 4;
 
 /// A container that runs share.
 struct Shared {
@@ -70,6 +68,10 @@ impl<'a> Containers<'a> {
         let mut containers =
             Self { batch, base, pool: Some(pool(1)), confines: Some(true), shared: AllShared::default() };
         let tell = |words: &str| progress.tell(&format!("the backend \"{}\" {words}", backend.name));
+        if backend.kind == BackendKind::Kubernetes {
+            let seats = if pending.is_empty() { None } else { batch.seats_in_pods(pace, &tell)? };
+            return Ok(Self { pool: seats.map(|seats| Pool::new(1, seats)), confines: None, ..containers });
+        }
         if !backend.kind.is_container() {
             asked
                 .or(most)

@@ -11,6 +11,7 @@ mod containers;
 mod issues;
 mod landing;
 mod plan;
+mod pods;
 mod task_log;
 
 use std::fs::{self, File};
@@ -38,6 +39,9 @@ const SPEC: &str = "batch.json";
 
 /// There once the base is whole.
 const READY: &str = "ready";
+
+/// There if a gateway has started the batch, and so resumes it.
+const SERVED: &str = "served";
 
 /// A line for each task that is to be aborted.
 const ABORTS: &str = "aborts";
@@ -236,6 +240,16 @@ impl<'a> Batch<'a> {
     /// Whether it has a base, on which its set-up has passed.
     pub fn is_ready(&self) -> bool {
         self.folder.join(READY).exists()
+    }
+
+    pub fn mark_as_served(&self) -> Result<()> {
+        durable::save(&self.folder.join(SERVED), &())
+    }
+
+    /// Whether a gateway has started it, and it was cut short.
+    pub fn awaits_gateway(&self) -> Result<bool> {
+        let is_cut_short = || Ok(self.board()?.rows.iter().any(|row| row.ending().is_none()));
+        if self.folder.join(SERVED).exists() && !self.is_running() { is_cut_short() } else { Ok(false) }
     }
 
     /// Asks for `tasks` to be aborted, or with none for all, and waits for those that have started.

@@ -138,8 +138,7 @@ impl Project {
             wishes.flags.push(("delegate", "false".into()));
         }
         // The base then runs nothing, and any image will do.
-        if kind.is_container() && policy.image().is_none() && !has_setup && tasks.iter().all(|it| it.image().is_some())
-        {
+        if kind.needs_image() && policy.image().is_none() && !has_setup && tasks.iter().all(|it| it.image().is_some()) {
             wishes.flags.extend(tasks.first().and_then(Task::image).map(|image| ("image", image.into())));
         }
         if wishes.flags.len() == count { Ok(policy) } else { self.policy(&wishes) }

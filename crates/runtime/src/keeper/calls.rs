@@ -43,7 +43,7 @@ pub(super) struct Taken {
     picture: Option<Vec<u8>>,
     /// The end of its output, for a command that stores none, or an order.
     tail: Option<Tail>,
-    is_background: bool,
+    pub is_background: bool,
     only_reads: bool,
     /// What its client has asked before it ran.
     held: Vec<Request>,
@@ -300,9 +300,9 @@ impl Relay<'_> {
             error.hint = format!("the next call starts in {root}");
             self.carried.set_cwd(root);
         }
-        if let Err(error) = self.reclaim_workspace() {
-            self.tell(id, &Event::Limited(error));
-        }
+        let is_heard = self.calls.get(&id).is_some_and(|taken| taken.tail.is_some() && taken.logged.is_some());
+        let notice = is_heard.then(|| super::loss::take_notice(self.sandbox)).flatten();
+        self.reclaim_workspace().err().into_iter().chain(notice).for_each(|it| self.tell(id, &Event::Limited(it)));
         if let Some(events) = self.conclude(id, event) {
             self.answer(id, events);
         }

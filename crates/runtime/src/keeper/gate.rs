@@ -39,9 +39,10 @@ fn stored_policy(sandbox: &Sandbox) -> Result<Policy> {
 }
 
 impl Gate {
-    pub fn shut(sandbox: &Sandbox, supervisor: &mut Channel) -> Result<Self> {
+    pub fn shut(sandbox: &Sandbox, supervisor: &mut Channel, is_fenced_outside: bool) -> Result<Self> {
         supervisor.hold_back(true);
-        Ok(Self { demands: Demands::of(&stored_policy(sandbox)?)?, is_shut: true })
+        let demands = Demands::of(&stored_policy(sandbox)?)?;
+        Ok(Self { demands: if is_fenced_outside { demands.within_a_fence() } else { demands }, is_shut: true })
     }
 
     pub fn require_met(&self, name: &crate::Name, report: &Confinement) -> Result<()> {

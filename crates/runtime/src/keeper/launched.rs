@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::process::Pid;
 use sandtree_backends::native::{self, Places, Plan};
 use sandtree_backends::pause::{self, Pause};
+use sandtree_backends::site::pod::Caps;
 use sandtree_backends::site::{self, Away, Outing};
 use sandtree_backends::{Additions, View};
 use sandtree_error::Result;
@@ -17,7 +18,7 @@ use sandtree_protocol::{CallId, Channel};
 use sandtree_sys::memory::Title;
 
 use super::limiter::Limiter;
-use crate::Sandbox;
+use crate::{Name, Sandbox};
 
 /// Dropping this kills every process in the sandbox, and waits until they are gone.
 pub struct Launched {
@@ -65,6 +66,7 @@ pub struct Launch<'a> {
 /// `None` on the native backend.
 fn outing<'a>(sandbox: &'a Sandbox, view: &'a View, additions: Additions, work: PathBuf) -> Option<Outing<'a>> {
     let (record, state) = (&sandbox.record, &sandbox.project.user.host.state);
+    let folder = |name: &Name| sandbox.project.sandboxes_folder().join(name.as_str());
     Some(Outing {
         view,
         site: view.site.as_ref()?,
@@ -72,6 +74,8 @@ fn outing<'a>(sandbox: &'a Sandbox, view: &'a View, additions: Additions, work: 
         container: site::container_name(),
         compartment: None,
         id: &record.id,
+        folders: (folder(&sandbox.name), sandbox.parent_name().map(folder)),
+        caps: Caps::of(&record.policy),
         seal: record.policy.seal(),
         limits: record.policy.limits(),
         additions,
@@ -121,6 +125,11 @@ impl Launched {
             Own::Native(launched) => launched.pid(),
             Own::Away(away, _) => away.pid(),
         }
+    }
+
+    /// Whether all that confines it is a pod or a service.
+    pub fn is_fenced_outside(&self) -> bool {
+        matches!(&self.own, Own::Away(away, _) if away.is_fenced_outside)
     }
 
     /// What a merge writes through, once the sandbox is set up.

@@ -14,6 +14,7 @@ mod harvest;
 mod launched;
 mod limiter;
 mod logged;
+mod loss;
 mod relay;
 mod scribe;
 
@@ -247,7 +248,7 @@ fn open(
         // A new sandbox's mark is older than its files. This one must be made to reach the disk before they change.
         sandtree_files::durable::sync_folder(Path::new(".")).doing(|| "mark the sandbox as started")?;
     }
-    let gate = gate::Gate::shut(sandbox, &mut supervisor)?;
+    let gate = gate::Gate::shut(sandbox, &mut supervisor, launched.is_fenced_outside())?;
     limiter.watch(sandbox, launched.pid())?;
     let listen = || {
         optional(fs::remove_file(CONTROL))?;

@@ -381,12 +381,14 @@ impl<'a> Relay<'a> {
         let (own, lost) =
             (self.failure.take().filter(|it| *it != Connection::lost()), self.parts.launched.recall().err());
         let failure = own.or(lost).unwrap_or_else(Connection::lost);
+        let is_told = self.calls.values().any(|call| !call.is_background);
         // What is left to other users fails the merge, by name.
         let _ = self.reclaim_workspace();
         let unended = self.conclude_all(&failure);
         let failure = self.parts.limiter.starved().unwrap_or(failure);
         let watch = self.parts.take_down();
         let mut logged = BTreeMap::from_iter(self.scribe.finish());
+        super::loss::record(self.sandbox, &failure, is_told);
         // A fork waits for this keeper, and is not the end of its parent's work.
         if !self.has_given_way {
             super::harvest::at_end(self.sandbox);

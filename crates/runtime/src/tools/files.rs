@@ -19,7 +19,7 @@ use super::running::Running;
 use super::schema::{HANDLE, Kind, Parameter, SANDBOX, optional, required};
 use super::{Block, Client, Effect, Reply, Tool};
 use crate::delegation::tidy;
-use crate::{Sandbox, counted};
+use crate::{Sandbox, counted, is_site_lost};
 
 const USUAL_LINES: usize = 2000;
 const MOST_BYTES: usize = 4 << 20;
@@ -106,8 +106,24 @@ pub(super) fn perform(
     Ok((answer?, number))
 }
 
-/// A call that only reads is not told its number.
+/// A call that only reads is not told its number. Where the sandbox's site is lost meanwhile, it is made once more.
 pub(super) fn see_through(
+    sandbox: &Sandbox,
+    call: Call,
+    input: Cow<[u8]>,
+    client: &dyn Client,
+    reply: &mut Reply,
+) -> (u64, Result<Answer>) {
+    match see_through_once(sandbox, call.clone(), Cow::Borrowed(&input), client, reply) {
+        (_, Err(lost)) if is_site_lost(&lost) && call.only_reads() => {
+            reply.note(format_args!("{}; it was started again, without its processes", lost.message));
+            see_through_once(sandbox, call, input, client, reply)
+        }
+        outcome => outcome,
+    }
+}
+
+fn see_through_once(
     sandbox: &Sandbox,
     call: Call,
     input: Cow<[u8]>,

@@ -26,18 +26,17 @@ impl Handler<'_> {
         let start = || {
             let (mut input, said) = (tempfile::tempfile()?, tempfile::tempfile()?);
             input.write_all(tasks.as_bytes()).and_then(|()| input.rewind())?;
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("sandtree").args(["batch", "-", "--json", "--name", name.as_str()]).args(flags);
+            let mut command = conductor(name, "-");
+            command.args(flags);
             command.args(ceiling.files.iter().flat_map(|file| ["--policy".as_ref(), file.as_os_str()]));
             command.args(ceiling.flags.iter().map(|(key, value)| crate::policy_flags::as_typed(key, value)));
-            command.stdin(input).stdout(said.try_clone()?).stderr(Stdio::null()).process_group(0);
-            command.spawn().map(|conductor| (conductor, said))
+            command.stdin(input).stdout(said.try_clone()?).spawn().map(|conductor| (conductor, said))
         };
         let (mut conductor, mut said) = start().doing(|| "start the batch")?;
         loop {
             let has_ended = conductor.try_wait().doing(|| "wait for the batch")?.is_some();
-            if project.pick_batch(Some(name)).is_ok() {
-                return output::json(&json!({ "batch": name }));
+            if let Ok(batch) = project.pick_batch(Some(name)) {
+                return batch.mark_as_served().and_then(|()| output::json(&json!({ "batch": name })));
             }
             if has_ended {
                 let mut words = String::new();
@@ -47,6 +46,21 @@ impl Handler<'_> {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
+
+    /// For a gateway that starts again. In a container, its batches have ended with it.
+    pub(super) fn resume_batches(&self) -> Result<()> {
+        for batch in self.authority.project().batches()?.iter().filter(|it| it.awaits_gateway() == Ok(true)) {
+            conductor(batch.name(), "--resume").spawn().doing(|| format!("resume the batch \"{}\"", batch.name()))?;
+        }
+        output::json(&())
+    }
+}
+
+fn conductor(name: &Name, source: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("sandtree").args(["batch", source, "--json", "--name", name.as_str()]).process_group(0);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
 }
 
 fn never_began(name: &Name) -> Error {

@@ -71,6 +71,7 @@ impl Handler<'_> {
             }),
             Printed::Requests => self.with_log(|logged| requests(&logged)),
             Printed::RootsOfJobs => output::json(&project.roots_of_jobs()?),
+            Printed::ResumeBatches => self.resume_batches(),
             Printed::Batch(tasks, flags) => self.start_batch(&tasks, &flags),
         };
         printed.map(|()| 0)
