@@ -45,8 +45,8 @@ struct Arguments {
     /// This network namespace has only a loopback, so peers need none of their own
     #[arg(long)]
     offline: bool,
-    /// The rows to measure [default: all]
-    #[arg(long, value_delimiter = ',')]
+    /// The rows to measure
+    #[arg(long, value_delimiter = ',', required = true)]
     only: Vec<Row>,
     /// Samples of the quickest commands; slower ones get a share of that
     #[arg(long, default_value = "200")]
@@ -73,7 +73,7 @@ fn measure(arguments: Arguments) -> Result<ExitCode> {
     projects::prepare(&bench)?;
     let mut report = Report::new(machine::describe(&bench)?);
     let mut status = ExitCode::SUCCESS;
-    for row in Row::value_variants().iter().filter(|row| only.is_empty() || only.contains(row)) {
+    for row in Row::value_variants().iter().filter(|row| only.contains(row)) {
         eprintln!("measuring {row}");
         if let Err(error) = row.measure(&bench, &mut report) {
             eprintln!("error: {error}");

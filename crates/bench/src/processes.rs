@@ -30,6 +30,11 @@ impl Process {
         Some(Self { pid, parent: fields.get(1)?.parse().ok()?, is_asleep: state == "S", ticks })
     }
 
+    /// In hundredths of a second.
+    pub fn ticks(&self) -> u64 {
+        self.ticks.iter().sum()
+    }
+
     pub fn pss(&self) -> std::io::Result<u64> {
         pss_of(self.pid)
     }
@@ -42,6 +47,18 @@ pub fn pss_of(pid: u32) -> std::io::Result<u64> {
     size.map(|kib: u64| kib * 1024).ok_or_else(|| std::io::Error::other("smaps_rollup has no Pss"))
 }
 
+fn all_pids() -> Result<impl Iterator<Item = u32>> {
+    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// Only for a pid namespace of the benchmark's own.
+pub fn with_argument(last: &str) -> Result<Vec<u32>> {
+    let end = format!("\0{last}\0");
+    Ok(all_pids()?
+        .filter(|pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.ends_with(end.as_bytes())))
+        .collect())
+}
+
 /// The keepers, whose current folder is in `state`, and all their descendants.
 pub fn of_sandboxes(state: &Path) -> Result<Vec<Process>> {
     of_sandboxes_and(state, None)
@@ -49,11 +66,10 @@ pub fn of_sandboxes(state: &Path) -> Result<Vec<Process>> {
 
 /// The same with `other`, and its descendants.
 pub fn of_sandboxes_and(state: &Path, other: Option<u32>) -> Result<Vec<Process>> {
-    let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let is_keeper =
         |process: &Process| fs::read_link(format!("/proc/{}/cwd", process.pid)).is_ok_and(|cwd| cwd.starts_with(state));
     let (mut found, mut others): (Vec<_>, Vec<_>) =
-        pids.filter_map(Process::read).partition(|it| Some(it.pid) == other || is_keeper(it));
+        all_pids()?.filter_map(Process::read).partition(|it| Some(it.pid) == other || is_keeper(it));
     while let Some(child) = others.iter().position(|other| found.iter().any(|parent| parent.pid == other.parent)) {
         found.push(others.remove(child));
     }

@@ -111,7 +111,7 @@ pub struct PolicyFlags {
     /// Run as this user of the image, apart from its other users
     #[arg(long, value_name = "NAME[:GROUP]")]
     user: Option<OsString>,
-    /// native, docker, podman, apptainer, ssh://HOST, worktree, local, or a name from your config [default: native]
+    /// native, docker, podman, apptainer, ssh://HOST, kubernetes, modal and other services, worktree, local, or a name from your config [default: native]
     #[arg(long, value_name = "NAME")]
     backend: Option<OsString>,
     /// Have docker or podman use this OCI runtime, such as runsc

@@ -3,6 +3,7 @@
 mod batch;
 mod browser;
 mod build;
+mod cluster;
 mod egress;
 mod fork;
 mod gateway;
@@ -61,6 +62,8 @@ pub enum Row {
     Gateway,
     /// The Python SDK against `subprocess`, and its provider for Inspect against Docker's
     Python,
+    /// The backend `kubernetes` against `kubectl`, and the figures for sizing
+    Cluster,
 }
 
 impl Row {
@@ -82,6 +85,7 @@ impl Row {
             Self::Browser => browser::measure(bench, report),
             Self::Gateway => gateway::measure(bench, report),
             Self::Python => python::measure(bench, report),
+            Self::Cluster => cluster::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }
     }

@@ -3,7 +3,6 @@
 //! `SANDTREE_TEST_PACKAGE` names the one crate of it to build, in place of all.
 
 use std::env;
-use std::path::Path;
 use std::process::Command;
 
 use sandtree_testkit::{Fixture, Run, fixture, rust_variables, users_folder};

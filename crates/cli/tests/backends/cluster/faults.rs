@@ -24,7 +24,7 @@ fn a_lost_pod_is_reported_a_read_goes_on_and_no_command_runs_twice() {
     assert_eq!(fixture.sandtree(&["log", "main", "--json"]).stdout().matches(r#""event":"call""#).count(), 3);
 
     delete();
-    eventually("its keeper has ended", || fixture.sandtree(&["ls", "--json"]).json()[0]["live"] == false);
+    eventually("its keeper has ended", || fixture.sandtree(&["ls", "--json"]).json()[0]["state"] != "live");
     fixture.exec("main", "cat finished").ok().prints("done\n").says("processes_lost").says("was deleted");
     assert_eq!(fixture.exec("main", "true").ok().stderr(), "");
 
