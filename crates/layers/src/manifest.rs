@@ -78,6 +78,18 @@ impl Manifest {
         })
     }
 
+    /// Whether nothing at all has been done to the copy `tree`. A folder's ctime shows that it has no new entry.
+    pub fn is_intact(&self, tree: &Tree) -> io::Result<bool> {
+        let fits = |path: &RelPath, status: &Status| self.find(path).is_some_and(|mark| mark.fits(status));
+        for (folder, _) in self.0.iter().filter(|(_, mark)| mark.is_folder && mark.is_copied) {
+            let Some(entries) = optional(tree.list(folder))? else { return Ok(false) };
+            if !entries.iter().all(|(name, status)| fits(&folder.join(name.as_bytes()), status)) {
+                return Ok(false);
+            }
+        }
+        Ok(fits(&RelPath::root(), &Status::of(tree)?))
+    }
+
     /// The files and links at or below `top` in the copy `tree` that are new, changed or gone.
     pub fn touched(&self, tree: &Tree, top: &RelPath) -> io::Result<Vec<RelPath>> {
         let (mut touched, mut present) = (Vec::new(), std::collections::BTreeSet::new());

@@ -12,9 +12,10 @@ use crate::dir::Dir;
 use crate::ledger::Ledger;
 use crate::link::{Link, Message, VERSION};
 use crate::receive::{Transfer, receive};
-use crate::scan::scan;
+use crate::scan::scan_watching;
 use crate::send::send;
 use crate::tree::{Place, Root, Tree};
+use crate::watch::{WORTHWHILE, Watch};
 
 const CACHE_CAP: u64 = 4 << 30;
 
@@ -25,19 +26,28 @@ pub fn serve(stream: UnixStream, site: &Path, cache: &Path) -> Result<()> {
 }
 
 pub fn serve_with(stream: UnixStream, site: &Path, mut cache: Option<Cache>) -> Result<()> {
-    let (mut link, mut trees) = (Link::new(stream), Vec::new());
+    let (mut link, mut trees) = (Link::new(stream), Vec::<Tree>::new());
+    let (mut watch, mut has_tried_watching) = (None::<Watch>, false);
     while !link.has_ended()? {
         // A transfer that fails has told the near side so. Only a link that has failed ends this loop.
         let _ = match link.receive()? {
             Message::FirstPush { version, places } => {
+                (watch, has_tried_watching) = (None, false);
                 trees = open(version, places, site).map_err(|error| turn_down(&mut link, error))?;
                 receive(&mut link, &mut trees, Transfer::FirstPush, cache.as_mut())
             }
             Message::Push => receive(&mut link, &mut trees, Transfer::Push, cache.as_mut()),
-            Message::Pull => match scan(&mut trees, |tree| tree.comes_back) {
-                Ok(findings) => send(&mut link, &mut trees, findings, cache.as_mut()),
-                Err(error) => Err(link.fail(error)),
-            },
+            Message::Pull { is_thorough } => {
+                let size: usize = trees.iter().filter(|it| it.comes_back).map(|it| it.ledger.entries.len()).sum();
+                if size > WORTHWHILE && !std::mem::replace(&mut has_tried_watching, true) {
+                    watch = Watch::new();
+                }
+                watch.take_if(|watch| watch.is_deaf);
+                match scan_watching(&mut trees, |tree| tree.comes_back, watch.as_mut(), is_thorough) {
+                    Ok(findings) => send(&mut link, &mut trees, findings, cache.as_mut()),
+                    Err(error) => Err(link.fail(error)),
+                }
+            }
             _ => Err(link.out_of_turn()),
         };
         if let Some(cache) = &mut cache {

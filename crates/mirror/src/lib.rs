@@ -27,6 +27,7 @@ mod stage;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod watch;
 
 pub use far::serve;
 pub use near::{Flow, Folder, Near};

@@ -24,7 +24,7 @@ use crate::change::Change;
 use crate::content::PIECE;
 use crate::tree::Place;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const MAX_MESSAGE: usize = 64 << 10;
 const MAX_REASON: usize = 1000;
 
@@ -37,7 +37,9 @@ pub enum Message {
     },
     Failed(String),
     Push,
-    Pull,
+    Pull {
+        is_thorough: bool,
+    },
     Change(Change),
     Offered {
         deferred: u64,

@@ -75,10 +75,19 @@ impl Near {
 
     /// Applies what has changed on the far side, once all of it has arrived. Before the first push, nothing has.
     pub fn pull(&mut self) -> Result<Received> {
+        self.pull_as(true)
+    }
+
+    /// The same, but in large folders it goes by what the kernel has reported, which is nearly all.
+    pub fn pull_quickly(&mut self) -> Result<Received> {
+        self.pull_as(false)
+    }
+
+    fn pull_as(&mut self, is_thorough: bool) -> Result<Received> {
         if self.trees.is_empty() {
             return self.link.check().map(|()| Received::default());
         }
-        self.link.send(&Message::Pull)?;
+        self.link.send(&Message::Pull { is_thorough })?;
         receive(&mut self.link, &mut self.trees, Transfer::Pull, None)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Others may write meanwhile. What cannot be read is deferred, and is never taken for deleted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use rustix::fs::{self, FileType, Stat};
@@ -14,7 +14,8 @@ use crate::content::Content;
 use crate::dir::{Dir, Purpose, file_type, is_absent};
 use crate::ledger::{Entry, Ledger, Stamp};
 use crate::path::Subpath;
-use crate::tree::Tree;
+use crate::tree::{Cursor, Root, Tree};
+use crate::watch::{Spot, Watch};
 
 #[derive(Default)]
 pub struct Findings {
@@ -25,19 +26,38 @@ pub struct Findings {
 }
 
 pub fn scan(trees: &mut [Tree], wanted: impl Fn(&Tree) -> bool) -> Result<Findings> {
-    let mut findings = Findings::default();
+    scan_watching(trees, wanted, None, true)
+}
+
+/// Unless it `is_thorough`, it looks only where `watch` has seen a change, if that has seen all.
+pub fn scan_watching(
+    trees: &mut [Tree],
+    wanted: impl Fn(&Tree) -> bool,
+    mut watch: Option<&mut Watch>,
+    is_thorough: bool,
+) -> Result<Findings> {
+    let is_agreed = trees.iter().all(|tree| tree.ledger.doubts.is_empty());
+    let hints = watch.as_mut().and_then(|watch| watch.take()).filter(|_| is_agreed && !is_thorough);
+    watch.iter_mut().for_each(|watch| watch.is_current = false);
+    let (mut findings, mut has_new_links) = (Findings::default(), false);
     for (index, Tree { root, ledger, .. }) in trees.iter_mut().enumerate().filter(|(_, tree)| wanted(tree)) {
         ledger.scans += 1;
-        let (unseen, shown) = (ledger.doubts.clone(), &root.shown);
-        let mut scan = Scan { tree: index, shown, ledger, unseen, began: Time::now(), findings: &mut findings };
-        let (parent, name) = root.parent().doing(|| format!("open {shown}"))?;
-        let stat = parent.stat(name).doing(|| format!("open {shown}"))?;
-        let dir = parent.enter(name, Purpose::Read).doing(|| format!("open {shown}"))?;
-        let names = dir.names().doing(|| format!("list {shown}"))?;
-        scan.found(&Subpath::default(), Node::new(Kind::Folder, &stat), None);
-        scan.folder(&dir, &names, &Subpath::default())?;
-        scan.deletions();
+        let (unseen, shown, watch) = (ledger.doubts.clone(), &root.shown, watch.as_deref_mut());
+        let (began, findings) = (Time::now(), &mut findings);
+        let mut scan = Scan { tree: index, shown, ledger, unseen, began, findings, watch, has_new_links: false };
+        match &hints {
+            Some(hints) => scan.at_hints(root, hints)?,
+            None => scan.whole(root)?,
+        }
+        has_new_links |= scan.has_new_links;
+        let deletion = |path| (Change { tree: index, path, edit: Edit::Delete }, None);
+        scan.findings.changes.extend(scan.unseen.into_iter().map(deletion));
     }
+    // Nothing says where a new link's other names are.
+    if hints.is_some() && has_new_links {
+        return scan_watching(trees, wanted, watch, true);
+    }
+    watch.into_iter().for_each(|watch| watch.is_current = !watch.is_deaf && findings.deferred + findings.too_deep == 0);
     findings.changes.sort_by(|(a, _), (b, _)| (a.tree, &a.path).cmp(&(b.tree, &b.path)));
     Ok(findings)
 }
@@ -50,9 +70,67 @@ struct Scan<'a> {
     unseen: BTreeSet<Subpath>,
     began: Time,
     findings: &'a mut Findings,
+    watch: Option<&'a mut Watch>,
+    has_new_links: bool,
 }
 
 impl Scan<'_> {
+    fn whole(&mut self, root: &Root) -> Result<()> {
+        let (top, action) = (Subpath::default(), || format!("open {}", root.shown));
+        let (parent, name) = root.parent().doing(action)?;
+        let stat = parent.stat(name).doing(action)?;
+        let (dir, names) = self.enter(&parent, name, &top).doing(action)?;
+        self.found(&top, Node::new(Kind::Folder, &stat), None);
+        self.folder(&dir, &names, &top)?;
+        let missed = self.ledger.entries.iter().filter(|(_, entry)| entry.scan != self.ledger.scans);
+        self.unseen.extend(missed.map(|(path, _)| path.clone()));
+        Ok(())
+    }
+
+    fn at_hints(&mut self, root: &Root, hints: &BTreeMap<Spot, bool>) -> Result<()> {
+        let own = hints.iter().filter(|((tree, _), _)| *tree == self.tree);
+        let mut own = BTreeMap::from_iter(own.map(|((_, path), is_whole)| (path.clone(), *is_whole)));
+        if hints.is_empty() {
+            return Ok(());
+        }
+        // A write through a mapping need not change a file's stamp.
+        own.keys().for_each(|path| _ = self.ledger.entries.entry(path.clone()).and_modify(|entry| entry.stamp = None));
+        let linked = self.watch.iter().flat_map(|watch| &watch.linked).filter(|(tree, _)| *tree == self.tree);
+        own.extend(linked.map(|(_, path)| (path.clone(), true)));
+        let mut cursor = Cursor::new(root, Purpose::Read).doing(|| format!("open {}", root.shown))?;
+        for (path, &is_whole) in &own {
+            let mut above =
+                std::iter::successors(path.split(), |(folder, _)| folder.split().map(|(it, _)| (it, &b""[..])));
+            if !above.any(|(folder, _)| own.get(&folder) == Some(&true)) {
+                self.at_hint(&mut cursor, path, is_whole)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn at_hint(&mut self, cursor: &mut Cursor, path: &Subpath, is_whole: bool) -> Result<()> {
+        let (folder, name) = path.split().unwrap_or((Subpath::default(), b"."));
+        match cursor.enter(&folder).and_then(|dir| Ok((dir, dir.stat(name)?))) {
+            Ok((dir, _)) if is_whole => self.folder(dir, &[name.into()], &folder)?,
+            Ok((_, stat)) if file_type(&stat) == FileType::Directory => {
+                self.found(path, Node::new(Kind::Folder, &stat), None);
+            }
+            Err(error) if !is_absent(error) => self.defer(path),
+            _ => self.watch.iter_mut().for_each(|watch| _ = watch.linked.remove(&(self.tree, path.clone()))),
+        }
+        let Ledger { entries, scans, .. } = &*self.ledger;
+        let all = entries.range(path..=path).chain(entries.range(path.beneath())).take_while(|_| is_whole);
+        self.unseen.extend(all.filter(|(_, entry)| entry.scan != *scans).map(|(path, _)| path.clone()));
+        Ok(())
+    }
+
+    fn enter(&mut self, dir: &Dir, name: &[u8], path: &Subpath) -> io::Result<(Dir, Vec<Vec<u8>>)> {
+        let inner = dir.enter(name, Purpose::Read)?;
+        self.watch.iter_mut().for_each(|watch| watch.add(&inner, (self.tree, path.clone())));
+        let names = inner.names()?;
+        Ok((inner, names))
+    }
+
     fn folder(&mut self, dir: &Dir, names: &[Vec<u8>], folder: &Subpath) -> Result<()> {
         for name in names {
             let Some(path) = folder.join(name) else {
@@ -72,6 +150,11 @@ impl Scan<'_> {
     /// Gives a folder back open, with the names in it.
     fn visit(&mut self, dir: &Dir, name: &[u8], path: &Subpath) -> io::Result<Option<(Dir, Vec<Vec<u8>>)>> {
         let stat = dir.stat(name)?;
+        if let Some(watch) =
+            self.watch.as_mut().filter(|_| stat.st_nlink > 1 && file_type(&stat) != FileType::Directory)
+        {
+            self.has_new_links |= watch.linked.insert((self.tree, path.clone()));
+        }
         match file_type(&stat) {
             FileType::RegularFile => self.file(dir, name, path, &stat)?,
             FileType::Symlink => {
@@ -80,9 +163,7 @@ impl Scan<'_> {
             }
             FileType::Directory => {
                 self.found(path, Node::new(Kind::Folder, &stat), None);
-                let inner = dir.enter(name, Purpose::Read)?;
-                let names = inner.names()?;
-                return Ok(Some((inner, names)));
+                return self.enter(dir, name, path).map(Some);
             }
             _ => {}
         }
@@ -137,13 +218,6 @@ impl Scan<'_> {
         let Ledger { entries, scans, .. } = self.ledger;
         entries.range_mut(path..=path).for_each(|(_, entry)| entry.scan = *scans);
         entries.range_mut(path.beneath()).for_each(|(_, entry)| entry.scan = *scans);
-    }
-
-    fn deletions(mut self) {
-        let missed = self.ledger.entries.iter().filter(|(_, entry)| entry.scan != self.ledger.scans);
-        self.unseen.extend(missed.map(|(path, _)| path.clone()));
-        let deletion = |path| (Change { tree: self.tree, path, edit: Edit::Delete }, None);
-        self.findings.changes.extend(self.unseen.into_iter().map(deletion));
     }
 }
 

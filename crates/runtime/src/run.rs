@@ -6,6 +6,7 @@ use sandtree_backends::{Overlays, Zone};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Progress, RelPath};
 use sandtree_layers::{Form, overlay};
+use sandtree_policy::BackendKind;
 use sandtree_policy::folders::{CACHES, TEMPORARY};
 use sandtree_protocol::Call;
 
@@ -198,9 +199,10 @@ impl Sandbox<'_> {
     /// Whether the top layer has anything at all for the project or its git folders, but a refreshed index.
     pub(crate) fn wrote_to_workspace(&self) -> Result<bool> {
         let Some(layer) = self.layer(&Zone::Workspace)? else { return Ok(false) };
-        // Only a review can tell for a copy.
-        if let Form::Copy(_) = layer.form {
-            return Ok(true);
+        // Only a review can tell whether what was done to a copy matters, and a worktree commits to the project itself.
+        if let Form::Copy(manifest) = &layer.form {
+            let is_whole = self.record.view.git_folders.is_empty() && self.backend_kind() != BackendKind::Worktree;
+            return Ok(!matches!(layer.stack.trees(), [tree] if is_whole && manifest.is_intact(tree).unwrap_or(false)));
         }
         let lists = layer.stack.trees().iter().map(|tree| tree.list(&RelPath::root()));
         let entries = lists.collect::<std::io::Result<Vec<_>>>().doing(|| "read the sandbox's files")?.concat();

@@ -89,5 +89,9 @@ pub struct Far {
 /// `None` where the peer has gone, or has not answered in time.
 pub fn ask(peer: &mut Channel, order: &Order, patience: Duration) -> Option<Result<()>> {
     peer.send(order);
+    hear(peer, patience)
+}
+
+pub fn hear(peer: &mut Channel, patience: Duration) -> Option<Result<()>> {
     peer.wait_until(Instant::now() + patience).ok()?
 }

@@ -142,8 +142,12 @@ impl Courier {
     }
 
     fn begin(&mut self, brief: Brief) -> Result<(), Trouble> {
-        self.order(&Order::Brief(brief.into()))?;
-        self.push()?;
+        // The files set out at once. If they find no mirror there, the answer says why.
+        self.steward.send(&Order::Brief(brief.into()));
+        self.steward.flush();
+        let pushed = (self.steward.backlog() == 0).then(|| self.push());
+        brief::hear(&mut self.steward, PATIENCE).ok_or(Trouble::Ended)??;
+        pushed.unwrap_or_else(|| self.push())?;
         self.order(&Order::Begin)
     }
 
@@ -200,7 +204,7 @@ impl Courier {
         while let Some(message @ (_, _)) = supervisor.take::<(CallId, Event)>()? {
             if matches!(message.1, Event::Ended(_) | Event::Gone) {
                 keeper.flush();
-                if near.pull()?.too_deep > 0 {
+                if near.pull_quickly()?.too_deep > 0 {
                     keeper.send(&(message.0, Event::Denied(Denial::DeepPath)));
                 }
             }

@@ -68,7 +68,7 @@ impl Cluster<'_> {
     }
 
     fn starts(&self, report: &mut Report) -> Result<()> {
-        let (bench, mut times) = (self.0, [const { Vec::new() }; 5]);
+        let (bench, mut times) = (self.0, [const { Vec::new() }; 6]);
         self.kubectl("create namespace fenced").run()?;
         self.kubectl("-n fenced wait --for=create serviceaccount/default").run()?;
         for _ in 0..bench.share(20) {
@@ -81,17 +81,20 @@ impl Cluster<'_> {
             for _ in 0..5 {
                 times[2].push(bench.settle().and_then(|()| self.run(Project::Small, "shared").run())?.time);
             }
+            let empty = self.sandtree(Project::Small, &format!("run --no-project {} -- true", self.on("shared")));
+            times[5].extend(empty.run().and_then(|_| bench.settle()).and_then(|()| empty.repeat(1))?);
             times[3].push(bench.settle().and_then(|()| self.run(Project::Small, "restricted").run())?.time);
         }
         self.run(Project::Large, "shared").run()?;
         for _ in 0..bench.share(70) {
             times[4].push(bench.settle().and_then(|()| self.run(Project::Large, "shared").run())?.time);
         }
-        let [cold, peer, shared, restricted, large] = times.map(Median::of);
+        let [cold, peer, shared, restricted, large, empty] = times.map(Median::of);
         let peer = ("`kubectl run` until ready", peer);
-        report.compare("`run -- true` in a warm shared pod, on 50 files", shared, peer, Some(0.05));
-        report.compare("the same in a warm restricted pod", restricted, peer, Some(0.05));
-        report.compare("the same with no pod up", cold, peer, None);
+        report.compare("`run -- true` in a warm shared pod, with no project", empty, peer, Some(0.05));
+        report.compare("the same on 50 files", shared, peer, Some(0.05));
+        report.compare("on 50 files, in a warm restricted pod", restricted, peer, Some(0.05));
+        report.compare("on 50 files, with no pod up", cold, peer, None);
         report.compare("in a warm shared pod, on 50,000 files", large, peer, None);
         Ok(())
     }

@@ -62,9 +62,9 @@ fn after_edits_on_both_sides_the_folders_are_equal_and_no_write_is_lost() {
             }
             let (mut first, mut second) = (view(&rig.local), view(&rig.far));
             if rng.bool() {
-                rig.near.push().and_then(|_| rig.near.pull()).unwrap();
+                rig.near.push().and_then(|_| rig.near.pull_quickly()).unwrap();
             } else {
-                rig.near.pull().and_then(|_| rig.near.push()).unwrap();
+                rig.near.pull_quickly().and_then(|_| rig.near.push()).unwrap();
                 (first, second) = (second, first);
             }
             let (end, when) = (view(&rig.local), format!("seed {seed}, round {round}"));
@@ -84,4 +84,32 @@ fn after_edits_on_both_sides_the_folders_are_equal_and_no_write_is_lost() {
         }
         assert_eq!((rig.near.push().unwrap(), rig.near.pull().unwrap()), Default::default(), "seed {seed}");
     }
+}
+
+#[test]
+fn quick_pulls_follow_moves_and_hard_links() {
+    for seed in 0..60 {
+        let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new());
+        rig.near.push().unwrap();
+        for round in 0..20 {
+            (0..rng.u8(..4)).for_each(|_| edit(&mut rng, &rig.far));
+            let (from, to) = (pick(&mut rng, &rig.far), pick(&mut rng, &rig.far));
+            // Many of these cannot be done, which is as good as another step.
+            let _ = if rng.bool() { fs::rename(from, to) } else { fs::hard_link(from, to) };
+            rig.near.pull_quickly().unwrap();
+            assert_eq!(view(&rig.local), view(&rig.far), "seed {seed}, round {round}");
+        }
+    }
+}
+
+#[test]
+fn a_thorough_pull_finds_what_the_kernel_does_not_report() {
+    let mut rig = Rig::new();
+    write(rig.local.join("file"), "old");
+    rig.near.push().and_then(|_| rig.near.pull_quickly()).unwrap();
+    let outside = rig.scratch.0.join("outside");
+    fs::hard_link(rig.far.join("file"), &outside).and_then(|()| fs::write(&outside, "newer")).unwrap();
+    assert_eq!(rig.near.pull_quickly().unwrap().changes, 0, "it has read more than was reported");
+    rig.near.pull().unwrap();
+    assert_eq!(read(rig.local.join("file")), "newer");
 }
