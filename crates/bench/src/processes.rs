@@ -35,6 +35,11 @@ impl Process {
         self.ticks.iter().sum()
     }
 
+    /// Its PSS without the pages of files, which the kernel can take back.
+    pub fn anonymous(&self) -> std::io::Result<u64> {
+        size_of_process(self.pid, "Pss_Anon:")
+    }
+
     pub fn pss(&self) -> std::io::Result<u64> {
         pss_of(self.pid)
     }
@@ -42,8 +47,12 @@ impl Process {
 
 /// The proportional set size in bytes. Only root may ask that of a process that is not dumpable.
 pub fn pss_of(pid: u32) -> std::io::Result<u64> {
+    size_of_process(pid, "Pss:")
+}
+
+fn size_of_process(pid: u32, field: &str) -> std::io::Result<u64> {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let size = rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB")?.trim().parse().ok());
+    let size = rollup.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")?.trim().parse().ok());
     size.map(|kib: u64| kib * 1024).ok_or_else(|| std::io::Error::other("smaps_rollup has no Pss"))
 }
 

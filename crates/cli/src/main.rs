@@ -18,6 +18,7 @@ mod init;
 mod listing;
 mod log;
 mod manage;
+mod manual;
 mod mcp;
 mod merge;
 mod network;
@@ -107,58 +108,58 @@ fn find_project(folder: &Path, subject: Option<Name>) -> Result<Project> {
     }
 }
 
-fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Result<u8> {
-    let folder = folder.unwrap_or_else(|| ".".into());
-    let project = match &command {
-        Command::Policy(PolicyCommand::Schema) => return policy::schema(),
-        Command::Doctor(format) => return doctor::doctor(&folder, format),
-        Command::Hook(asked) => return Ok(hook::hook(asked)),
-        Command::Wire(asked) => return wire::wire(&folder, asked),
-        Command::Unwire(asked) => return wire::unwire(asked),
-        Command::Image(_) | Command::Token(_) => Project::nowhere(&folder, None)?,
-        Command::Serve(_) => Project::nowhere(&folder, workspace.as_deref())?,
-        _ if no_project || workspace.is_some() => Project::nowhere(&folder, workspace.as_deref())?,
-        _ => find_project(&folder, command.subject())?,
-    };
+fn recovered(project: Project) -> Result<Project> {
     project.recover()?.into_iter().for_each(summary::recovery);
-    let meter = Meter::new();
+    Ok(project)
+}
+
+fn obey(Arguments { folder, no_project, workspace, command }: Arguments) -> Result<u8> {
+    let (folder, subject, meter) = (folder.unwrap_or_else(|| ".".into()), command.subject(), Meter::new());
+    let nowhere = |workspace| Project::nowhere(&folder, workspace).and_then(recovered);
+    let project = || match no_project || workspace.is_some() {
+        true => nowhere(workspace.as_deref()),
+        false => find_project(&folder, subject).and_then(recovered),
+    };
     match command {
-        Command::Run(run) => calls::run(&project, run, &meter),
-        Command::Exec(exec) => calls::exec(&project, exec, &meter),
-        Command::Shell(shell) => calls::shell(&project, shell, &meter),
-        Command::Read(read) => background::read(&project, &read, &meter),
-        Command::Wait(wait) => background::wait(&project, &wait, &meter),
-        Command::Kill(kill) => background::kill(&project, &kill, &meter),
-        Command::Browser(asked) => display::on_host(&project, &display::Use::of_browser(&asked)?, &asked.output),
-        Command::Computer(asked) => display::on_host(&project, &display::Use::of_computer(&asked)?, &asked.output),
-        Command::Export(asked) => log::export(&project, &asked, &meter),
-        Command::Log(log) => log::log(&project, &log, &meter),
-        Command::Artifacts(asked) => artifacts::artifacts(&project, &asked, &meter),
-        Command::Diff(diff) => diff::diff(&project, &diff, &meter),
-        Command::Merge(merge) => merge::merge(&project, merge, &meter),
-        Command::Undo(undo) => merge::undo(&project, &undo, &meter),
-        Command::Create(create) => manage::create(&project, &create, &meter),
-        Command::Fork(fork) => manage::fork(&project, &fork, &meter),
-        Command::Batch(asked) => batch::batch(&project, *asked, &meter),
-        Command::Init(asked) => init::init(&project, &asked),
-        Command::Gc(format) => manage::collect_garbage(&project, &format, &meter),
-        Command::Cp(copy) => manage::copy(&project, &copy, &meter),
-        Command::Ls(list) => listing::list(&project, &list, &meter),
-        Command::Stop(stop) => manage::stop(&project, &stop),
-        Command::Policy(command) => policy::policy(&project, &command, &meter),
-        Command::Publish(publish) => network::publish(&project, &publish),
-        Command::Image(asked) => images::images(&project, &asked, &meter),
-        Command::Agents(asked) => agents::agents(&project, &asked),
-        Command::Mcp(mcp) => mcp::on_host(&project, mcp),
-        Command::Handle(handle) => manage::handle(&project, &handle),
-        Command::Serve(asked) => gateway::serve(&project, &asked),
-        Command::Ui(asked) => gateway::ui(&project, &asked),
-        Command::Token(asked) => gateway::token(&project, &asked),
-        Command::Trust(trust) => policy::trust(&project, &trust),
+        Command::Policy(PolicyCommand::Schema) => policy::schema(),
         Command::Doctor(format) => doctor::doctor(&folder, &format),
         Command::Hook(asked) => Ok(hook::hook(&asked)),
         Command::Wire(asked) => wire::wire(&folder, &asked),
         Command::Unwire(asked) => wire::unwire(&asked),
-        Command::Discard(discard) => manage::discard(&project, &discard, &meter),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Manual { destination } => manual::write(&folder.join(destination)),
+        Command::Run(run) => calls::run(&project()?, run, &meter),
+        Command::Exec(exec) => calls::exec(&project()?, exec, &meter),
+        Command::Shell(shell) => calls::shell(&project()?, shell, &meter),
+        Command::Read(read) => background::read(&project()?, &read, &meter),
+        Command::Wait(wait) => background::wait(&project()?, &wait, &meter),
+        Command::Kill(kill) => background::kill(&project()?, &kill, &meter),
+        Command::Browser(asked) => display::on_host(&project()?, &display::Use::of_browser(&asked)?, &asked.output),
+        Command::Computer(asked) => display::on_host(&project()?, &display::Use::of_computer(&asked)?, &asked.output),
+        Command::Export(asked) => log::export(&project()?, &asked, &meter),
+        Command::Log(log) => log::log(&project()?, &log, &meter),
+        Command::Artifacts(asked) => artifacts::artifacts(&project()?, &asked, &meter),
+        Command::Diff(diff) => diff::diff(&project()?, &diff, &meter),
+        Command::Merge(merge) => merge::merge(&project()?, merge, &meter),
+        Command::Undo(undo) => merge::undo(&project()?, &undo, &meter),
+        Command::Create(create) => manage::create(&project()?, &create, &meter),
+        Command::Fork(fork) => manage::fork(&project()?, &fork, &meter),
+        Command::Batch(asked) => batch::batch(&project()?, *asked, &meter),
+        Command::Init(asked) => init::init(&project()?, &asked),
+        Command::Gc(format) => manage::collect_garbage(&project()?, &format, &meter),
+        Command::Cp(copy) => manage::copy(&project()?, &copy, &meter),
+        Command::Ls(list) => listing::list(&project()?, &list, &meter),
+        Command::Stop(stop) => manage::stop(&project()?, &stop),
+        Command::Policy(command) => policy::policy(&project()?, &command, &meter),
+        Command::Publish(publish) => network::publish(&project()?, &publish),
+        Command::Image(asked) => images::images(&nowhere(None)?, &asked, &meter),
+        Command::Agents(asked) => agents::agents(&project()?, &asked),
+        Command::Mcp(mcp) => mcp::on_host(&project()?, mcp),
+        Command::Handle(handle) => manage::handle(&project()?, &handle),
+        Command::Serve(asked) => gateway::serve(&nowhere(workspace.as_deref())?, &asked),
+        Command::Ui(asked) => gateway::ui(&project()?, &asked),
+        Command::Token(asked) => gateway::token(&nowhere(None)?, &asked),
+        Command::Trust(trust) => policy::trust(&project()?, &trust),
+        Command::Discard(discard) => manage::discard(&project()?, &discard, &meter),
     }
 }

@@ -14,6 +14,8 @@ mod memory;
 mod policy;
 mod python;
 mod review;
+mod scale;
+mod soak;
 mod start;
 mod status;
 
@@ -62,6 +64,10 @@ pub enum Row {
     Gateway,
     /// The Python SDK against `subprocess`, and its provider for Inspect against Docker's
     Python,
+    /// What 10,000 sandboxes leave behind
+    Soak,
+    /// 500,000 files, a file of 2 GB and 100,000 events, against a tenth of each
+    Scale,
     /// The backend `kubernetes` against `kubectl`, and the figures for sizing
     Cluster,
 }
@@ -85,6 +91,8 @@ impl Row {
             Self::Browser => browser::measure(bench, report),
             Self::Gateway => gateway::measure(bench, report),
             Self::Python => python::measure(bench, report),
+            Self::Soak => soak::measure(bench, report),
+            Self::Scale => scale::measure(bench, report),
             Self::Cluster => cluster::measure(bench, report),
             Self::Memory => memory::measure(bench, report),
         }

@@ -1,9 +1,9 @@
-//! `git status` in a live sandbox, once the overlay's caches are warm. The time includes the `exec` around it.
+//! `git status` in a live sandbox, with the overlay's caches warm and cold. The time includes the `exec` around it.
 
 use crate::Result;
 use crate::bench::Bench;
 use crate::projects::Project;
-use crate::report::Report;
+use crate::report::{Median, Report};
 use crate::sampling::{Contender, Pace};
 use crate::sandbox::Sandbox;
 
@@ -22,6 +22,18 @@ pub fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     });
     let medians = Pace::Paused.medians(bench, &contenders)?;
     report.compare("a repeated `git status`", medians[0], ("native", medians[1]), Some(1.3));
-    report.note(&format!("The first `git status` in that sandbox took {:.0?}.", first.time));
+    drop(sandbox);
+    let (mut firsts, mut natives, [inside, native]) = (Vec::new(), Vec::new(), contenders.map(|it| it.command));
+    for _ in 0..bench.share(20) {
+        let _fresh = Sandbox::live(bench, Project::Large)?;
+        firsts.push(inside.run()?.time);
+        natives.push(native.run()?.time);
+    }
+    report.compare(
+        "the first `git status` in a sandbox",
+        Median::of(firsts),
+        ("native", Median::of(natives)),
+        Some(2.0),
+    );
     Ok(())
 }

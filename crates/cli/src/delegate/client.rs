@@ -41,6 +41,8 @@ pub fn ask(socket: &OsStr, Arguments { folder, no_project, workspace, command }:
         Command::Mcp(mcp) => mcp::inside(asker, mcp),
         Command::Policy(PolicyCommand::Schema) => policy::schema(),
         Command::Hook(asked) => Ok(hook::hook(&asked)),
+        Command::Completions { shell } => crate::manual::completions(shell),
+        Command::Manual { destination } => crate::manual::write(&destination),
         Command::Exec(exec) if !exec.background => {
             let call = calls::of_exec(&exec)?;
             let mut connection = send(Wish::Call(values(exec.name.clone(), &call)))?;
@@ -163,7 +165,13 @@ fn order(command: Command) -> Result<Order> {
         Command::Ui(_) => return Err(refused("ui", ON_THE_HOST)),
         Command::Token(_) => return Err(refused("token", ON_THE_HOST)),
         Command::Export(_) => return Err(refused("export", ON_THE_HOST)),
-        Command::Shell(_) | Command::Mcp(_) | Command::Hook(_) | Command::Browser(_) | Command::Computer(_) => {
+        Command::Shell(_)
+        | Command::Mcp(_)
+        | Command::Hook(_)
+        | Command::Completions { .. }
+        | Command::Manual { .. }
+        | Command::Browser(_)
+        | Command::Computer(_) => {
             return Err(refused("this call", ON_THE_HOST));
         }
     })
