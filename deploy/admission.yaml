@@ -28,6 +28,14 @@ spec:
           !it.?securityContext.?allowPrivilegeEscalation.orValue(true) && it.securityContext.?runAsNonRoot.orValue(true)
           && !it.securityContext.?privileged.orValue(false) && !has(it.securityContext.seLinuxOptions)
           && it.securityContext.?capabilities.?add.orValue([]).size() == 0)
+    - message: a pod may have no user or group but 65532
+      expression: >-
+        object.spec.?securityContext.?runAsUser.orValue(0) == 65532 && object.spec.securityContext.?runAsGroup.orValue(0) == 65532
+        && !has(object.spec.securityContext.supplementalGroups) && !has(object.spec.securityContext.fsGroup)
+        && variables.containers.all(it, !it.?securityContext.?runAsUser.hasValue() && !it.?securityContext.?runAsGroup.hasValue())
+    - message: a pod may not pass over the scheduler, or push out the system's pods
+      expression: >-
+        !has(object.spec.nodeName) && !object.spec.?priorityClassName.orValue('').startsWith('system-')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

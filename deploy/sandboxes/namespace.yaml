@@ -14,3 +14,11 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandtree }
 subjects:
   - { kind: ServiceAccount, name: sandtree, namespace: sandtree }
+---
+# Somewhat above max_containers in gateway/config.toml, for the canary and for sandtree's own short work.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: sandtree
+spec:
+  hard: { count/pods: "64", count/jobs.batch: "64" }

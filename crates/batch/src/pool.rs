@@ -1,4 +1,4 @@
-//! Which container a run takes. No answer passes either cap.
+//! Which container a run takes. Only [`Pool::squeeze_in`] passes a cap.
 
 use std::collections::BTreeMap;
 
@@ -59,19 +59,39 @@ impl<K: PartialEq> Pool<K> {
             let (&idle, _) = self.containers.iter().find(|(_, it)| it.runs == 0)?;
             replaces = self.containers.remove(&idle).map(|_| idle);
         }
+        Some(Seat::New { container: self.add(kind), replaces })
+    }
+
+    fn add(&mut self, kind: Option<K>) -> ContainerId {
         self.made += 1;
         self.containers.insert(ContainerId(self.made), Container { kind, runs: 1 });
-        Some(Seat::New { container: ContainerId(self.made), replaces })
+        ContainerId(self.made)
+    }
+
+    /// For a short run that others wait for, when there is no seat. It passes the capacity, or else the number of containers.
+    pub fn squeeze_in(&mut self, kind: K) -> Seat {
+        match self.containers.iter_mut().filter(|(_, it)| it.kind.as_ref() == Some(&kind)).min_by_key(|(_, it)| it.runs)
+        {
+            Some((&id, least)) => {
+                least.runs += 1;
+                Seat::In(id)
+            }
+            None => Seat::New { container: self.add(Some(kind)), replaces: None },
+        }
     }
 
     pub fn is_full(&self) -> bool {
         self.containers.len() >= self.most
     }
 
+    pub fn is_overfull(&self) -> bool {
+        self.containers.len() > self.most
+    }
+
     /// How many more runs each container of this kind takes.
     pub fn room(&self, kind: &K) -> impl Iterator<Item = usize> {
         let fitting = self.containers.values().filter(move |it| it.kind.as_ref() == Some(kind));
-        fitting.map(|it| self.capacity - it.runs).filter(|&room| room > 0)
+        fitting.map(|it| self.capacity.saturating_sub(it.runs)).filter(|&room| room > 0)
     }
 
     /// It takes no other run, and keeps its place until one more [`Self::leave`].

@@ -54,6 +54,7 @@ fn report(checkup: &Checkup) -> String {
         }
     }
     text += &format!("\nWhat each backend can enforce:\n{}", abilities(checkup));
+    text += "Pods and hosted sandboxes hold no pids limit, and a restricted pod no read_only.\n";
     let services = checkup.services.iter().map(|it| {
         let tried = if it.tried_live { "" } else { "not tried against the live service" };
         [

@@ -114,7 +114,7 @@ pub struct PolicyFlags {
     /// native, docker, podman, apptainer, ssh://HOST, kubernetes, modal and other services, worktree, local, or a name from your config [default: native]
     #[arg(long, value_name = "NAME")]
     backend: Option<OsString>,
-    /// Have docker or podman use this OCI runtime, such as runsc
+    /// Have docker or podman use this OCI runtime, such as runsc, or kubernetes this RuntimeClass
     #[arg(long, value_name = "NAME")]
     runtime: Option<OsString>,
     /// Limit memory, as in 512M or 2G

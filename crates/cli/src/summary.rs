@@ -142,7 +142,7 @@ pub fn written_through(sandbox: &Sandbox) -> bool {
         Some(Err(error)) => say(format_args!("warning: cannot tell whether protected paths have changed\n{error}")),
         _ => {}
     }
-    writes_through || view.is_cooperative
+    writes_through || (view.is_cooperative && !view.site.as_ref().is_some_and(|site| site.pulls_for_itself()))
 }
 
 /// For a run that has left files in `/shared`.

@@ -76,16 +76,24 @@ fn prompt_client(config: Config) -> kube::Result<Client> {
     Ok(Client::new(service, config.default_namespace))
 }
 
-/// For a backend that has been [pinned](pin).
-pub async fn connect(backend: &Backend, cluster: &Cluster) -> Result<Client> {
+/// For a backend that has been [pinned](pin). Also gives the server's address.
+pub async fn connect(backend: &Backend, cluster: &Cluster) -> Result<(Client, String)> {
     #[expect(deprecated, reason = "the provider with post-quantum key exchange is a large C library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let options = KubeConfigOptions { context: cluster.context.clone(), ..KubeConfigOptions::default() };
-    let config = match cluster.kubeconfig.is_empty() {
-        true => Config::incluster().map_err(|cause| chain(&cause)),
-        false => Config::from_custom_kubeconfig(read(backend, cluster)?, &options).await.map_err(|cause| chain(&cause)),
+    let load = async || match cluster.kubeconfig.is_empty() {
+        true => Config::incluster().map_err(|cause| unconfigured(backend, chain(&cause))),
+        false => Config::from_custom_kubeconfig(read(backend, cluster)?, &options)
+            .await
+            .map_err(|it| unconfigured(backend, chain(&it))),
     };
-    let config = config.map_err(|why| unconfigured(backend, why))?;
+    let config = load().await.map_err(|error| {
+        let files = Vec::from_iter(cluster.kubeconfig.iter().map(ToString::to_string)).join(", ");
+        let made_with =
+            cluster.context.as_ref().map_or("a pod's own account".into(), |it| format!("the context {it} in {files}"));
+        Error { hint: format!("a sandbox keeps what it was made with, which is {made_with}; restore that"), ..error }
+    })?;
+    let server = config.cluster_url.to_string();
     let client = if config.proxy_url.is_some() { Client::try_from(config) } else { prompt_client(config) };
-    client.map_err(|cause| unconfigured(backend, chain(&cause)))
+    client.map(|client| (client, server)).map_err(|cause| unconfigured(backend, chain(&cause)))
 }

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::access;
 use crate::manifest::CONTAINER;
-use crate::trouble::{Cause, Trouble};
+use crate::trouble::{Cause, Trouble, chain};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -31,19 +31,25 @@ pub enum Kind {
 
 pub struct Api {
     client: Client,
+    server: String,
     pub charter: Charter,
     pub cluster: Cluster,
-}
-
-async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> Result<kube::Result<T>, Trouble> {
-    let silent = |_| Trouble::new(Cause::Unreachable, format!("it has not answered for {} s", PATIENCE.as_secs()));
-    timeout(PATIENCE, request).await.map_err(silent)
 }
 
 impl Api {
     pub async fn connect(charter: &Charter) -> Result<Self> {
         let cluster = *charter.backend.cluster.clone().unwrap_or_default();
-        Ok(Self { client: access::connect(&charter.backend, &cluster).await?, charter: charter.clone(), cluster })
+        let (client, server) = access::connect(&charter.backend, &cluster).await?;
+        Ok(Self { client, server, charter: charter.clone(), cluster })
+    }
+
+    async fn in_time<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<kube::Result<T>, Trouble> {
+        let why = match timeout(PATIENCE, request).await {
+            Ok(Err(kube::Error::Service(cause))) if !cause.is::<kube::client::AuthError>() => chain(&*cause),
+            Ok(answer) => return Ok(answer),
+            Err(_) => format!("it has not answered for {} s", PATIENCE.as_secs()),
+        };
+        Err(Trouble::new(Cause::Unreachable, format!("{}: {why}", self.server)))
     }
 
     fn at(&self, kind: Kind) -> Request {
@@ -61,7 +67,7 @@ impl Api {
         let mut tries = 0;
         loop {
             tries += 1;
-            match in_time(self.client.request(request().map_err(kube::Error::BuildRequest)?)).await? {
+            match self.in_time(self.client.request(request().map_err(kube::Error::BuildRequest)?)).await? {
                 Err(kube::Error::Api(status)) if status.code == expected => return Ok(None),
                 Err(kube::Error::Api(status)) if tries < TRIES && is_busy(status.code, &status.reason) => {
                     sleep(Duration::from_millis(100 << tries)).await;
@@ -99,7 +105,7 @@ impl Api {
     /// A stream to a new shell in the pod. It is no attachment to the first process, whose output the node would log.
     pub async fn shell(&self, pod: &str) -> Result<Connection, Trouble> {
         let request = self.at(Kind::Pod).exec(pod, ["sh"], &AttachParams::default().container(CONTAINER).stdin(true));
-        Ok(in_time(self.client.connect(request.map_err(kube::Error::BuildRequest)?)).await??)
+        Ok(self.in_time(self.client.connect(request.map_err(kube::Error::BuildRequest)?)).await??)
     }
 }
 

@@ -61,7 +61,10 @@ pub fn standing(pod: Option<&Value>, events: &[Value], waited: Duration) -> Stan
     let event = |reasons: &[&str]| events.iter().rfind(|it| reasons.contains(&text(it, "/reason")));
     if let Some(condition) = items(pod, "/status/conditions").find(|it| it["reason"] == "Unschedulable") {
         let why = text(condition, "/message");
-        let trouble = Trouble::new(Cause::Unschedulable, why.split(" preemption:").next().unwrap_or(why));
+        let trouble = Trouble::new(
+            Cause::Unschedulable,
+            [" no new claims", " preemption:"].iter().fold(why, |why, tail| why.split(tail).next().unwrap_or(why)),
+        );
         let may_come = waited < SCALING || event(OF_AUTOSCALERS).is_some();
         return if may_come { Standing::Coming(trouble) } else { Standing::Stuck(trouble) };
     }

@@ -41,6 +41,7 @@ pub struct Guest {
     pub sandbox: Option<(HostPath, Option<HostPath>)>,
     /// `None` once it leads to a steward.
     pub lane: Option<OwnedFd>,
+    pub is_errand: bool,
     pub since: Instant,
 }
 
@@ -113,7 +114,7 @@ impl Seating {
             member.used = Instant::now();
             self.warm.entry(member.kind.clone()).and_modify(|used| *used = Instant::now());
             // One that nobody waits for any more may be one that never comes.
-            if member.guests.is_empty() && (member.is_closed || member.ready.is_none()) {
+            if member.guests.is_empty() && (member.is_closed || member.ready.is_none() || self.pool.is_overfull()) {
                 self.retire(id);
             }
         }
@@ -149,14 +150,20 @@ impl Seating {
         Vec::from_iter(unused).into_iter().map(|id| self.retire(id)).collect()
     }
 
+    fn is_crowded(&self) -> bool {
+        self.crowded.as_ref().is_some_and(|(since, _)| since.elapsed() < BACKING_OFF)
+    }
+
     /// It comes with one seat taken.
     fn grow(&mut self, model: &Model) -> Option<ContainerId> {
+        let kind = Some(self.kind_of(model));
+        (!self.is_crowded()).then(|| self.pool.take_new(kind))?.map(|seat| self.occupy(seat, model))
+    }
+
+    /// Starts the seat's pod, if that is new.
+    fn occupy(&mut self, seat: Seat, model: &Model) -> ContainerId {
+        let Seat::New { container: id, replaces } = seat else { return seat.container() };
         let kind = self.kind_of(model);
-        let is_crowded = self.crowded.as_ref().is_some_and(|(since, _)| since.elapsed() < BACKING_OFF);
-        let Seat::New { container: id, replaces } = (!is_crowded).then(|| self.pool.take_new(Some(kind.clone())))??
-        else {
-            return None;
-        };
         let (vacancy, (wanted, is_wanted)) = (replaces.map(|idle| self.retire(idle)), oneshot::channel());
         let shapes = if model.is_open { vec![Shape::Restricted] } else { self.shapes.clone() };
         let plan = Plan { api: self.api.clone(), fence: self.fence.clone(), model: model.clone(), shapes, vacancy };
@@ -166,7 +173,7 @@ impl Seating {
         let wanted = Some(wanted);
         self.members
             .insert(id, Member { kind, ready, guests, sandboxes, born: now, used: now, is_closed, wanted, awaited });
-        Some(id)
+        id
     }
 
     pub fn hear(&mut self, id: ContainerId, stage: Stage) {
@@ -247,8 +254,17 @@ impl Seating {
             None => 3,
         };
         let kind = self.kind_of(&model);
-        let id = self.pool.take_best(&kind, rank).or_else(|| self.grow(&model))?;
-        (!is_unsettled && !self.is_shared(&model)).then(|| self.close(id));
+        let (is_errand, is_shared) = (guest.is_errand, !is_unsettled && self.is_shared(&model));
+        let has_pod = is_shared && members.values().any(|it| it.kind == kind && !it.is_closed);
+        let id = match self.pool.take_best(&kind, rank) {
+            Some(id) => id,
+            None if is_errand && (has_pod || (self.pool.is_full() && !self.is_crowded())) => {
+                let seat = self.pool.squeeze_in(kind);
+                self.occupy(seat, &model)
+            }
+            None => self.grow(&model)?,
+        };
+        (!is_unsettled && !is_shared).then(|| self.close(id));
         Some(id)
     }
 
@@ -257,7 +273,8 @@ impl Seating {
         let waiting = self.guests.iter().filter(|(_, (_, seat))| seat.is_none());
         let mut full = BTreeSet::new();
         for number in Vec::from_iter(waiting.map(|(&number, _)| number)) {
-            let Some((guest, _)) = self.guests.get(&number).filter(|(it, _)| !full.contains(&it.model)) else {
+            let Some((guest, _)) = self.guests.get(&number).filter(|(it, _)| it.is_errand || !full.contains(&it.model))
+            else {
                 continue;
             };
             let model = guest.model.clone();

@@ -28,7 +28,7 @@ const LEAVING: Duration = Duration::from_secs(60);
 /// How long the cluster has to say why a pod has ended.
 const INQUEST: Duration = Duration::from_secs(4);
 
-/// In the pool's folder, from its first request to make something until all is known to be gone.
+/// In the pool's folder, from its first lease until all is known to be gone.
 pub const USED: &str = "used";
 
 pub struct Tenure {
@@ -88,13 +88,13 @@ impl Tenure {
     /// Returns once the pod's hall has answered.
     pub async fn raise(&self, model: &Model, shape: Shape) -> Result<Pod, Trouble> {
         self.remove_pod().await?;
-        std::fs::write(USED, "")?;
         let lease = async || {
             Ok::<_, Trouble>(
                 self.api.create(Kind::Job, &self.api.lease(&self.name, &model.image)).await?.unwrap_or_default(),
             )
         };
         let (lease, name) = (self.lease.get_or_try_init(lease).await?, container_name());
+        std::fs::write(USED, "")?;
         let asked = self.api.pod(&name, lease, model, shape);
         self.pod.replace(Some(name.clone()));
         let made = self.api.create(Kind::Pod, &asked).await.inspect_err(|_| _ = self.pod.take())?.unwrap_or_default();

@@ -79,9 +79,11 @@ impl Trouble {
                 "cannot keep the cluster's secrets from a sandbox",
                 "exempt the namespace from the webhook that adds to pods",
             ),
-            Cause::Declined | Cause::Other => {
-                ("backend_failed", "cannot start a pod", "see `pods` in docs/kubernetes.md; the image needs sh")
-            }
+            Cause::Declined | Cause::Other => (
+                "backend_failed",
+                "cannot start a pod",
+                "remove that cause; docs/kubernetes.md says what a pod and its image need",
+            ),
         };
         Error::new(code, format!("the backend \"{backend}\" {what}: {}", self.words), hint)
     }
@@ -92,7 +94,7 @@ impl From<kube::Error> for Trouble {
         let status = match error {
             kube::Error::Api(status) => status,
             kube::Error::Auth(cause) => return Self::new(Cause::NoLogin, chain(&cause)),
-            kube::Error::Service(cause) => return Self::new(Cause::Unreachable, chain(&*cause)),
+            kube::Error::Service(cause) => return Self::new(Cause::NoLogin, chain(&*cause)),
             other => return Self::new(Cause::Other, chain(&other)),
         };
         let says = |words: &str| status.message.contains(words);

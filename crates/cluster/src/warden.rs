@@ -154,10 +154,10 @@ async fn serve(listener: UnixListener, charter: &Charter) -> io::Result<()> {
 
 /// `None` for one who drains the pool.
 fn guest(wish: Wish, lane: Option<OwnedFd>, voice: &Voice) -> Option<Guest> {
-    let (model, sandbox) = match wish {
-        Wish::Seat { model, sandbox, parent } => (model, Some((sandbox, parent))),
-        Wish::Study(image) => (Model { image, ..Model::default() }, None),
+    let (model, sandbox, is_errand) = match wish {
+        Wish::Seat { model, sandbox, parent, is_errand } => (model, Some((sandbox, parent)), is_errand),
+        Wish::Study(image) => (Model { image, ..Model::default() }, None, false),
         Wish::Drain => return None,
     };
-    Some(Guest { voice: voice.clone(), model, sandbox, lane, since: Instant::now() })
+    Some(Guest { voice: voice.clone(), model, sandbox, lane, is_errand, since: Instant::now() })
 }

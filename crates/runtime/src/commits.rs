@@ -3,6 +3,7 @@
 //! Git runs on the sandbox's metadata only inside the sandbox. What comes out is a list of refs and a pack, and the
 //! host's git checks that pack in a scratch repository.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -23,10 +24,13 @@ use crate::connection::{Exchange, Hold};
 use crate::create::DRAFT;
 use crate::keeper::{self, Lifetime};
 use crate::parent::Parent;
+use crate::recollection::Recollection;
 use crate::sandbox::store_name;
 use crate::{Connection, Project, Report, Sandbox};
 
 pub const SETTINGS_STAY: &str = "git hooks, config and gitdir pointers stay in the sandbox";
+
+const CROWDED: &[&str] = &["backend_full", "backend_quota", "backend_unschedulable"];
 
 /// What git inside may take and say: to list refs, and to pack objects.
 const LISTING: (Duration, u64) = (Duration::from_secs(20), 64 << 20);
@@ -86,6 +90,38 @@ impl Project {
     }
 }
 
+/// Gives a sandbox's refs, once `scratch` has the objects that they need. `open` is called if git has to be asked.
+fn fetch<'a>(
+    repository: &Repository,
+    pinned: &Refs,
+    scratch: &Scratch,
+    recollection: &Recollection,
+    open: impl Fn() -> Result<(Sandbox<'a>, Hold)>,
+) -> Result<Refs> {
+    let opened = OnceCell::new();
+    let git = |words: &[&str], input: &[u8], output: &mut dyn Write, bounds| {
+        let question = [format!("{:?} {words:?}", repository.git_dir).as_bytes(), input].concat();
+        recollection.answer(&question, output, |output| {
+            let (sandbox, _hold) = opened.get_or_init(&open).as_ref().map_err(Clone::clone)?;
+            sandbox.git(repository, words, input, output, bounds)
+        })
+    };
+    let list = |words: &[&str]| {
+        let mut said = Vec::new();
+        git(words, b"", &mut said, LISTING).map(|()| said)
+    };
+    let refs = Refs::parse(&list(LIST)?, &list(CURRENT)?).with_stashes(list)?;
+    let known: BTreeSet<Oid> = pinned.tips.values().copied().collect();
+    let wanted: BTreeSet<Oid> = refs.tips.values().filter(|tip| !known.contains(tip)).copied().collect();
+    if !wanted.is_empty() {
+        let (mut pack, range) = (scratch.spare_file()?, range(wanted.iter().copied(), &known));
+        git(&["pack-objects", "--revs", "--quiet", "--stdout"], &range, &mut pack, PACKING)?;
+        scratch.receive(pack)?;
+        scratch.require(wanted)?;
+    }
+    Ok(refs)
+}
+
 impl Sandbox<'_> {
     /// Plans a landing for each repository in which the sandbox wrote a ref. No git runs for the others.
     pub(crate) fn plan_commits(
@@ -107,7 +143,7 @@ impl Sandbox<'_> {
             if !activity.refs {
                 continue;
             }
-            let mut plan = || {
+            let mut plan = || -> Result<Landing> {
                 let (pin, scratch) = (self.pinned(&repository.git_dir), project.scratch(repository)?);
                 let pinned = project.refs(&pin, repository)?;
                 let (sandbox, mut parking) = (self.fetch(repository, &pinned, &scratch)?, admitted.parking);
@@ -144,7 +180,7 @@ impl Sandbox<'_> {
                     parking,
                 };
                 landing.plan(&sides, &mut |path, is_link| admitted.objection(path, is_link, &mut ignores))?;
-                Result::Ok(landing)
+                Ok(landing)
             };
             match plan() {
                 Ok(landing) => {
@@ -152,8 +188,13 @@ impl Sandbox<'_> {
                     landings.push(landing);
                 }
                 // A repository that the sandbox has broken must not keep its files from being reviewed and merged.
-                Err(Error { message, .. }) => report
-                    .leave_work(shown_as, format!("its commits cannot be read, and stay in the sandbox: {message}")),
+                // Nor must a backend that has gone for good. One that only has no room will have later.
+                Err(error) if CROWDED.contains(&&*error.code) => return Err(error),
+                Err(error) => {
+                    let why = format!("its commits cannot be read, and stay in the sandbox: {}", error.message);
+                    report.leave_work(shown_as, why);
+                    report.unread_commits = Some(error);
+                }
             }
         }
         Ok(landings)
@@ -170,15 +211,17 @@ impl Sandbox<'_> {
         if !has_refs {
             return Ok(pinned.clone());
         }
-        let layers = self.record.family.iter().flat_map(|family| family.layers.clone()).collect();
-        let (base, lock) = self.draft_beside(layers, &sandtree_files::Quiet)?;
-        let mut keeper = Hold(keeper::start(&base, lock, Lifetime::Dropped, keeper::Purpose::Own)?);
-        keeper.0.send(&Request::Open);
-        match keeper.0.take_over().doing(|| "talk to the sandbox's keeper")?.0 {
-            Some(Event::Opened(_)) => base.fetch(repository, pinned, scratch),
-            Some(Event::Failed(error)) => Err(error),
-            _ => Err(Connection::lost()),
-        }
+        fetch(repository, pinned, scratch, &self.recollection_of_fork(), || {
+            let layers = self.record.family.iter().flat_map(|family| family.layers.clone()).collect();
+            let (base, lock) = self.draft_beside(layers, &sandtree_files::Quiet)?;
+            let mut keeper = Hold(keeper::start(&base, lock, Lifetime::Dropped, keeper::Purpose::Own)?);
+            keeper.0.send(&Request::Open);
+            match keeper.0.take_over().doing(|| "talk to the sandbox's keeper")?.0 {
+                Some(Event::Opened(_)) => Ok((base, keeper)),
+                Some(Event::Failed(error)) => Err(error),
+                _ => Err(Connection::lost()),
+            }
+        })
     }
 
     /// A landing in this sandbox's `repository` that does nothing yet.
@@ -199,31 +242,8 @@ impl Sandbox<'_> {
         Ok(landing)
     }
 
-    /// Gives the sandbox's refs, once `scratch` has the objects that they need.
     fn fetch(&self, repository: &Repository, pinned: &Refs, scratch: &Scratch) -> Result<Refs> {
-        let _hold = self.hold()?;
-        let (mut list, mut current) = (Vec::new(), Vec::new());
-        self.git(repository, LIST, b"", &mut list, LISTING)?;
-        self.git(repository, CURRENT, b"", &mut current, LISTING)?;
-        let refs = Refs::parse(&list, &current).with_stashes(|arguments| {
-            let mut stashes = Vec::new();
-            self.git(repository, arguments, b"", &mut stashes, LISTING).map(|()| stashes)
-        })?;
-        let known: BTreeSet<Oid> = pinned.tips.values().copied().collect();
-        let wanted: BTreeSet<Oid> = refs.tips.values().filter(|tip| !known.contains(tip)).copied().collect();
-        if !wanted.is_empty() {
-            let mut pack = scratch.spare_file()?;
-            self.git(
-                repository,
-                &["pack-objects", "--revs", "--quiet", "--stdout"],
-                &range(wanted.iter().copied(), &known),
-                &mut pack,
-                PACKING,
-            )?;
-            scratch.receive(pack)?;
-            scratch.require(wanted)?;
-        }
-        Ok(refs)
+        fetch(repository, pinned, scratch, &self.own_recollection(), || Ok((self.clone(), self.hold()?)))
     }
 
     fn git(

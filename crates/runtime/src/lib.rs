@@ -45,6 +45,7 @@ mod owners;
 mod parent;
 mod policy;
 mod project;
+mod recollection;
 mod recording;
 mod report;
 mod resolve;

@@ -118,6 +118,9 @@ pub struct Report {
     /// How many files in `left_behind` the policy keeps there.
     #[serde(skip)]
     pub barred: usize,
+    /// Why some commits could not be read.
+    #[serde(skip)]
+    pub(crate) unread_commits: Option<sandtree_error::Error>,
 }
 
 fn kind(entry: &Entry) -> Option<PathKind> {

@@ -3,9 +3,11 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
-use rustix::process::{Pid, WaitOptions};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, Signal, WaitOptions};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::Tree;
+use sandtree_policy::BackendKind;
 use sandtree_protocol::Channel;
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
@@ -27,7 +29,14 @@ pub struct Away {
 
 /// Returns once the supervisor is starting. The courier holds the sandbox's `lock` too, so that nothing takes the files
 /// of a sandbox whose keeper was killed while its commands can still write.
-pub fn launch(mut outing: Outing, title: &Title, lock: BorrowedFd) -> Result<(Away, Channel)> {
+///
+/// The wait for a pod ends when `client` hangs up.
+pub fn launch(
+    mut outing: Outing,
+    title: &Title,
+    lock: BorrowedFd,
+    client: Option<BorrowedFd>,
+) -> Result<(Away, Channel)> {
     let action = || "connect to the sandbox";
     let workspace = Tree::open(&Zone::Workspace.in_layer(&outing.top)).doing(|| "open the workspace")?;
     let ((stream, far_stream), (orders, far_orders)) =
@@ -43,6 +52,10 @@ pub fn launch(mut outing: Outing, title: &Title, lock: BorrowedFd) -> Result<(Aw
     };
     let courier = fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?;
     let mut away = Away { courier, orders: Some(Channel::new(orders)), workspace, is_fenced_outside: false };
+    client
+        .filter(|_| outing.site.backend.kind == BackendKind::Kubernetes)
+        .into_iter()
+        .for_each(|it| away.give_up_with(it));
     away.is_fenced_outside = away.hear()?;
     Ok((away, Channel::new(stream)))
 }
@@ -55,6 +68,15 @@ impl Away {
 
     pub fn workspace(&self) -> BorrowedFd<'_> {
         self.workspace.as_fd()
+    }
+
+    /// Returns when the courier has spoken, or has been killed because `client` has gone. A pod needs no farewell.
+    fn give_up_with(&self, client: BorrowedFd) {
+        let Some(orders) = &self.orders else { return };
+        let mut awaited = [PollFd::new(orders, PollFlags::IN), PollFd::new(&client, PollFlags::RDHUP)];
+        if rustix::io::retry_on_intr(|| poll(&mut awaited, None)).is_ok() && awaited[0].revents().is_empty() {
+            let _ = rustix::process::kill_process(self.courier, Signal::KILL);
+        }
     }
 
     fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {

@@ -12,13 +12,14 @@ use std::time::Duration;
 
 use sandtree_error::{Error, Result};
 use sandtree_mirror::{Folder, Near};
+use sandtree_policy::BackendKind;
 use sandtree_protocol::{CallId, Channel, Denial, Event, Request, Waiting};
 
 use super::brief::{self, Brief, Order};
 use super::carrier::Pipes;
 use super::lanes::{self, Ends};
 use super::route::{self, Peer, Route};
-use super::{Outing, bootstrap};
+use super::{Outing, bootstrap, driver};
 
 /// How long the steward has for an order.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -67,6 +68,7 @@ pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman:
         let Route { mut pipes, peer, setting, mirrored } = route;
         let work = || {
             let installed = outing.site.backend.supervisor.as_deref();
+            (outing.site.backend.kind == BackendKind::Hosted).then(|| pipes.send(driver::PREAMBLE)).transpose()?;
             (peer == Peer::Shell)
                 .then(|| bootstrap::become_sandtree(&mut pipes, installed, brief::ARGUMENT))
                 .transpose()?;

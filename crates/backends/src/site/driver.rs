@@ -21,6 +21,10 @@ const JOB: &str = "SANDTREE_JOB";
 const OWNER: &str = "sandtree-owner";
 const USUAL_DEADLINE: Duration = Duration::from_secs(3600);
 
+/// For the shell there, which may have no home. Nobody shares its `/tmp`.
+pub const PREAMBLE: &[u8] =
+    b"[ -w \"$HOME\" ] || { export HOME=/tmp/.sandtree-home XDG_CACHE_HOME=; mkdir -p $HOME; }\n";
+
 /// What a driver says of itself.
 #[derive(Deserialize)]
 pub struct Declaration {

@@ -49,7 +49,7 @@ impl Site {
             }
             BackendKind::Ssh => "see that ssh logs in there without asking anything".into(),
             BackendKind::Hosted => {
-                "see that its driver is installed, as with pip install 'sandtree[modal]', and logged in".into()
+                "remove the cause; docs/hosted.md says how a driver is installed and logged in".into()
             }
             _ => "remove the cause and try again".into(),
         };

@@ -81,6 +81,8 @@ pub struct Outing<'a> {
     /// The sandbox's folder, and its parent's, by their names.
     pub folders: (PathBuf, Option<PathBuf>),
     pub caps: pod::Caps,
+    /// Whether it is started only for sandtree's own work, for which another sandbox may be waiting.
+    pub is_errand: bool,
     pub seal: Seal,
     pub limits: Limits,
     pub additions: Additions,

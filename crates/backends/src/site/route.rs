@@ -53,7 +53,7 @@ fn to_pod(outing: &Outing) -> Result<(Bearer, Route)> {
     let Outing { site, state, folders: (sandbox, parent), .. } = outing;
     let (mut far, mirrored) = far::describe(outing, Housing::Lodger)?;
     let (model, sandbox) = (Model::of(outing, &far, &mirrored)?, sandbox.as_path().into());
-    let wish = Wish::Seat { model, sandbox, parent: parent.as_deref().map(Into::into) };
+    let wish = Wish::Seat { model, sandbox, parent: parent.as_deref().map(Into::into), is_errand: outing.is_errand };
     let charter = Charter::new(state, site, outing.caps)?;
     let mut tries = 0;
     // A pod may have ended a moment ago. Nothing has run in it yet, so another will do.

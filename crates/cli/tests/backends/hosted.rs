@@ -18,9 +18,9 @@ list) printf '[%s]' "$(grep -ls "$(field sandtree-owner)" sandtree-* | sed 's/.*
 remove) rm -f "$name" ;;
 open)
     printf %s "$SANDTREE_JOB" | tee last >"$name"; echo $$ >pid
-    bwrap --unshare-all --die-with-parent --clearenv --setenv HOME /work --setenv PATH /usr/bin:/bin --ro-bind /usr /usr \
+    bwrap --unshare-all --die-with-parent --clearenv --setenv PATH /usr/bin:/bin --ro-bind /usr /usr \
         --ro-bind /bin /bin --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 --ro-bind /etc /etc --proc /proc --dev /dev \
-        --tmpfs /tmp --tmpfs /work sh
+        --tmpfs /tmp sh
     rm "$name" ;;
 esac
 "#;
@@ -60,6 +60,21 @@ fn a_driver_gets_the_terms_and_what_it_does_not_declare_is_refused() {
     fixture.sandtree(&["run", "--backend=modal", "--", "true"]).refuses("backend_failed").says("sandtree-driver");
     let doctor = fixture.sandtree(&["doctor"]).stdout();
     assert_eq!(doctor.matches("not tried against the live service").count(), 4, "{doctor}");
+}
+
+#[test]
+fn commits_that_have_been_read_are_not_asked_for_again_until_they_change() {
+    let fixture = project();
+    let Some(scene) = Scene::new(&fixture, Kind::Hosted, || None) else { return };
+    scene.create("main", &[]).ok();
+    for count in 1..=2 {
+        fixture.run("main", "git commit -q --allow-empty -m more").ok();
+        fixture.host("rm ../service/last").ok();
+        assert_eq!(fixture.sandtree(&["ls", "--json"]).ok().json()[0]["commits"], count);
+        assert!(!fixture.exists("../service/last"));
+    }
+    fixture.sandtree(&["merge", "main"]).ok();
+    fixture.host("git log --format=%s").prints("more\nmore\nfirst\n");
 }
 
 #[test]

@@ -11,6 +11,7 @@ use sandtree_backends::site::{Member, POD};
 use sandtree_batch::{Ending, Status, Task, Work};
 use sandtree_error::Result;
 use sandtree_files::{Progress, Quiet};
+use sandtree_policy::BackendKind;
 use sandtree_protocol::{Call, Channel, Program, Status as Exit};
 use serde::{Deserialize, Serialize};
 
@@ -111,7 +112,6 @@ impl<'a> Attempt<'a> {
         if !matches!(row.state, State::Landing(_)) {
             (row.attempts > 1).then(|| self.log.say(format_args!("attempt {}", row.attempts)));
             let Some(sandbox) = self.make(board, ending)? else { return Ok(false) };
-            self.tell_conductor(&Report::Listening);
             let has_work = self.run(sandbox, ending)?;
             if !has_work || ending.status != Status::Passed || batch.spec.then == Then::Keep {
                 return Ok(has_work);
@@ -164,7 +164,11 @@ impl<'a> Attempt<'a> {
             call.cwd = Some(call.cwd.unwrap_or_else(|| sandbox.project.root.clone().into()).join(cwd).into());
         }
         let call = sandbox.record.launching(&call, matches!(self.spec().work, Work::Argv(_))).into_owned();
+        // The wait for a pod can be long, and heeds no abort but a kill.
+        let may_wait = sandbox.backend_kind() == BackendKind::Kubernetes;
+        (!may_wait).then(|| self.tell_conductor(&Report::Listening));
         let mut run = Run::start(sandbox, if self.is_needed { Lifetime::Kept } else { Lifetime::Undecided }, &call)?;
+        may_wait.then(|| self.tell_conductor(&Report::Listening));
         ending.container = ending.container.take().or(std::fs::read_to_string(run.sandbox.folder.join(POD)).ok());
         let (status, why) = self.attend(&mut run.connection, &[])?;
         ending.exit_code = Some(status.exit_code());

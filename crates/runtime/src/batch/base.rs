@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fs;
 
-use sandtree_batch::ancestry;
+use sandtree_batch::{Fault, ancestry};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Progress, RelPath, remove_tree};
 use sandtree_merge::land::Subject;
@@ -144,6 +144,8 @@ impl Sandbox<'_> {
         for (ignored, resolution) in [(Ignored::LeftOut, None), (Ignored::Included, Some(Resolution::Theirs))] {
             let selection = Selection { ignored, protection: Protection::Allow, ..Selection::default() };
             let review = self.review_as(&parent, merges.clone(), &selection, resolution, progress)?;
+            // A later task would build on a history that lacks them.
+            review.report.unread_commits.clone().filter(|it| Fault::of(it) == Fault::Engine).map_or(Ok(()), Err)?;
             if review.plan.is_blocked() {
                 return Ok(Some(review.report.conflicts.first().map(|it| it.path.clone()).unwrap_or_default()));
             }

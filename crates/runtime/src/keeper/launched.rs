@@ -17,8 +17,9 @@ use sandtree_protocol::display::{self, Compartment};
 use sandtree_protocol::{CallId, Channel};
 use sandtree_sys::memory::Title;
 
+use super::Purpose;
 use super::limiter::Limiter;
-use crate::{Name, Sandbox};
+use crate::{Name, Sandbox, discard};
 
 /// Dropping this kills every process in the sandbox, and waits until they are gone.
 pub struct Launched {
@@ -54,6 +55,9 @@ pub struct Launch<'a> {
     pub sandbox: &'a Sandbox<'a>,
     pub view: &'a View,
     pub lock: BorrowedFd<'a>,
+    /// The first one.
+    pub client: BorrowedFd<'a>,
+    pub purpose: Purpose,
     pub title: &'a Title,
     /// How the names start of the folders that only this start uses.
     pub work: &'a Path,
@@ -76,6 +80,7 @@ fn outing<'a>(sandbox: &'a Sandbox, view: &'a View, additions: Additions, work: 
         id: &record.id,
         folders: (folder(&sandbox.name), sandbox.parent_name().map(folder)),
         caps: Caps::of(&record.policy),
+        is_errand: false,
         seal: record.policy.seal(),
         limits: record.policy.limits(),
         additions,
@@ -94,14 +99,17 @@ impl Launch<'_> {
     }
 
     fn on_site(self, additions: Additions, _: &Limiter) -> Result<(Own, Channel)> {
-        let Self { sandbox, view, lock, title, work, environment, await_pin } = self;
+        let Self { sandbox, view, lock, client, purpose, title, work, environment, await_pin } = self;
         await_pin();
         let outing = outing(sandbox, view, additions, work.with_added_extension("site")).ok_or_else(display::lost)?;
         let model = sandbox.record.policy.has_display().then(|| {
             let (additions, container) = (outing.additions.again(), outing.container.clone());
             Box::new(Model { view: view.clone(), additions, container, work: work.into(), title: title.clone() })
         });
-        site::launch(Outing { environment, ..outing }, title, lock).map(|(away, it)| (Own::Away(away, model), it))
+        // A check runs in a sandbox that has no name.
+        let is_errand = purpose == Purpose::Own || std::env::current_dir().is_ok_and(|it| discard::is_draft(&it));
+        site::launch(Outing { environment, is_errand, ..outing }, title, lock, Some(client))
+            .map(|(away, it)| (Own::Away(away, model), it))
     }
 
     fn natively(self, additions: Additions, limiter: &Limiter) -> Result<(Own, Channel)> {
@@ -186,7 +194,7 @@ impl Launched {
                 let Model { view, additions, container, work, title } = model.as_deref().ok_or_else(display::lost)?;
                 let own = outing(sandbox, view, additions.again(), work.with_added_extension(random_hex(8)));
                 let outing = Outing { compartment: Some((compartment, container)), ..own.ok_or_else(display::lost)? };
-                site::launch(outing, title, lock).map(|(away, stream)| (Hold::Away(away), stream))
+                site::launch(outing, title, lock, None).map(|(away, stream)| (Hold::Away(away), stream))
             }
         });
         let resumed = self.resume_for(CallId::MAX);

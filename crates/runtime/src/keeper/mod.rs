@@ -125,7 +125,7 @@ fn live(named: &Sandbox, lock: Lock, (lifetime, purpose): (Lifetime, Purpose), m
         }
     };
     let opened = Egress::new(&sandbox, lifetime, purpose)
-        .and_then(|egress| open(&sandbox, egress, [first.as_fd(), lock.as_fd()], &mut traces, &await_pin));
+        .and_then(|egress| open(&sandbox, (egress, purpose), [first.as_fd(), lock.as_fd()], &mut traces, &await_pin));
     let lock = match opened.inspect_err(|_| await_pin()) {
         Ok(parts) => {
             let mut relay = Relay::new(&sandbox, lock.as_fd(), parts, first);
@@ -218,7 +218,7 @@ impl Parts {
 
 fn open(
     sandbox: &Sandbox,
-    mut egress: Egress,
+    (mut egress, purpose): (Egress, Purpose),
     [client, lock]: [BorrowedFd; 2],
     traces: &mut Traces,
     await_pin: &dyn Fn(),
@@ -238,7 +238,8 @@ fn open(
     harvest::furnish(sandbox, &mut additions, &mut variables);
     display::furnish(sandbox, &mut additions, &work);
     let before_mount = Stamp::now().doing(|| "read the clock")?;
-    let launch = Launch { sandbox, view: &view, lock, title: &title, work: &work, environment, await_pin };
+    let launch =
+        Launch { sandbox, view: &view, lock, client, purpose, title: &title, work: &work, environment, await_pin };
     let (launched, mut supervisor) = launch.go(additions, &limiter)?;
     // All from here on runs while pid 1 is setting itself up.
     title.set("sandtree keeper");

@@ -30,7 +30,8 @@ fn entry(path: &str, change: Change, is_ambiguous: bool) -> (String, Value) {
 
 pub(super) fn tell_denied(denied: &[Error], reply: &mut Reply) {
     for hit in denied {
-        reply.say(format_args!("denied[{}]: {}\nhint: {}", hit.code, hit.message, hit.hint));
+        let kind = if hit.code == "processes_lost" { "warning" } else { "denied" };
+        reply.say(format_args!("{kind}[{}]: {}\nhint: {}", hit.code, hit.message, hit.hint));
         reply.push("denied", hit);
     }
 }

@@ -70,6 +70,8 @@ pub enum Wish {
         /// The sandbox's folder, and its parent's.
         sandbox: HostPath,
         parent: Option<HostPath>,
+        /// It then passes the caps, since those who hold the seats may be waiting for it.
+        is_errand: bool,
     },
     /// Whether sandboxes on this image share pods.
     Study(String),

@@ -2,10 +2,11 @@
 
 use std::net::TcpListener;
 
-use sandtree_testkit::Run;
+use sandtree_testkit::{Run, eventually};
 use serde_json::json;
 
 use super::scene::{Namespace, WHOLE_PROC, pod_of};
+use crate::batch;
 use crate::scene::{configure, project};
 
 /// The node, as `scripts/with-cluster` has its pods see it.
@@ -47,7 +48,7 @@ fn a_pod_has_labels_an_owner_and_a_deadline_and_no_token_or_secret() {
 fn a_fork_stays_in_its_parents_pod_while_there_is_room_and_no_cap_is_passed() {
     let fixture = project();
     let Some(namespace) = Namespace::new(&fixture, "caps", "privileged") else { return };
-    let settings = format!("{WHOLE_PROC}\npods = 'shared'\nwarm = 3\nidle = '1s'\npatience = '20s'");
+    let settings = format!("{WHOLE_PROC}\npods = 'shared'\nwarm = 3\nidle = '1s'\npatience = '12s'");
     namespace.choose(&fixture, "container_capacity = 2\nmax_containers = 2", &settings);
     fixture.sandtree(&["create", "main"]).ok();
     fixture.exec("main", "echo mine >own; sleep 1000 >/dev/null 2>&1 &").ok();
@@ -99,4 +100,32 @@ fn where_no_network_policy_is_in_force_a_confined_sandbox_is_refused() {
     fenced.create(&fixture, &json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "web" }, "spec": spec }));
     fixture.inside("true").refuses("backend_cannot").says("the NetworkPolicy web allows its egress");
     fenced.require_swept(&fixture);
+}
+
+#[test]
+fn a_full_pool_holds_up_no_commit_no_check_and_no_abort() {
+    let fixture = project();
+    let Some(namespace) = Namespace::new(&fixture, "full", "privileged") else { return };
+    let settings = format!("{WHOLE_PROC}\npods = 'shared'\npatience = '1h'");
+    namespace.choose(&fixture, "container_capacity = 1\nmax_containers = 1", &settings);
+    let commit = |name: &str| format!("echo x >{name}; git add {name}; git commit -qm {name}");
+    let tasks = json!([{ "name": "one", "command": commit("one") }, { "name": "two", "command": commit("two"), "after": ["one"] }]);
+    batch::batch(&fixture, &tasks, "--then=branch").ok();
+    fixture.host("git log --format=%s sandtree/two; $SANDTREE batch rm --force b").prints("two\none\nfirst\n");
+
+    fixture.sandtree(&["create", "main"]).ok();
+    fixture.sandtree(&["fork", "main", "child"]).ok();
+    fixture.run("child", &commit("child")).ok();
+    fixture.exec("main", "true").ok();
+    fixture.sandtree(&["merge", "child", "--rm", "--check", "test -e child"]).ok();
+    fixture.exec("main", "git log -1 --format=%s").ok().prints("child\n");
+
+    let waiting = batch::start(&fixture, &batch::many(1, "true"), "");
+    eventually("its task waits for a seat", || {
+        fixture.host("ls $SANDTREE_HOME/projects/*/sandboxes/t0/outbox").code() == 0
+    });
+    fixture.sandtree(&["batch", "abort", "--all"]).ok();
+    assert_eq!(batch::statuses(&batch::finish(waiting)), "t0:aborted");
+    fixture.sandtree(&["discard", "--force", "main"]).ok();
+    namespace.require_swept(&fixture);
 }
