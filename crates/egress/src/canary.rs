@@ -21,9 +21,6 @@ impl CanaryLookup {
     /// An address that only means something in a sandbox's own network namespace.
     pub const SERVER: SocketAddrV4 = SocketAddrV4::new(RESOLVER, 53);
 
-    /// The same for a tunnelled sandbox.
-    pub const TUNNELLED_SERVER: SocketAddrV4 = SocketAddrV4::new(crate::tunnel::RESOLVER, 53);
-
     pub fn random() -> Option<Self> {
         let name = format!("n{}{CANARY_DOMAIN}", random_hex(16));
         let asked = Query::query(Name::from_ascii(format!("{name}.")).ok()?, RecordType::A);
