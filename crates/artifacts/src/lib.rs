@@ -38,3 +38,13 @@ impl Harvest {
         self.stored.iter().find(|artifact| artifact.name == name)
     }
 }
+
+/// For the targets in `fuzz/`.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::content::Format;
+    pub use crate::index::Item;
+    pub use crate::manifest::parse as manifest;
+    pub use crate::markdown::pieces;
+    pub use crate::report::Report;
+}

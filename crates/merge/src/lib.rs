@@ -15,3 +15,9 @@ mod unshown;
 
 pub use admission::{Admission, Protection};
 pub use plan::{Item, Outcome, Plan, Resolution};
+
+/// For the targets in `fuzz/`.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::text::{merge, only_adds_to};
+}

@@ -37,3 +37,9 @@ pub fn without_wiring(agent: &str, path_in_home: &Path, bytes: &[u8]) -> Option<
     }
     edit::strip(agent, part, bytes, edit::Settings::Drop).unwrap_or_else(|_| Some(bytes.into()))
 }
+
+/// For the targets in `fuzz/`.
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use crate::document::Document;
+}

@@ -25,7 +25,7 @@ use sandtree_policy::network;
 
 use self::inject::Keyring;
 use self::reply::Body;
-use self::scrub::Scrubber;
+pub use self::scrub::Scrubber;
 use self::upload::Upload;
 use crate::link::{Link, Stream};
 use crate::sniff::Protocol;

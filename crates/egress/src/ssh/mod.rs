@@ -85,3 +85,11 @@ impl Agent<'_> {
         Some(answer)
     }
 }
+
+/// How many of one connection's `messages` would be signed for `host`. `None` where `known_hosts` has no key for it.
+#[cfg(fuzzing)]
+pub fn count_signatures(host: Target, known_hosts: &str, messages: &[&[u8]]) -> Option<usize> {
+    let known = KnownHosts::among(&[host], known_hosts).ok()?;
+    let mut filter = Filter::new(&known);
+    Some(messages.iter().filter(|message| matches!(filter.judge(message, |_| true), Ok(Step::Sign(_)))).count())
+}

@@ -47,7 +47,7 @@ impl Format {
     }
 }
 
-pub(crate) struct Document {
+pub struct Document {
     format: Format,
     /// Without the byte order mark, and with plain line ends where all were DOS's.
     text: String,
