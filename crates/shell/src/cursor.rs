@@ -1,6 +1,6 @@
 //! The place in the text, and what lies between words: blanks, comments, line ends and here-documents.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::rc::Rc;
 
@@ -9,6 +9,8 @@ use crate::word::Within;
 
 /// Keeps the stack small, here and in whatever walks the tree.
 const DEEPEST: usize = 64;
+/// How often `((` may turn out to open no sum, and be read again. Each one inside another doubles the work.
+const MOST_RETRIES: usize = 256;
 
 #[derive(Debug)]
 pub struct Fault {
@@ -39,6 +41,8 @@ pub(crate) struct Cursor<'a> {
     pub promised: Vec<Promised>,
     /// Whether this is in `$(…)`, where a here-document's last line may go on with the bracket.
     pub is_substituting: bool,
+    /// Counted over all the cursors of one script.
+    pub retries: Rc<Cell<usize>>,
 }
 
 pub(crate) fn ends_word(character: char) -> bool {
@@ -46,8 +50,17 @@ pub(crate) fn ends_word(character: char) -> bool {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str, depth: usize) -> Self {
-        Self { text, rest: text, depth, promised: Vec::new(), is_substituting: false }
+    pub fn new(text: &'a str) -> Self {
+        Self { text, rest: text, depth: 0, promised: Vec::new(), is_substituting: false, retries: Rc::default() }
+    }
+
+    /// For a text that was taken out of this one.
+    pub fn inner<'b>(&self, text: &'b str) -> Cursor<'b> {
+        Cursor { depth: self.depth, retries: self.retries.clone(), ..Cursor::new(text) }
+    }
+
+    pub fn require_few_retries(&self) -> Parsed<()> {
+        if self.retries.get() > MOST_RETRIES { self.fault("too many `((` open no sum; write `( (`") } else { Ok(()) }
     }
 
     pub fn fault<T>(&self, cause: impl Into<String>) -> Parsed<T> {
@@ -66,6 +79,7 @@ impl<'a> Cursor<'a> {
         if self.depth >= DEEPEST {
             return self.fault("it is nested too deeply");
         }
+        self.require_few_retries()?;
         self.depth += 1;
         let parsed = parse(self);
         self.depth -= 1;
@@ -145,7 +159,7 @@ impl<'a> Cursor<'a> {
         }
         let word = match promised.is_literal {
             true => vec![crate::Part::Quoted(text)],
-            false => Cursor::new(&text, self.depth).parts(Within::Document)?,
+            false => self.inner(&text).parts(Within::Document)?,
         };
         promised.text.get_or_init(|| word);
         Ok(())

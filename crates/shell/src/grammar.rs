@@ -27,6 +27,8 @@ impl<'a> Cursor<'a> {
             return self.fault("it has a NUL");
         }
         let script = self.script()?;
+        // Single quotes in a sum drop a fault, and with it the commands between them.
+        self.require_few_retries()?;
         if self.rest.is_empty() { Ok(script) } else { self.unexpected("a command") }
     }
 

@@ -14,7 +14,7 @@ pub use cursor::Fault;
 pub use tree::{Assignment, Chain, Command, Expansion, Form, Joint, Part, Pipeline, Redirect, Script, Word};
 
 pub fn parse(text: &str) -> Result<Script, Fault> {
-    cursor::Cursor::new(text, 0).whole()
+    cursor::Cursor::new(text).whole()
 }
 
 /// Whether `text` can name a variable.

@@ -89,7 +89,7 @@ impl Cursor<'_> {
 
     fn single_quoted(&mut self, word: &mut Word, expands: bool) -> Parsed<()> {
         let text = self.eat_while(|character| character != '\'');
-        match expands.then(|| Cursor::new(text, self.depth).parts(Within::Document)) {
+        match expands.then(|| self.inner(text).parts(Within::Document)) {
             Some(Ok(parts)) => word.extend(parts),
             _ => add(word, text, true),
         }
@@ -114,7 +114,7 @@ impl Cursor<'_> {
         loop {
             match (self.next(), self.peek()) {
                 (None, _) => return self.unexpected("a backquote"),
-                (Some('`'), _) => return self.deeper(|cursor| Cursor::new(&text, cursor.depth).whole()),
+                (Some('`'), _) => return self.deeper(|cursor| cursor.inner(&text).whole()),
                 (Some('\\'), Some('$' | '`' | '\\')) => text.extend(self.next()),
                 (Some('\\'), Some('"')) if within == Within::Quotes => text.extend(self.next()),
                 (Some(character), _) => text.push(character),
@@ -129,7 +129,7 @@ impl Cursor<'_> {
         }
         let what = if ["?(", "*(", "+(", "@(", "!("].iter().any(|sign| self.eat(sign)) {
             Expansion::Pattern(self.deeper(|cursor| cursor.parts(Within::Pattern))?)
-        } else if before.ends_with('=') && assigned(before).is_some() && self.eat("(") {
+        } else if before.ends_with('=') && self.peek() == Some('(') && assigned(before).is_some() && self.eat("(") {
             let mut members = Vec::new();
             self.skip_lines()?;
             while self.is_at_word() {
@@ -156,7 +156,8 @@ impl Cursor<'_> {
     pub fn arithmetic(&mut self, opener: &str) -> Option<Word> {
         let (start, promised) = (self.rest, self.promised.len());
         let sum = self.eat(opener).then(|| self.parts(Within::Sum('(', ')')).ok()).flatten().filter(|_| self.eat("))"));
-        if sum.is_none() {
+        if sum.is_none() && start.starts_with(opener) {
+            self.retries.update(|count| count + 1);
             self.rest = start;
             self.promised.truncate(promised);
         }
@@ -195,7 +196,7 @@ impl Cursor<'_> {
 
 /// With C's escapes worked out, as `$'…'` and `printf` do it.
 pub fn unescape(text: &str) -> String {
-    let (mut bytes, mut cursor) = (Vec::new(), Cursor::new(text, 0));
+    let (mut bytes, mut cursor) = (Vec::new(), Cursor::new(text));
     loop {
         bytes.extend(cursor.eat_while(|character| character != '\\').bytes());
         if !cursor.eat("\\") {

@@ -67,3 +67,18 @@ fn no_piece_of_a_script_and_no_nesting_makes_it_panic() {
         assert!(parse(&opener.repeat(5000)).is_err(), "{opener}");
     }
 }
+
+#[test]
+fn brackets_that_open_no_sum_take_no_exponential_time() {
+    let documents = String::from_iter((0..30).map(|number| format!("$((cat <<a{number}\n")));
+    let closed = |depth| format!("echo {}a{}", "$((b ".repeat(depth), ") )".repeat(depth));
+    for script in ["$(( ".repeat(40), documents, closed(20), format!("echo \"${{a:-'{}'}}\"", closed(15))] {
+        assert!(parse(&script).is_err(), "{script}");
+    }
+    assert!(parse(&closed(5)).is_ok());
+}
+
+#[test]
+fn a_long_word_of_equals_signs_takes_no_quadratic_time() {
+    assert!(parse(&format!("a[{}", "=".repeat(1 << 20))).is_ok());
+}
