@@ -1,5 +1,7 @@
 //! Masks a secret wherever a reply echoes it, as it is or in a usual encoding. Lengths never change.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use memchr::memmem;
@@ -20,6 +22,8 @@ pub struct Scrubber {
     needles: Vec<Vec<u8>>,
     /// The end of the stream so far, where a needle starts like it.
     held: Vec<u8>,
+    /// The same without masks, since one needle can start in another.
+    held_plain: Vec<u8>,
     /// How much of that has been let go all the same.
     shown: usize,
 }
@@ -64,11 +68,19 @@ impl Scrubber {
         }
     }
 
+    /// Also those that overlap.
+    fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let places = |needle: &Vec<u8>| {
+            let finder = memmem::Finder::new(needle);
+            let next = |&last: &usize| Some(last + 1 + finder.find(&text[last + 1..])?);
+            Vec::from_iter(std::iter::successors(finder.find(text), next).map(|at| at..at + needle.len()))
+        };
+        self.needles.iter().flat_map(places).collect()
+    }
+
     /// For a text that is whole. Gives whether anything was masked.
     pub fn mask(&self, text: &mut [u8]) -> bool {
-        let found =
-            self.needles.iter().flat_map(|needle| memmem::find_iter(text, needle).map(|at| at..at + needle.len()));
-        let found: Vec<_> = found.collect();
+        let found = self.find(text);
         found.iter().for_each(|range| text[range.clone()].fill(MASK));
         !found.is_empty()
     }
@@ -80,14 +92,15 @@ impl Scrubber {
 
     /// Takes the next piece of a stream, and gives what can be passed on.
     pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
-        let mut text = [&self.held, piece].concat();
-        self.mask(&mut text);
+        let (mut text, mut plain) = ([&self.held, piece].concat(), [&self.held_plain, piece].concat());
+        self.find(&plain).into_iter().for_each(|range| text[range].fill(MASK));
         let begun = |needle: &Vec<u8>| {
-            (1..needle.len().min(text.len() + 1))
+            (1..needle.len().min(plain.len() + 1))
                 .rev()
-                .find(|&length| text[text.len() - length] == needle[0] && text.ends_with(&needle[..length]))
+                .find(|&length| plain[plain.len() - length] == needle[0] && plain.ends_with(&needle[..length]))
         };
-        self.held = text.split_off(text.len() - self.needles.iter().filter_map(begun).max().unwrap_or(0));
+        let free = plain.len() - self.needles.iter().filter_map(begun).max().unwrap_or(0);
+        (self.held, self.held_plain) = (text.split_off(free), plain.split_off(free));
         let skipped = self.shown.min(text.len());
         self.shown -= skipped;
         text.split_off(skipped)
@@ -95,7 +108,7 @@ impl Scrubber {
 
     /// Whether [`Self::release`] should be called if nothing more comes for a while.
     pub fn can_release(&self) -> bool {
-        self.is_holding() && self.held.len() <= HARMLESS
+        self.is_holding() && self.held.iter().filter(|&&byte| byte != MASK).count() <= HARMLESS
     }
 
     pub fn is_holding(&self) -> bool {
@@ -143,5 +156,28 @@ mod tests {
             );
             assert!(passed.matches('*').count() >= 2 * (VALUE.len() - HARMLESS), "{seed}: {passed}");
         }
+    }
+
+    #[test]
+    fn secrets_that_overlap_are_masked_whole_wherever_the_stream_is_cut() {
+        for (secrets, text) in
+            [(["token", "token-two"], "token-two"), (["one-x", "x-two"], "one-x-two"), (["abab", ""], "ababab")]
+        {
+            for cut in 0..=text.len() {
+                let mut scrubber = Scrubber::default();
+                secrets.iter().for_each(|secret| scrubber.add_secret(secret.as_bytes()));
+                let (start, end) = text.as_bytes().split_at(cut);
+                let passed = [scrubber.push(start), scrubber.push(end), scrubber.release()].concat();
+                assert_eq!(passed, vec![MASK; text.len()], "{text} at {cut}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_masked_secret_is_not_held_back_for_a_longer_one() {
+        let mut scrubber = Scrubber::default();
+        ["token", "token-two"].iter().for_each(|secret| scrubber.add_secret(secret.as_bytes()));
+        assert!(scrubber.push(b"token").is_empty() && scrubber.can_release());
+        assert_eq!([scrubber.release(), scrubber.push(b"-two")].concat(), b"*********");
     }
 }
