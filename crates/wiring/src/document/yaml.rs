@@ -12,6 +12,7 @@ const DEEPEST: usize = 64;
 #[derive(Default)]
 struct Node {
     value: Value,
+    /// Both ends are places in the text, between characters.
     span: Range<usize>,
     /// In braces or brackets.
     is_flow: bool,
@@ -23,6 +24,15 @@ impl Node {
     fn field(&self, key: &str) -> Option<(&Node, &Node)> {
         let pairs = self.members.as_chunks().0.iter().filter(|_| self.value.is_object());
         pairs.map(|[key, value]| (key, value)).find(|(name, _)| name.value == key)
+    }
+
+    fn add(&mut self, member: Node) -> Result<(), Cause> {
+        // No agent reads such a key, and its name would double in length with each one that it is inside.
+        if self.value.is_object() && self.members.len().is_multiple_of(2) && !member.members.is_empty() {
+            return Err("a key is a table or a list".into());
+        }
+        self.members.push(member);
+        Ok(())
     }
 
     fn close(&mut self, end: usize) {
@@ -50,7 +60,7 @@ fn parse(text: &str) -> Result<Node, Cause> {
     let mut open = vec![Node::default()];
     for event in Parser::new_from_str(text) {
         let (event, place) = event.map_err(|cause| format!("line {}: {}", cause.marker().line(), cause.info()))?;
-        let span = place.byte_range().unwrap_or_default();
+        let span = place.byte_range().filter(|span| text.get(span.clone()).is_some()).unwrap_or_default();
         let node = match &event {
             Event::Scalar { value, style, .. } => {
                 let value = scalar(value, matches!(style, ScalarStyle::Plain { .. }));
@@ -69,12 +79,12 @@ fn parse(text: &str) -> Result<Node, Cause> {
             Event::SequenceStart { .. } | Event::MappingStart { .. } => return Err("it is nested too deeply".into()),
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let mut node = open.pop().unwrap_or_default();
-                node.close(span.start + 1);
+                node.close(text.ceil_char_boundary(span.start + 1));
                 node
             }
             _ => continue,
         };
-        open.last_mut().ok_or("it is not balanced")?.members.push(node);
+        open.last_mut().ok_or("it is not balanced")?.add(node)?;
     }
     let mut documents = open.pop().unwrap_or_default().members;
     if documents.len() > 1 { Err("it has several documents".into()) } else { Ok(documents.pop().unwrap_or_default()) }
@@ -139,7 +149,7 @@ fn remove(text: &str, holder: &Node, key: &str) -> Option<(Range<usize>, String)
         return Some((name.span.start..text.len() - rest.len(), String::new()));
     }
     let lines = line_start(text, name.span.start)..next_line(text, end);
-    let comments = text[lines.clone()].split_inclusive('\n').filter(|line| line.trim_start().starts_with('#'));
+    let comments = text.get(lines.clone())?.split_inclusive('\n').filter(|line| line.trim_start().starts_with('#'));
     // With nothing below it, the table's key would have no value.
     let empty = format!("{}{{}}\n", &text[lines.start..name.span.start]);
     Some((lines, comments.chain((holder.members.len() == 2).then_some(&*empty)).collect()))
@@ -154,4 +164,26 @@ pub(super) fn edit(text: &str, keys: Keys, edit: &Edit) -> Option<String> {
         Edit::Push(_) => return None,
     };
     Some([&text[..cut.start], &new, &text[cut.end..]].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_with_no_closing_mark_ends_within_the_text() {
+        for text in ["? #{", "?", "a: [?]", "a:\n  ?\né: 1"] {
+            for (keys, change) in
+                [("a", Edit::Set(&Value::Null)), ("a.b", Edit::Set(&Value::Null)), ("a", Edit::Remove)]
+            {
+                edit(text, &Vec::from_iter(keys.split('.').map(String::from)), &change);
+            }
+        }
+    }
+
+    #[test]
+    fn keys_inside_keys_are_refused() {
+        assert_eq!(read(&("? ".repeat(60) + "a")), Err("a key is a table or a list".into()));
+        assert!(read("? a\n: [b]\n1: {c: d}").is_ok());
+    }
 }
