@@ -6,6 +6,8 @@ use gix_glob::wildmatch::Mode;
 use sandtree_files::{ByteString, RelPath};
 use serde::{Deserialize, Serialize};
 
+use crate::network::sequence;
+
 /// From the top of the project. `*` and `?` stay within a name, and `**` stands for any number of folders.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pattern(ByteString);
@@ -33,11 +35,20 @@ impl Pattern {
 
     /// Letter case is ignored, since the project's file system may ignore it.
     pub fn matches(&self, path: &RelPath) -> bool {
-        self.matches_as(path, Mode::IGNORE_CASE)
+        // With letter case ignored, `[!a]` leaves out `A` too.
+        self.matches_as(path, Mode::IGNORE_CASE) || (self.0.contains(&b'[') && self.matches_as(path, Mode::empty()))
     }
 
+    /// Name by name, since `wildmatch` takes exponential time over several `**`.
     fn matches_as(&self, path: &RelPath, mode: Mode) -> bool {
-        gix_glob::wildmatch((*self.0).into(), path.as_bytes().into(), Mode::NO_MATCH_SLASH_LITERAL | mode)
+        let is_any_depth = |part: &&[u8]| part.len() > 1 && part.iter().all(|&byte| byte == b'*');
+        let [mut parts, names] =
+            [&self.0, path.as_bytes()].map(|text| Vec::from_iter(text.split(|&byte| byte == b'/')));
+        // At the end, it stands for what is in a folder, and not for the folder.
+        if parts.last().is_some_and(is_any_depth) {
+            parts.push(b"*");
+        }
+        sequence(&parts, &names, is_any_depth, |&part, &name| gix_glob::wildmatch(part.into(), name.into(), mode))
     }
 
     /// As [`Self::covers`], but letter case counts, since a pattern that allows must not be wider than it looks.
@@ -85,5 +96,40 @@ mod tests {
         assert!(pattern("", "a/[id]").covers(&path("a/[id]")) && !pattern("", "./top").covers(&path("a/top")));
         assert!(pattern("", "a/b/run").goes_through(&path("a/b")) && !pattern("", "run").goes_through(&path("a")));
         assert_eq!(Pattern::new(&path(""), b"../*"), None);
+    }
+
+    fn matches(pattern: &str, path: &str) -> bool {
+        Pattern(pattern.into()).matches(&RelPath::new(path).unwrap())
+    }
+
+    /// Every path of up to three of `names`.
+    fn paths(names: &[&str]) -> Vec<String> {
+        let longer = |paths: &Vec<String>| {
+            Some(paths.iter().flat_map(|path| names.iter().map(move |name| format!("{path}/{name}"))).collect())
+        };
+        std::iter::successors(Some(names.iter().map(ToString::to_string).collect()), longer).take(3).flatten().collect()
+    }
+
+    #[test]
+    fn it_matches_what_git_would() {
+        for pattern in paths(&["a", "*", "**", "***", "a**", "?b", "[ab]", r"\*"]) {
+            for path in paths(&["a", "Ab", "*"]).into_iter().chain([String::new()]) {
+                let mode = Mode::NO_MATCH_SLASH_LITERAL | Mode::IGNORE_CASE;
+                let wanted = gix_glob::wildmatch((*pattern).into(), (*path).into(), mode);
+                assert_eq!(matches(&pattern, &path), wanted, "{pattern} {path}");
+            }
+        }
+    }
+
+    #[test]
+    fn many_double_stars_take_no_time() {
+        let (pattern, folders) = ("**/".repeat(40) + "b", "a/".repeat(40));
+        assert!(!matches(&pattern, &format!("{folders}a")));
+        assert!(matches(&pattern, &format!("{folders}b")));
+    }
+
+    #[test]
+    fn ignoring_letter_case_never_narrows_it() {
+        assert!(matches("[!a]*.pem", "A.pem") && !matches("[!a]*.pem", "a.pem"));
     }
 }
