@@ -25,6 +25,14 @@ fn decimal(text: &str) -> Option<f64> {
     text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then(|| text.parse().ok())?
 }
 
+/// humantime panics at the very end of its range, which 64 bytes with numbers of up to 11 digits cannot reach. It reads
+/// on over spaces in a number.
+fn with_units(text: &str) -> Option<Duration> {
+    let is_small = |number: &str| number.bytes().filter(u8::is_ascii_digit).count() <= 11;
+    let is_in_range = text.len() <= 64 && text.split(char::is_alphabetic).all(is_small);
+    is_in_range.then(|| humantime::parse_duration(text).ok())?
+}
+
 impl FromStr for Size {
     type Err = String;
 
@@ -72,7 +80,7 @@ impl FromStr for Time {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let seconds = decimal(text).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let length = seconds.or_else(|| humantime::parse_duration(text).ok());
+        let length = seconds.or_else(|| with_units(text));
         let milliseconds = length.and_then(|length| u64::try_from(length.as_millis()).ok()).filter(|&count| count > 0);
         milliseconds.map(Self).ok_or("is not a time above zero, such as 500ms, 30s, 5m or 2h".into())
     }
@@ -103,5 +111,13 @@ mod tests {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
         assert_eq!([Size(1536 << 20), Size(2 << 30)].map(|size| size.to_string()), ["1536M", "2G"]);
+    }
+
+    #[test]
+    fn a_time_at_the_end_of_the_range_is_refused() {
+        for text in ["18446744073709551615s 1000ms", "1844674407 3709551615s 1000000000ns"] {
+            assert!(text.parse::<Time>().is_err(), "{text}");
+        }
+        assert_eq!(Time(u64::MAX).to_string().parse(), Ok(Time(u64::MAX)));
     }
 }
