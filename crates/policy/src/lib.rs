@@ -43,5 +43,15 @@ pub use units::{Cpus, Size, Time};
 /// `text` as one word of a shell command.
 pub fn quoted(text: &str) -> String {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./=:,+@%".contains(&byte));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain && !text.is_empty() { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_word_is_still_a_word() {
+        assert_eq!(["", "a", "a b"].map(quoted), ["''", "a", "'a b'"]);
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::{PathPattern, Target, glob, sequence};
@@ -147,7 +147,12 @@ impl FromStr for RequestRule {
         for pair in pairs.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) =
                 pair.split_once('=').ok_or("has a query that is not KEY=VALUE; KEY=* takes any value")?;
-            query.entry(key.into()).or_default().insert(value.into());
+            // The pairs are stored in another order, and a space at the end of the last would be lost.
+            let (kept, spaces) = value.split_at(value.trim_end().len());
+            query
+                .entry(key.into())
+                .or_default()
+                .insert(format!("{kept}{}", utf8_percent_encode(spaces, NON_ALPHANUMERIC)));
         }
         Ok(Self { methods, path: if path.is_empty() { PathPattern::any() } else { path.parse()? }, query })
     }
@@ -218,5 +223,17 @@ impl fmt::Display for Endpoint {
             self.audit.then(|| "audit only".into()),
         ];
         write!(f, "{}={}", self.target, Vec::from_iter(parts.into_iter().flatten()).join("; "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_that_ends_in_a_space_is_stored_with_it() {
+        let rule: RequestRule = "GET /?b=1 &a=2".parse().unwrap();
+        assert!(rule.allows(&Request { method: "GET", path: "/", query: "a=2&b=1+" }));
+        assert_eq!(rule.to_string().parse(), Ok(rule));
     }
 }
