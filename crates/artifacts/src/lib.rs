@@ -40,7 +40,7 @@ impl Harvest {
 }
 
 /// For the targets in `fuzz/`.
-#[cfg(fuzzing)]
+#[doc(hidden)]
 pub mod fuzzing {
     pub use crate::content::Format;
     pub use crate::index::Item;

@@ -36,7 +36,7 @@ pub use tls::trust::{has_own_trust, system_bundle};
 pub use tunnel::{RESOLVER, TUNNELLED_AGENT, serve_doorman, tunnelled_resolver_file, what_a_tunnel_cannot_enforce};
 
 /// For the targets in `fuzz/`.
-#[cfg(fuzzing)]
+#[doc(hidden)]
 pub mod fuzzing {
     pub use crate::http::Scrubber;
     pub use crate::sniff::{Guess, Protocol, guess};

@@ -17,7 +17,7 @@ pub use admission::{Admission, Protection};
 pub use plan::{Item, Outcome, Plan, Resolution};
 
 /// For the targets in `fuzz/`.
-#[cfg(fuzzing)]
+#[doc(hidden)]
 pub mod fuzzing {
     pub use crate::text::{merge, only_adds_to};
 }

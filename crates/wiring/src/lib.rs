@@ -39,7 +39,7 @@ pub fn without_wiring(agent: &str, path_in_home: &Path, bytes: &[u8]) -> Option<
 }
 
 /// For the targets in `fuzz/`.
-#[cfg(fuzzing)]
+#[doc(hidden)]
 pub mod fuzzing {
     pub use crate::document::Document;
 }

@@ -87,7 +87,7 @@ impl Agent<'_> {
 }
 
 /// How many of one connection's `messages` would be signed for `host`. `None` where `known_hosts` has no key for it.
-#[cfg(fuzzing)]
+#[doc(hidden)]
 pub fn count_signatures(host: Target, known_hosts: &str, messages: &[&[u8]]) -> Option<usize> {
     let known = KnownHosts::among(&[host], known_hosts).ok()?;
     let mut filter = Filter::new(&known);

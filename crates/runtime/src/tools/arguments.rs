@@ -104,11 +104,10 @@ pub(super) fn list(value: Value) -> Option<Vec<String>> {
 fn as_script(value: Value) -> Value {
     // `[ "a" ]` is both a test and JSON.
     let listed = Some(unwrapped(value.clone())).filter(|words| words.as_array().is_some_and(|words| words.len() > 1));
-    let quote = |word: String| if word.is_empty() { "''".into() } else { quoted(&word) };
     match listed.as_ref().unwrap_or(&value).as_array().map(Vec::as_slice) {
         Some([one]) => one.clone(),
         Some(words @ [_, ..]) => {
-            let words: Option<Vec<_>> = words.iter().map(|word| scalar(word).map(quote)).collect();
+            let words: Option<Vec<_>> = words.iter().map(|word| scalar(word).map(|word| quoted(&word))).collect();
             words.map_or(value, |words| words.join(" ").into())
         }
         _ => value,

@@ -173,6 +173,7 @@ mod tests {
     #[test]
     fn a_table_with_no_closing_mark_ends_within_the_text() {
         for text in ["? #{", "?", "a: [?]", "a:\n  ?\né: 1"] {
+            assert!(text.get(parse(text).unwrap().span).is_some(), "{text}");
             for (keys, change) in
                 [("a", Edit::Set(&Value::Null)), ("a.b", Edit::Set(&Value::Null)), ("a", Edit::Remove)]
             {
