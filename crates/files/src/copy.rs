@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, FileTimes};
 use std::io::{self, Read, Seek};
+use std::ops::Range;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
@@ -10,22 +11,36 @@ use rustix::io::Errno;
 
 use crate::optional;
 
+/// Where the first byte from `position` on is that lies in no hole.
+pub(crate) fn next_data(file: &File, position: u64) -> io::Result<Option<u64>> {
+    match rustix::fs::seek(file, SeekFrom::Data(position)) {
+        Err(Errno::NXIO) => Ok(None),
+        // A file system that does not tell where its holes are.
+        Err(Errno::INVAL) => Ok(Some(position)),
+        start => Ok(Some(start?)),
+    }
+}
+
+/// The first stretch between holes in `range` of `file`, which is left at its start.
+pub fn next_extent(mut file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
+    let Some(start) = next_data(file, range.start)?.filter(|start| range.contains(start)) else { return Ok(None) };
+    let hole = rustix::fs::seek(file, SeekFrom::Hole(start)).ok().filter(|&hole| hole > start);
+    file.seek(io::SeekFrom::Start(start))?;
+    Ok(Some(start..hole.map_or(range.end, |hole| hole.min(range.end))))
+}
+
 /// Fills the empty file `to` with the contents of `from`.
-pub fn copy_contents(mut from: &File, mut to: &File) -> io::Result<()> {
+pub fn copy_contents(from: &File, mut to: &File) -> io::Result<()> {
     if rustix::fs::ioctl_ficlone(to, from).is_ok() {
         return Ok(());
     }
     let length = from.metadata()?.len();
     let mut position = 0;
     while position < length {
-        let start = match rustix::fs::seek(from, SeekFrom::Data(position)) {
-            Err(Errno::NXIO) => return to.set_len(length),
-            start => start?,
-        };
-        position = rustix::fs::seek(from, SeekFrom::Hole(start))?;
-        from.seek(io::SeekFrom::Start(start))?;
+        let Some(Range { start, end }) = next_extent(from, position..length)? else { return to.set_len(length) };
         to.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut from.take(position.saturating_sub(start)), &mut to)?;
+        io::copy(&mut from.take(end - start), &mut to)?;
+        position = end;
     }
     Ok(())
 }

@@ -16,8 +16,8 @@ mod status;
 mod tree;
 
 pub use bytes::ByteString;
-pub use copy::{copy_contents, copy_file, copy_tree, link_or_copy};
-pub use digest::Digest;
+pub use copy::{copy_contents, copy_file, copy_tree, link_or_copy, next_extent};
+pub use digest::{Digest, MAX_PLAIN};
 pub use lock::Lock;
 pub use path::{HostPath, RelPath};
 pub use progress::{Progress, Quiet};

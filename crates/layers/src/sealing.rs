@@ -20,7 +20,8 @@ type Place<'a> = &'a mut dyn FnMut(&Tree, &Tree, &RelPath, &Status) -> io::Resul
 
 fn rebuild(stack: &Stack, to: &Tree, folder: &RelPath, was_covering: bool, place: Place) -> io::Result<()> {
     if folder.components().count() > 2 * MAX_DEPTH {
-        return Err(io::Error::other("its folders are nested too deeply"));
+        let start = folder.ancestors().nth(3).unwrap_or_default();
+        return Err(io::Error::other(format!("its folders are nested too deeply in {start}")));
     }
     let (entries, is_covering) = stack.list(folder)?;
     if is_covering && !was_covering {

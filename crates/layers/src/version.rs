@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{ByteString, Digest, Kind, RelPath, Status, Tree, copy_contents};
+use sandtree_files::{ByteString, Digest, Kind, MAX_PLAIN, RelPath, Status, Tree, copy_contents};
 use serde::{Deserialize, Serialize};
 
 /// The largest file that is merged by line, and so the largest whose base is kept.
@@ -56,7 +56,7 @@ impl Entry {
         Ok(match status.kind {
             Kind::Folder => Self::Folder { mode },
             Kind::File => {
-                Digest::of_reader(tree.open_file(path)?).map(|(digest, size)| Self::File { mode, size, digest })?
+                Digest::of_file(&tree.open_file(path)?).map(|(digest, size)| Self::File { mode, size, digest })?
             }
             Kind::Symlink => Self::Symlink { target: ByteString(tree.read_link(path)?) },
             Kind::Special => Self::Special,
@@ -106,12 +106,12 @@ impl Version {
         self
     }
 
-    /// A file's bytes, where they were kept and are no more than `limit`. `path` is for errors.
+    /// A file's bytes, where they were kept undamaged and are no more than `limit` or [`MAX_PLAIN`]. `path` is for errors.
     pub fn bytes(&self, path: &RelPath, limit: u64) -> Result<Option<Vec<u8>>> {
         let Entry::File { size, digest, .. } = self.entry else { return Ok(None) };
         let mut bytes = Vec::new();
         match &self.content {
-            _ if size > limit => return Ok(None),
+            _ if size > limit.min(MAX_PLAIN) => return Ok(None),
             Content::None => return Ok(None),
             Content::Memory(bytes) => return Ok(Some(bytes.to_vec())),
             Content::Tree(tree, at) => {
@@ -119,7 +119,10 @@ impl Version {
             }
             Content::Packed(file, offset) => {
                 bytes.resize(size as usize, 0);
-                file.read_exact_at(&mut bytes, *offset)
+                match file.read_exact_at(&mut bytes, *offset) {
+                    Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+                    _ => return Ok((Digest::of(&bytes) == digest).then_some(bytes)),
+                }
             }
         }
         .doing(|| format!("read {path}"))?;
@@ -131,10 +134,12 @@ impl Version {
         let action = || format!("write the new version of {path}");
         if let (Content::Tree(tree, at), Entry::File { size, digest, .. }) = (&self.content, &self.entry) {
             tree.open_file(at).and_then(|from| copy_contents(&from, to)).and_then(|()| to.rewind()).doing(action)?;
-            let is_same = Digest::of_reader(to).doing(action)? == (*digest, *size);
+            let is_same = Digest::of_file(to).doing(action)? == (*digest, *size);
             return if is_same { Ok(()) } else { Err(changed_meanwhile(path)) };
         }
-        let bytes = self.bytes(path, u64::MAX)?.ok_or_else(|| changed_meanwhile(path))?;
+        let damaged =
+            || Error::new("state_damaged", format!("the kept copy of {path} is damaged"), "nothing was written");
+        let bytes = self.bytes(path, u64::MAX)?.ok_or_else(damaged)?;
         to.write_all(&bytes).doing(action)
     }
 }

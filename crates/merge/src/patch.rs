@@ -16,7 +16,7 @@ use crate::text;
 const CONTEXT: u32 = 3;
 
 /// A larger file is only named.
-const MAX_IN_PATCH: u64 = 512 << 20;
+const MAX_IN_PATCH: u64 = sandtree_files::MAX_PLAIN;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {

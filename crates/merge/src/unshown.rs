@@ -3,10 +3,12 @@
 //! The patch is about files, and a commit can hold anything: a file that was deleted afterwards, or the project's own
 //! files of a moment at which another branch was checked out.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use sandtree_error::Result;
-use sandtree_files::{RelPath, Tree};
+use sandtree_files::{MAX_PLAIN, RelPath, Tree};
 use sandtree_git::plumbing::Staged;
 use sandtree_layers::{Content, Entry, Ledger, MAX_TEXT, Version};
 
@@ -51,7 +53,12 @@ fn holds(version: &Version, path: &RelPath, staged: Staged) -> Result<bool> {
         (Entry::Symlink { target }, _) => staged.mode == SYMLINK_MODE && is_blob(target),
         (Entry::File { mode, .. }, _) if staged.mode == SYMLINK_MODE || (mode ^ staged.mode) & 0o100 != 0 => false,
         (Entry::File { size, .. }, Content::Tree(tree, at)) if *size > MAX_TEXT => {
-            tree.open_file(at).and_then(|file| staged.oid.names_blob(*size, file)).unwrap_or(false)
+            // Git's hash reads every hole, so a file that is mostly those is taken to differ.
+            let is_filled = |file: &File| file.metadata().is_ok_and(|found| *size <= MAX_PLAIN + 512 * found.blocks());
+            tree.open_file(at)
+                .ok()
+                .filter(is_filled)
+                .is_some_and(|file| staged.oid.names_blob(*size, file).unwrap_or(false))
         }
         _ => version
             .bytes(path, u64::MAX)?

@@ -2,16 +2,18 @@
 //!
 //! The reader trusts nothing: it writes only below the name that its caller chose, follows no link, makes no special
 //! file and sets no setuid bit. A file appears under its name only once it is whole. It takes the mode of a file
-//! that it replaces, and never the place of a special one.
+//! that it replaces, and never the place of a special one. Holes stay holes.
 
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::fchown;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, renameat, unlinkat};
-use sandtree_files::{ByteString, Kind, Progress, RelPath, Status, Tree, random_hex};
+use sandtree_files::{ByteString, Kind, Progress, RelPath, Status, Tree, next_extent, random_hex};
 use serde::{Deserialize, Serialize};
 
 const MAX_HEADER: usize = 1 << 20;
@@ -34,6 +36,17 @@ enum Header {
         target: ByteString,
     },
     End,
+    /// A file with holes. Each stretch between them follows as an `Extent`, and then an `End`.
+    Sparse {
+        path: RelPath,
+        mode: u32,
+        size: u64,
+    },
+    /// `length` bytes follow.
+    Extent {
+        start: u64,
+        length: u64,
+    },
 }
 
 /// Writes `source` and all below it. `source` itself is followed where it is a link; special files are left out.
@@ -53,17 +66,38 @@ pub fn pack(source: &Path, out: &mut impl Write, progress: &dyn Progress) -> io:
                     .extend(tree.list(&here)?.into_iter().map(|(name, status)| (path.join(name.as_bytes()), status)));
                 write_header(out, &Header::Folder { path, mode })?;
             }
-            Kind::File => {
-                let file = tree.open_file(&here)?;
-                write_header(out, &Header::File { path, mode, size })?;
-                copy_exactly(file, out, size)?;
-            }
+            Kind::File => pack_file(&tree.open_file(&here)?, (path, mode, size), out)?,
             Kind::Symlink => write_header(out, &Header::Symlink { path, target: ByteString(tree.read_link(&here)?) })?,
             Kind::Special => {}
         }
     }
     write_header(out, &Header::End)?;
     out.flush()
+}
+
+fn pack_file(file: &File, (path, mode, size): (RelPath, u32, u64), out: &mut impl Write) -> io::Result<()> {
+    if file.metadata()?.blocks().saturating_mul(512) >= size {
+        return write_header(out, &Header::File { path, mode, size }).and_then(|()| copy_exactly(file, out, size));
+    }
+    write_header(out, &Header::Sparse { path, mode, size })?;
+    let mut position = 0;
+    while let Some(Range { start, end }) = next_extent(file, position..size)? {
+        write_header(out, &Header::Extent { start, length: end - start })?;
+        copy_exactly(file, out, end - start)?;
+        position = end;
+    }
+    write_header(out, &Header::End)
+}
+
+/// `take` gets each extent's start, its length, and the input from which to read it.
+fn read_extents<R: Read>(input: &mut R, mut take: impl FnMut(u64, u64, &mut R) -> io::Result<()>) -> io::Result<()> {
+    loop {
+        match read_header(input)? {
+            Header::Extent { start, length } => take(start, length, input)?,
+            Header::End => return Ok(()),
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
 }
 
 /// Where `cp` puts an item called `name`: into `destination` if that is a folder, else at it.
@@ -85,6 +119,10 @@ pub fn unpack(input: &mut impl Read, destination: &Path, mut admit: impl FnMut(&
         match header {
             Header::End => break,
             Header::File { path, size, .. } if !admit(&path) => copy_exactly(&mut *input, &mut io::sink(), size)?,
+            Header::Sparse { path, .. } if !admit(&path) => {
+                read_extents(input, |_, length, input| copy_exactly(input, &mut io::sink(), length))?;
+            }
+            Header::Extent { .. } => return Err(io::ErrorKind::InvalidData.into()),
             Header::Folder { path, .. } | Header::Symlink { path, .. } if !admit(&path) => {}
             Header::Folder { path, mode } => {
                 let path = top.join(path.as_bytes());
@@ -93,12 +131,14 @@ pub fn unpack(input: &mut impl Read, destination: &Path, mut admit: impl FnMut(&
                     new_folders.push((path, mode & 0o777));
                 }
             }
-            Header::File { path, mode, size } => put(&tree, &top.join(path.as_bytes()), |draft, old| {
-                let old = old.filter(|old| old.kind == Kind::File);
-                let mut file = tree.create_file(draft, old.map_or(mode, |old| old.mode) & 0o777)?;
-                // As far as the user may: the mode means something else under another owner or group.
-                let _ = old.map(|old| fchown(&file, Some(old.owner.0), Some(old.owner.1)));
-                copy_exactly(&mut *input, &mut file, size)
+            Header::File { path, mode, size } => {
+                put_file(&tree, &top.join(path.as_bytes()), mode, |file| copy_exactly(&mut *input, file, size))?;
+            }
+            Header::Sparse { path, mode, size } => put_file(&tree, &top.join(path.as_bytes()), mode, |file| {
+                read_extents(input, |start, length, input| {
+                    file.seek(SeekFrom::Start(start)).and_then(|_| copy_exactly(input, file, length))
+                })?;
+                file.set_len(size)
             })?,
             Header::Symlink { path, target } => {
                 put(&tree, &top.join(path.as_bytes()), |draft, _| tree.create_link(draft, &target))?;
@@ -111,6 +151,16 @@ pub fn unpack(input: &mut impl Read, destination: &Path, mut admit: impl FnMut(&
 
 fn special(path: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("{path} is a FIFO, socket or device, and is not replaced"))
+}
+
+fn put_file(tree: &Tree, path: &RelPath, mode: u32, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    put(tree, path, |draft, old| {
+        let old = old.filter(|old| old.kind == Kind::File);
+        let mut file = tree.create_file(draft, old.map_or(mode, |old| old.mode) & 0o777)?;
+        // As far as the user may: the mode means something else under another owner or group.
+        let _ = old.map(|old| fchown(&file, Some(old.owner.0), Some(old.owner.1)));
+        fill(&mut file)
+    })
 }
 
 /// `make` is given the draft's path, and what is at `path` now.

@@ -33,6 +33,11 @@ impl Sandbox<'_> {
         if let Some(name) = target.iter().map(|name| name.as_encoded_bytes()).find(|name| is_dot_git(name)) {
             return Ok(vec![RelPath::root().join(name)]);
         }
+        // An earlier copy or merge may have brought that link from the sandbox.
+        if target != destination && target.is_symlink() {
+            let message = format!("{} is a link, and is not written through", target.display());
+            return Err(Error::new("copy_link", message, "remove it, or give it as the destination to follow it"));
+        }
         repeatable(|| self.bring_out(&source, &target, progress))
     }
 
