@@ -35,6 +35,15 @@ impl Error {
         };
         Self::new(code, format!("cannot {action}: {cause}"), hint)
     }
+
+    /// This error with the code and hint for a lack of disk or descriptors, if it tells of one, be it in git's words.
+    pub fn shortage(&self) -> Option<Self> {
+        let is_told = |cause: &io::Error| {
+            cause.to_string().split_once(" (").is_some_and(|(words, _)| self.message.contains(words))
+        };
+        let cause = [Errno::NOSPC, Errno::DQUOT, Errno::MFILE].map(io::Error::from).into_iter().find(is_told)?;
+        Some(Self { message: self.message.clone(), ..Self::io("", &cause) })
+    }
 }
 
 impl fmt::Display for Error {

@@ -65,11 +65,14 @@ pub fn memory_file(bytes: &[u8]) -> Result<File> {
 }
 
 pub(crate) fn cannot_start(cause: io::Error) -> Error {
-    Error::new("git_missing", format!("cannot run git: {cause}"), "install git, or put it on PATH")
+    let error = Error::new("git_missing", format!("cannot run git: {cause}"), "install git, or put it on PATH");
+    error.shortage().unwrap_or(error)
 }
 
 pub(crate) fn failed(said: &[u8]) -> Error {
-    Error::new("git_failed", format!("git failed: {}", escape::text(said.trim())), "remove the cause and try again")
+    let message = format!("git failed: {}", escape::text(said.trim()));
+    let error = Error::new("git_failed", message, "remove the cause and try again");
+    error.shortage().unwrap_or(error)
 }
 
 fn run_on(command: &mut Command, mut input: File) -> Result<Vec<u8>> {

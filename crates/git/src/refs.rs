@@ -143,19 +143,24 @@ impl Refs {
     }
 }
 
+/// Empty where git says no. That git could not run is no answer.
+fn answer(command: &mut Command) -> Result<Vec<u8>> {
+    run(command, b"").or_else(|error| if error.code == "git_failed" { Ok(Vec::new()) } else { Err(error) })
+}
+
 /// The branch that HEAD is on in `git_dir`, or `HEAD` where it is detached.
-pub fn current(git_dir: &Path) -> Option<RefName> {
-    Refs::parse(b"", &run(git(git_dir).args(CURRENT), b"").unwrap_or_default()).current
+pub fn current(git_dir: &Path) -> Result<Option<RefName>> {
+    Ok(Refs::parse(b"", &answer(git(git_dir).args(CURRENT))?).current)
 }
 
 /// What `name` names in `git_dir`, if it exists.
-pub fn tip(git_dir: &Path, name: &RefName) -> Option<Oid> {
-    let found = run(git(git_dir).args(["show-ref", "--verify", "--hash"]).arg(name.0.as_os_str()), b"");
-    Oid::parse(found.ok()?.trim())
+pub fn tip(git_dir: &Path, name: &RefName) -> Result<Option<Oid>> {
+    let found = answer(git(git_dir).args(["show-ref", "--verify", "--hash"]).arg(name.0.as_os_str()))?;
+    Ok(Oid::parse(found.trim()))
 }
 
 /// The branches that must not move from here: those checked out in another worktree, or being rebased or bisected.
-pub fn held_elsewhere(repository: &Repository) -> BTreeSet<RefName> {
+pub fn held_elsewhere(repository: &Repository) -> Result<BTreeSet<RefName>> {
     let mut held = BTreeSet::new();
     for folder in repository.worktree_git_dirs() {
         let read = |name: &str| std::fs::read(folder.join(name)).unwrap_or_default();
@@ -166,11 +171,11 @@ pub fn held_elsewhere(repository: &Repository) -> BTreeSet<RefName> {
         );
         held.extend(RefName::of_branch(read("BISECT_START").trim()));
         if folder != *repository.git_dir {
-            held.extend(current(&folder));
+            held.extend(current(&folder)?);
         }
     }
     held.remove(&RefName::head());
-    held
+    Ok(held)
 }
 
 /// `None` is a ref that does not exist.

@@ -11,7 +11,7 @@ use crate::listing::{Kept, Seen};
 use crate::{Capture, Content, Entry, Found, Ledger, Listing, MAX_TEXT, Origin, Packs, Stack, Version, capture};
 
 /// Reads a blob of the repository with this number. `None` where git or the blob is not to be had.
-pub type ReadBlob<'a> = &'a dyn Fn(usize, Oid) -> Option<Vec<u8>>;
+pub type ReadBlob<'a> = &'a dyn Fn(usize, Oid) -> Result<Option<Vec<u8>>>;
 
 pub struct Bases<'a> {
     pub(crate) origin: &'a Origin<'a>,
@@ -125,7 +125,7 @@ impl<'a> Bases<'a> {
                 if now.is_some() && self.holds_blob(path, size, blob) {
                     return Ok(self.current(path, now)?.map(|version| version.with_mode(mode)));
                 }
-                if let Some(bytes) = self.checked_out(path, blob, size) {
+                if let Some(bytes) = self.checked_out(path, blob, size)? {
                     return Ok(Some(Version::in_memory(mode, bytes)));
                 }
             }
@@ -140,12 +140,14 @@ impl<'a> Bases<'a> {
 
     /// The blob as it was in the worktree. Of git's conversions only line ends can be repeated here, and the size that
     /// the file had tells whether one was made.
-    fn checked_out(&self, path: &RelPath, blob: Oid, size: u64) -> Option<Vec<u8>> {
-        let repository = Repository::holding(self.origin.repositories, path).filter(|_| size <= MAX_TEXT)?;
-        let bytes = (self.read_blob)(repository, blob)?;
+    fn checked_out(&self, path: &RelPath, blob: Oid, size: u64) -> Result<Option<Vec<u8>>> {
+        let repository = Repository::holding(self.origin.repositories, path).filter(|_| size <= MAX_TEXT);
+        let Some(bytes) = repository.map_or(Ok(None), |number| (self.read_blob)(number, blob))? else {
+            return Ok(None);
+        };
         let with_crlf = || bytes.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..]);
-        Some(if bytes.len() as u64 == size { bytes.clone() } else { with_crlf() })
-            .filter(|bytes| bytes.len() as u64 == size)
+        Ok(Some(if bytes.len() as u64 == size { bytes.clone() } else { with_crlf() })
+            .filter(|bytes| bytes.len() as u64 == size))
     }
 
     fn unlisted(&self, path: &RelPath, now: Option<&Status>) -> Result<Option<Version>> {

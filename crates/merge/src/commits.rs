@@ -148,8 +148,8 @@ impl Landing {
         stuck.into_iter().try_for_each(|(name, tip, reason)| self.park(sides, name, tip, reason))
     }
 
-    fn held(&self) -> BTreeSet<RefName> {
-        self.mirror.as_ref().map_or_else(|| held_elsewhere(&self.repository), |mirror| mirror.held.clone())
+    fn held(&self) -> Result<BTreeSet<RefName>> {
+        self.mirror.as_ref().map_or_else(|| held_elsewhere(&self.repository), |mirror| Ok(mirror.held.clone()))
     }
 
     fn key(&self, name: &RefName) -> RefKey {
@@ -300,7 +300,7 @@ impl Landing {
             Some(stood) if !self.scratch.is_ancestor(stood, tip)? => {
                 format!("the sandbox rewrote the history of {name}")
             }
-            _ if self.held().contains(name) => {
+            _ if self.held()?.contains(name) => {
                 format!("{name} is in use by another worktree, or a rebase")
             }
             _ => return Ok(None),
@@ -367,7 +367,7 @@ impl Landing {
                 .map(|&byte| if byte.is_ascii_alphanumeric() { char::from(byte) } else { '-' });
             stem = format!("{stem}--{}", plain.collect::<String>());
         }
-        let held = self.held();
+        let held = self.held()?;
         let mut number = 1;
         loop {
             let branch = if number == 1 { stem.clone() } else { format!("{stem}-{number}") };
@@ -398,7 +398,7 @@ impl Landing {
         if self.project.tips.get(name) != new.as_ref() {
             return Ok(Some(format!("{name} has moved since")));
         }
-        if self.held().contains(name) || (is_checked_out && !moved_index) {
+        if self.held()?.contains(name) || (is_checked_out && !moved_index) {
             return Ok(Some(format!("{name} has been checked out since")));
         }
         if is_checked_out && let Err(reason) = self.move_index((*new, *old), &|_, _| Ok(false))? {

@@ -83,7 +83,7 @@ impl Watched<'_> {
     pub fn kill(&mut self) -> Result<bool> {
         let had_processes = self.has_processes()?;
         while self.has_processes()? {
-            if let Some(mut keeper) = self.sandbox.project.connect(&self.sandbox.name) {
+            if let Some(mut keeper) = self.sandbox.project.try_connect(&self.sandbox.name)? {
                 keeper.send(&Request::End(self.number));
                 let _ = keeper.wait::<Event>();
             }

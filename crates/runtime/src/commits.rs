@@ -144,7 +144,7 @@ impl Sandbox<'_> {
                     parking,
                 };
                 landing.plan(&sides, &mut |path, is_link| admitted.objection(path, is_link, &mut ignores))?;
-                Result::Ok(landing)
+                Result::<_>::Ok(landing)
             };
             match plan() {
                 Ok(landing) => {
@@ -152,8 +152,11 @@ impl Sandbox<'_> {
                     landings.push(landing);
                 }
                 // A repository that the sandbox has broken must not keep its files from being reviewed and merged.
-                Err(Error { message, .. }) => report
-                    .leave_work(shown_as, format!("its commits cannot be read, and stay in the sandbox: {message}")),
+                Err(error) => {
+                    report.shortage = report.shortage.take().or(error.shortage());
+                    let reason = format!("its commits cannot be read, and stay in the sandbox: {}", error.message);
+                    report.leave_work(shown_as, reason);
+                }
             }
         }
         Ok(landings)

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use rustix::process::Pid;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Tree, escape, fd_path, optional};
@@ -23,6 +24,9 @@ const RETRY: Duration = Duration::from_millis(1);
 
 /// How much of standard error is kept where sandtree itself is the caller.
 const MAX_COMPLAINT: usize = 2048;
+
+/// More output than a supervisor that keeps to the window sends while it is being written to.
+const MAX_UNREAD: usize = 8 << 20;
 
 /// A call that the keeper has taken.
 pub struct Connection {
@@ -96,13 +100,24 @@ pub fn is_site_lost(error: &Error) -> bool {
     matches!(&*error.code, "backend_lost" | "link_lost")
 }
 
-/// The path to a socket can only be short, so it is reached through the folder's descriptor.
-fn connect(folder: &Path) -> Option<Channel> {
-    UnixStream::connect(fd_path(Tree::open(folder).ok()?.as_fd()).join(CONTROL)).ok().map(Channel::new)
+/// The path to a socket can only be short, so it is reached through the folder's descriptor. `None` where no keeper
+/// listens, which is worth waiting for as an error is not.
+fn connect(folder: &Path) -> Result<Option<Channel>> {
+    match Tree::open(folder).and_then(|folder| UnixStream::connect(fd_path(folder.as_fd()).join(CONTROL))) {
+        Err(cause) if matches!(Errno::from_io_error(&cause), Some(Errno::MFILE | Errno::NFILE | Errno::ACCESS)) => {
+            Err(Error::io("connect to the sandbox's keeper", &cause))
+        }
+        socket => Ok(socket.ok().map(Channel::new)),
+    }
 }
 
 impl Project {
     pub(crate) fn connect(&self, name: &Name) -> Option<Channel> {
+        self.try_connect(name).ok()?
+    }
+
+    /// For a caller that tries again until a keeper answers.
+    pub(crate) fn try_connect(&self, name: &Name) -> Result<Option<Channel>> {
         connect(&self.sandboxes_folder().join(name.as_str()))
     }
 
@@ -121,7 +136,7 @@ impl Project {
             {
                 Some(lock) => return crate::starts::clear_earlier(&folder).map(|_| (lock, was_live)),
                 None => {
-                    if let Some(mut keeper) = self.connect(name) {
+                    if let Some(mut keeper) = connect(&folder)? {
                         was_live = true;
                         keeper.send(&Request::Stop);
                         while let Ok(Some::<Event>(_)) = keeper.wait() {}
@@ -162,7 +177,7 @@ impl Sandbox<'_> {
     /// Gives the channel, and whether this process started the keeper at its other end.
     fn reach(&self, purpose: Purpose) -> Result<(Channel, bool)> {
         loop {
-            if let Some(channel) = connect(&self.folder) {
+            if let Some(channel) = connect(&self.folder)? {
                 return Ok((channel, false));
             }
             self.require_not_opened()?;
@@ -197,6 +212,10 @@ impl Sandbox<'_> {
                     self.project.opened.borrow_mut().push((self.record.id.clone(), Rc::downgrade(&lock)));
                     return Ok(Opened { tree: Rc::new(tree.into()), init, _lock: lock, hold: Hold(channel).into() });
                 }
+                // The kernel drops the descriptors for which this process has no room.
+                (Some(Event::Opened(_)), Err(_)) => {
+                    return Err(Errno::MFILE).doing(|| format!("open \"{}\"", self.name));
+                }
                 (Some(Event::Failed(error)), _) => return Err(error),
                 _ if is_ours => return Err(Connection::lost()),
                 _ => std::thread::sleep(RETRY),
@@ -210,7 +229,7 @@ impl Sandbox<'_> {
             if let Some(lock) = Lock::attempt(&self.folder).doing(|| format!("lock \"{}\"", self.name))? {
                 return crate::starts::end_earlier(&self.folder).map(|()| Some(lock));
             }
-            let Some(mut keeper) = self.project.connect(&self.name) else {
+            let Some(mut keeper) = self.project.try_connect(&self.name)? else {
                 self.require_not_opened()?;
                 std::thread::sleep(RETRY / 5);
                 continue;
@@ -266,6 +285,7 @@ impl From<Connection> for Exchange {
 impl Exchange {
     fn hear(&mut self) {
         match self.channel.wait() {
+            _ if self.output.len() > MAX_UNREAD => self.ending = Some(Err(Connection::lost())),
             Ok(Some(Event::Output(Stream::Stdout, bytes))) => self.output.extend(bytes.0),
             Ok(Some(Event::Output(Stream::Stderr, bytes))) => {
                 self.complaint.extend(bytes.iter().take(MAX_COMPLAINT - self.complaint.len()));

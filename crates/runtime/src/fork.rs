@@ -58,16 +58,16 @@ fn unforkable(name: &Name, why: &str, hint: &str) -> Error {
 }
 
 impl Project {
-    /// Each after its parent. A sandbox whose record cannot be read is nobody's.
+    /// Each after its parent. A sandbox whose record is damaged is nobody's.
     pub(crate) fn descendants(&self, name: &Name) -> Result<Vec<Name>> {
         if !self.sandboxes_folder().join(name.as_str()).join("layers").exists() {
             return Ok(Vec::new());
         }
-        let depth_below = |other: Name| {
-            let family = Sandbox::load(self, &other).ok()??.record.family?;
-            Some((family.ancestors.iter().position(|ancestor| ancestor == name)?, other))
+        let depth_below = |other: Name| match Sandbox::load(self, &other) {
+            Ok(sandbox) => Some(Ok((sandbox?.ancestors().iter().position(|ancestor| ancestor == name)?, other))),
+            Err(error) => error.shortage().map(Err),
         };
-        let mut found: Vec<(usize, Name)> = self.names()?.into_iter().filter_map(depth_below).collect();
+        let mut found: Vec<(usize, Name)> = self.names()?.into_iter().filter_map(depth_below).collect::<Result<_>>()?;
         found.sort();
         Ok(found.into_iter().map(|(_, name)| name).collect())
     }

@@ -56,6 +56,11 @@ pub(crate) fn verdict(plan: &Plan, report: &Report) -> Verdict {
 }
 
 impl Review {
+    /// Refuses one from which a lack of disk or descriptors has kept the commits.
+    pub(crate) fn require_whole(&self) -> Result<()> {
+        self.report.shortage.clone().map_or(Ok(()), Err)
+    }
+
     /// Whether landing it would change the project or the sandbox's bases.
     pub(crate) fn has_effect(&self) -> bool {
         self.plan.items.values().any(|item| matches!(item.outcome, Outcome::Merge(_)))
@@ -113,6 +118,7 @@ impl Sandbox<'_> {
 
     /// The new hash is not told, so that nobody can merge what they have not looked at by repeating it.
     fn require_as_reviewed(&self, review: &Review, options: &MergeOptions) -> Result<()> {
+        review.require_whole()?;
         if options.expected.is_none_or(|expected| Some(expected) == review.report.hash) {
             return Ok(());
         }

@@ -47,7 +47,7 @@ impl Project {
     pub(crate) fn reload(&self, name: &Name) -> Result<Option<Seal>> {
         let folder = self.sandboxes_folder().join(name.as_str());
         loop {
-            if let Some(mut keeper) = self.connect(name) {
+            if let Some(mut keeper) = self.try_connect(name)? {
                 keeper.send(&Request::Reload(Surroundings::from_environment(self.here_on_host()).0));
                 match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
                     Some(Event::Reloaded(version, hash)) => return Ok(Some(Seal { version, hash })),

@@ -118,6 +118,9 @@ pub struct Report {
     /// How many files in `left_behind` the policy keeps there.
     #[serde(skip)]
     pub barred: usize,
+    /// The lack of disk or descriptors for which commits are in `left_behind`. Nothing lands without them.
+    #[serde(skip)]
+    pub(crate) shortage: Option<sandtree_error::Error>,
 }
 
 fn kind(entry: &Entry) -> Option<PathKind> {

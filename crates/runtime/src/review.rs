@@ -158,12 +158,14 @@ impl Sandbox<'_> {
         let scratches = RefCell::new(HashMap::new());
         let read_blob = |number: usize, blob: Oid| {
             let mut scratches = scratches.borrow_mut();
-            scratches
-                .entry(number)
-                .or_insert_with(|| self.project.scratch(&self.record.repositories[number]).ok())
-                .as_ref()?
-                .blob(blob)
-                .ok()
+            let scratch =
+                scratches.entry(number).or_insert_with(|| self.project.scratch(&self.record.repositories[number]));
+            let read = scratch.as_ref().map_err(Error::clone).and_then(|scratch| scratch.blob(blob));
+            // A base that cannot be read just now is not an unknown one, which would be a conflict.
+            read.map(Some).or_else(|error| match error.code.as_str() {
+                "read_only" | "permission_denied" => Err(error),
+                _ => error.shortage().map_or(Ok(None), Err),
+            })
         };
         let (origin, capture) = (self.origin(), self.capture());
         let mut bases = Bases::new(&origin, (ledger, Packs::new(merges)), &capture, &read_blob, progress)?;

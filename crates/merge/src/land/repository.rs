@@ -55,7 +55,7 @@ pub(super) fn lock(destination: &Destination, record: &Record) -> Result<Vec<Pre
             return Err(changed());
         }
         let prepared = Prepared::new(&moved.repository, &moved.updates, &reason(record))?;
-        let current = refs::current(&moved.repository.git_dir);
+        let current = refs::current(&moved.repository.git_dir)?;
         let is_as_planned =
             |update: &Update| (Some(&update.name) == current.as_ref()) == moved.had_checked_out(&update.name);
         if moved.updates.iter().all(is_as_planned) { Ok(prepared) } else { Err(changed()) }
@@ -76,19 +76,19 @@ pub(super) fn finish(destination: &Destination, record: &Record) -> Result<Vec<S
     for moved in &record.moved {
         let mut can_move_index = true;
         for (number, update) in moved.updates.iter().enumerate() {
-            let now = refs::tip(&moved.repository.git_dir, &update.name);
+            let now = refs::tip(&moved.repository.git_dir, &update.name)?;
             if now == update.old {
                 let prepared = Prepared::new(&moved.repository, std::slice::from_ref(update), &reason(record));
                 match prepared.and_then(Prepared::commit) {
                     // The git that a killed merge had told to move it may have been at work still.
-                    Err(_) if refs::tip(&moved.repository.git_dir, &update.name) == update.new => {}
+                    Err(_) if refs::tip(&moved.repository.git_dir, &update.name)? == update.new => {}
                     result => result?,
                 }
             } else if now != update.new {
                 can_move_index &= !moved.had_checked_out(&update.name);
                 let spare = RefName::of_branch(format!("sandtree-recovered/{}-{number}", record.id).as_bytes());
-                if let Some(name) =
-                    spare.filter(|name| update.new.is_some() && refs::tip(&moved.repository.git_dir, name).is_none())
+                if let Some(name) = spare.filter(|_| update.new.is_some())
+                    && refs::tip(&moved.repository.git_dir, &name)?.is_none()
                 {
                     notes.push(format!("{} has moved meanwhile, so the merged commits are on {name}", update.name));
                     Prepared::new(&moved.repository, &[Update { name, old: None, new: update.new }], &reason(record))?

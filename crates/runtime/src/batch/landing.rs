@@ -156,6 +156,7 @@ impl Attempt<'_> {
         let (_lock, parent) = (sandbox.lock_parent()?, sandbox.parent()?);
         let selection = Selection { parking: Some("the batch makes a branch for each task"), ..Selection::default() };
         let mut review = sandbox.review_for(&parent, &selection, None, self)?;
+        review.require_whole()?;
         review.plan.items.clear();
         if review.has_effect() {
             sandbox.land(sandbox.as_subject()?, (&parent, &parent.write()?), &review, self)?;

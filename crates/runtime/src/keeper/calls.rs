@@ -271,7 +271,8 @@ impl Relay<'_> {
                 taken.number().into_iter().for_each(|number| self.tell(id, &Event::Detached(number)));
             }
             (Event::Shell(state), None) => {
-                taken.started_with.iter().for_each(|before| self.carried.learn(before, state.clone()));
+                // Only once, or each could add to what is carried.
+                taken.started_with.take().into_iter().for_each(|before| self.carried.learn(&before, state.clone()));
             }
             (Event::Denied(sandtree_protocol::Denial::DeepPath), _) => {
                 let message = "a path of more than 4,096 bytes or 256 names cannot be brought back, and is in no diff";

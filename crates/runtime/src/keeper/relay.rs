@@ -360,7 +360,10 @@ impl<'a> Relay<'a> {
     }
 
     pub fn is_flooded(&self) -> bool {
+        // A supervisor that writes and never reads lets our answers pile up. Each call has its start and its window.
+        let most_unread = 2 * MAX_BACKLOG * (self.calls.len() + 1);
         self.clients.values().any(|client| client.backlog() > MAX_BACKLOG)
+            || self.compartments.values().chain([&self.parts.supervisor]).any(|it| it.backlog() > most_unread)
     }
 
     /// Unmounting would take the core from a client that is about to return to the user. No command is running.
