@@ -117,13 +117,25 @@ impl Freezer {
     }
 
     /// Removes every copy but the newest and those in use, whose manifests have a second name.
-    pub fn thin_out(&self) -> Result<()> {
+    ///
+    /// A state folder that comes from a backup may have lost those names, so a copy stays too if one of `links` leads to it.
+    pub fn thin_out(&self, links: impl Fn() -> io::Result<Vec<PathBuf>>) -> Result<()> {
+        let is_linked = |copy: &Path| {
+            let leads_there = |link: &PathBuf| {
+                fs::read_link(link).is_ok_and(|files| files.parent().and_then(Path::file_name) == copy.file_name())
+            };
+            links().map(|links| links.iter().any(leads_there))
+        };
         let newest = fs::read_link(self.folder.join(NEWEST)).unwrap_or_default();
         let thin_out = || {
             for entry in fs::read_dir(&self.folder)? {
                 let copy = entry?.path();
                 let is_used = optional(copy.join(MANIFEST).metadata())?.is_some_and(|manifest| manifest.nlink() > 1);
-                if !is_used && !copy.ends_with(NEWEST) && copy.file_name() != Some(newest.as_os_str()) {
+                if !is_used
+                    && !copy.ends_with(NEWEST)
+                    && copy.file_name() != Some(newest.as_os_str())
+                    && !is_linked(&copy)?
+                {
                     remove_tree(&copy)?;
                 }
             }

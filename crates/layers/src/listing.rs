@@ -113,6 +113,8 @@ impl Listing {
         let Some(file) = optional(File::open(path)).doing(action)? else { return Ok(None) };
         let map = Mapped::new(&file).doing(action)?;
         let count = map.last_chunk().map(|count| u64::from_le_bytes(*count) as usize);
+        // The root has a record, so this is a file of zeros.
+        let count = count.filter(|&count| count > 0);
         let table = count.and_then(|count| map.len().checked_sub(count.checked_add(2)?.checked_mul(8)?));
         let (count, table) = count.zip(table).ok_or_else(|| durable::damaged(path, "it is cut short"))?;
         Ok(Some(Self { file: Rc::new(file), map, path: path.to_owned(), table, count }))

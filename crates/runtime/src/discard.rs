@@ -191,7 +191,9 @@ impl Project {
 
     pub(crate) fn require_no_work(&self, name: &Name, progress: &dyn Progress) -> Result<()> {
         require_no_descendants(name, &self.descendants(name)?)?;
-        let report = self.sandbox(name)?.review(&Selection::default(), None, progress)?.report;
+        let sandbox = self.sandbox(name)?;
+        sandbox.require_parent_recovered()?;
+        let report = sandbox.review(&Selection::default(), None, progress)?.report;
         if !report.has_unmerged_work {
             return Ok(());
         }

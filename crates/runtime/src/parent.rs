@@ -128,6 +128,13 @@ impl<'a> Sandbox<'a> {
         Ok((parent.lock_family()?, parent.recover_merge()?))
     }
 
+    /// Half a merge in the parent looks like work that has landed, and may yet be taken back.
+    pub(crate) fn require_parent_recovered(&self) -> Result<()> {
+        let of_sandbox = |name: &crate::Name| self.project.sandboxes_folder().join(name.as_str());
+        let state = self.merges_into().map_or_else(|| self.project.state.clone(), of_sandbox);
+        land::journal(&state).exists().then(|| self.lock_parent()).transpose().map(drop)
+    }
+
     /// With no git running, a lock is one that a killed git has left.
     fn remove_locks(&self, destination: &Destination) -> Result<()> {
         destination.locks_at_risk()?.into_iter().try_for_each(|(repository, locks)| {

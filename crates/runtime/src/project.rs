@@ -149,10 +149,18 @@ impl Project {
     }
 
     /// Every command starts with this. It waits for a merge that is running, and recovers from one that is not.
+    ///
+    /// A failure for damage or a shortage is only reported, since dropping a sandbox may be the way out. Until then
+    /// nothing merges, and nothing is dropped unforced.
     pub fn recover(&self) -> Result<Option<Recovery>> {
         self.reconcile_cgroups();
         sandtree_backends::site::sweep(&self.user.host.state);
-        let own = if land::journal(&self.state).exists() { self.lock()?.1 } else { None };
+        let own = match land::journal(&self.state).exists().then(|| self.lock()) {
+            Some(Err(error)) if error.code == "state_damaged" || error.shortage().is_some() => {
+                Some(Recovery { failure: Some(error), ..Recovery::default() })
+            }
+            locked => locked.transpose()?.and_then(|(_, recovery)| recovery),
+        };
         Ok(own.or(self.recover_sandboxes()))
     }
 

@@ -180,6 +180,9 @@ impl Project {
         if merged.result == Verdict::Conflict {
             return Ok(merged);
         }
+        merged.notes.extend(past.altered.iter().map(|path| {
+            format!("{path} is not as it was before the merge: a program had it open, or its kept copy is damaged")
+        }));
         let mut landings = Vec::new();
         for moved in &past.moved {
             let mut landing = self.landing(&moved.repository, self.scratch(&moved.repository)?)?;

@@ -80,7 +80,13 @@ impl Project {
 
     pub(crate) fn release_frozen(&self) -> Result<()> {
         let folder = self.state.join(FROZEN);
-        if folder.exists() { Freezer::open(folder)?.thin_out() } else { Ok(()) }
+        if folder.exists() { Freezer::open(folder)?.thin_out(|| self.frozen_links()) } else { Ok(()) }
+    }
+
+    /// Where each sandbox would have its link to a frozen copy.
+    fn frozen_links(&self) -> std::io::Result<Vec<PathBuf>> {
+        let sandboxes = std::fs::read_dir(self.sandboxes_folder())?;
+        sandboxes.map(|sandbox| Ok(sandbox?.path().join("pin").join(FROZEN))).collect()
     }
 }
 
@@ -134,7 +140,7 @@ impl Sandbox<'_> {
             Workspace::Frozen => {
                 let freezer = Freezer::open(project.state.join(FROZEN))?;
                 freezer.freeze(&project.tree, &pinned, &self.pin().join(FROZEN), progress)?;
-                freezer.thin_out()
+                freezer.thin_out(|| self.project.frozen_links())
             }
             Workspace::Copy => {
                 self.copy_zone(&Zone::Workspace, &project.root, Some(&pinned), progress)?;

@@ -25,6 +25,8 @@ pub struct Past {
     pub changes: ChangeSet,
     /// Whether its files have been kept. If not, it has no changes.
     pub is_whole: bool,
+    /// The displaced files that are not as the merge left them.
+    pub altered: Vec<RelPath>,
     pub moved: Vec<Moved>,
     pub subject: Subject,
     /// For the landing that takes it back.
@@ -117,7 +119,8 @@ impl History {
     pub fn undone_paths(&self, merges: &RelPath) -> Result<BTreeSet<RelPath>> {
         let mut paths = BTreeSet::new();
         for number in self.numbers()? {
-            if let Some(record) = Record::load(&self.entry(number))?
+            // A record that cannot be read costs at most a needless caution.
+            if let Ok(Some(record)) = Record::load(&self.entry(number))
                 && matches!(&record.cause, Cause::Undo { subject, .. } if subject.merges == *merges)
             {
                 paths.extend(record.written.into_iter().map(|written| written.path));
@@ -131,7 +134,7 @@ impl History {
         let displaced =
             optional(Tree::open(&folder.join(DISPLACED))).doing(|| "read the displaced files")?.map(Rc::new);
         let mut packs = Packs::new(folder.clone());
-        let mut changes = ChangeSet::default();
+        let (mut changes, mut altered) = (ChangeSet::default(), Vec::new());
         let is_whole = !folder.join(THINNED).exists();
         for written in record.written.into_iter().filter(|_| is_whole) {
             let path = written.path;
@@ -142,8 +145,9 @@ impl History {
                 None if written.before.is_leaf() => {
                     return Err(durable::damaged(&folder, format!("the earlier {path} is missing")));
                 }
-                _ => written.before.into(),
+                _ => written.before.clone().into(),
             };
+            altered.extend((new.entry != written.before).then(|| path.clone()));
             changes.changes.push(Change {
                 base: Some(packs.version(&written.after)?),
                 path,
@@ -153,6 +157,6 @@ impl History {
             });
         }
         let cause = Cause::Undo { subject: subject.clone(), number, amendment: record.reverse };
-        Ok(Past { changes, is_whole, moved: record.moved, subject, cause })
+        Ok(Past { changes, is_whole, altered, moved: record.moved, subject, cause })
     }
 }

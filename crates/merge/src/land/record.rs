@@ -135,7 +135,18 @@ impl Record {
     }
 
     pub fn load(folder: &Path) -> Result<Option<Self>> {
-        match durable::load::<Self>(&folder.join(RECORD))? {
+        let with_way_out = |error: Error| match error.code.as_str() {
+            "state_damaged" => {
+                let hint = format!(
+                    "that merge can be neither finished nor taken back; look over the files, and any .sandtree-merge-* \
+                     folder among them, and then remove {}",
+                    folder.display()
+                );
+                Error { hint, ..error }
+            }
+            _ => error,
+        };
+        match durable::load::<Self>(&folder.join(RECORD)).map_err(with_way_out)? {
             Some(record) if record.format > FORMAT => Err(Error::new(
                 "format_newer",
                 format!("a newer sandtree wrote {}", folder.display()),
