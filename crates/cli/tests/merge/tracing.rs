@@ -55,7 +55,7 @@ impl Call {
             }
         }
         let mut command = self.strace(project, arguments, "signal=STOP");
-        let child = command.process_group(0).stderr(Stdio::piped()).spawn().unwrap();
+        let child = command.process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let paused = Paused(Pid::from_child(&child));
         eventually("sandtree has stopped", || log(project).contains("stopped by SIGSTOP"));
         meanwhile();
@@ -72,7 +72,8 @@ fn log(project: &Fixture) -> String {
 
 fn strace(project: &Fixture, options: &[&str], arguments: &[&str]) -> Command {
     // A keeper that is still syncing would change which calls are made.
-    eventually("the sandbox has ended", || project.keepers().is_empty());
+    let is_live = || project.host("test -S ../state/projects/*/sandboxes/box/control").code() == 0;
+    eventually("the sandbox has ended, or is live", || project.keepers().is_empty() || is_live());
     let _ = fs::remove_file(project.root.join("trace"));
     let mut command = project.command(sandtree_testkit::find_program("strace").unwrap());
     command.arg("-yo").arg(project.root.join("trace")).args(options).arg(&project.binary).args(arguments);
