@@ -1,5 +1,6 @@
 //! Under any limit on open files, a command does all of its job, or says what it lacks and does none of it.
 
+use rustix::process::{Resource, Rlimit, prlimit};
 use sandtree_testkit::{Fixture, Outcome};
 
 use crate::{MERGED, Steps, UNMERGED, succeeds_or_refuses, with_work};
@@ -60,4 +61,14 @@ fn a_merge_that_lacks_descriptors_brings_neither_files_nor_commits() {
         assert_eq!(fixture.state(), UNMERGED);
     });
     assert_eq!(fixture.state(), MERGED);
+}
+
+#[test]
+fn a_keeper_that_can_take_no_client_makes_way_for_another() {
+    let fixture = sandtree_testkit::fixture!();
+    fixture.script("st create box; st exec box -c 'echo kept >f; sleep 600 &'").ok();
+    let keeper = fixture.titled("sandtree keeper");
+    prlimit(Some(keeper), Resource::Nofile, Rlimit { current: Some(3), maximum: Some(3) }).unwrap();
+    fixture.script("st exec box -- cat f; st log box --verify >&2").ok().prints("kept\n");
+    assert_ne!(fixture.titled("sandtree keeper"), keeper);
 }

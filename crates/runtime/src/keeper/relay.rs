@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
+use rustix::io::Errno;
 use rustix::process::Signal;
 use sandtree_backends::Workspace;
 use sandtree_egress::Surroundings;
@@ -210,6 +211,10 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
+    fn is_deserted(&self) -> bool {
+        self.clients.is_empty() && self.departed.is_empty() && self.stop_at.is_none()
+    }
+
     fn accept(&mut self) {
         match self.parts.listener.accept() {
             Ok((socket, _)) => {
@@ -217,6 +222,10 @@ impl<'a> Relay<'a> {
                 self.clients.insert(self.last_id, Channel::new(socket));
                 self.silent.push(self.last_id);
                 self.hear_client(self.last_id);
+            }
+            // With no client whose leaving would free a descriptor, nobody could ever reach it again, even to stop it.
+            Err(cause) if cause.raw_os_error() == Some(Errno::MFILE.raw_os_error()) && self.is_deserted() => {
+                self.stop()
             }
             // Out of descriptors, the socket stays readable.
             Err(_) => std::thread::sleep(Duration::from_millis(1)),
