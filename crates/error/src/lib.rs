@@ -30,7 +30,10 @@ impl Error {
             Some(Errno::ACCESS | Errno::PERM) => ("permission_denied", "check its owner and mode, and its folder's"),
             Some(Errno::ROFS) => ("read_only", "it is on a read-only file system; make that writable"),
             Some(Errno::NOENT | Errno::NOTDIR) => ("not_found", "check the path"),
-            Some(Errno::MFILE | Errno::NFILE) => ("too_many_files", "raise the limit on open files (ulimit -n)"),
+            // The same limit bounds the descriptors that all of a user's processes have on their way through sockets.
+            Some(Errno::MFILE | Errno::NFILE | Errno::TOOMANYREFS) => {
+                ("too_many_files", "raise the limit on open files (ulimit -n)")
+            }
             _ => ("io", "remove the cause and try again"),
         };
         Self::new(code, format!("cannot {action}: {cause}"), hint)
@@ -41,7 +44,10 @@ impl Error {
         let is_told = |cause: &io::Error| {
             cause.to_string().split_once(" (").is_some_and(|(words, _)| self.message.contains(words))
         };
-        let cause = [Errno::NOSPC, Errno::DQUOT, Errno::MFILE].map(io::Error::from).into_iter().find(is_told)?;
+        let cause = [Errno::NOSPC, Errno::DQUOT, Errno::MFILE, Errno::TOOMANYREFS]
+            .map(io::Error::from)
+            .into_iter()
+            .find(is_told)?;
         Some(Self { message: self.message.clone(), ..Self::io("", &cause) })
     }
 }

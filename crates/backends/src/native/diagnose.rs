@@ -75,7 +75,9 @@ pub(super) fn landlock_version() -> Result<i32> {
 
 pub(super) fn failed(step: Step, cause: &io::Error, facts: &Facts) -> Error {
     match Errno::from_io_error(cause) {
-        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => Error::io("start the sandbox", cause),
+        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE | Errno::TOOMANYREFS) => {
+            Error::io("start the sandbox", cause)
+        }
         errno => explained(step, cause, errno, facts),
     }
 }

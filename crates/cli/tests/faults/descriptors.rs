@@ -7,8 +7,8 @@ use crate::{MERGED, Steps, UNMERGED, succeeds_or_refuses, with_work};
 
 /// Raises the limit by one until `command` succeeds, and gives that outcome. `check` follows each failure.
 fn starved(fixture: &Fixture, command: &str, check: impl Fn()) -> Outcome {
-    // With fewer, a program that is linked dynamically does not start.
-    for limit in 4..64 {
+    // With fewer, a program that is linked dynamically does not start. The user's other sandboxes can raise the need.
+    for limit in (4..64).chain([1024]) {
         let outcome = fixture.script(&format!("ulimit -n {limit}; st {command}"));
         if succeeds_or_refuses(&outcome, &["too_many_files"]) {
             assert!(limit > 4, "{outcome}");
