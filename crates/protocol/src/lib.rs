@@ -29,7 +29,7 @@ use serde::{Deserialize, Serialize};
 pub use waiting::Waiting;
 
 /// Raised when a message changes. A client refuses a keeper that another version of sandtree started.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The most bytes of input, or of output, that one call may have sent and not yet seen consumed.
 pub const WINDOW: usize = 256 * 1024;

@@ -193,7 +193,7 @@ impl Sandbox<'_> {
                 Err(error) => {
                     let why = format!("its commits cannot be read, and stay in the sandbox: {}", error.message);
                     report.leave_work(shown_as, why);
-                    report.unread_commits = Some(error);
+                    report.unread_commits.push(error);
                 }
             }
         }

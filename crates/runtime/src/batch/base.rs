@@ -145,7 +145,9 @@ impl Sandbox<'_> {
             let selection = Selection { ignored, protection: Protection::Allow, ..Selection::default() };
             let review = self.review_as(&parent, merges.clone(), &selection, resolution, progress)?;
             // A later task would build on a history that lacks them.
-            review.report.unread_commits.clone().filter(|it| Fault::of(it) == Fault::Engine).map_or(Ok(()), Err)?;
+            review.require_whole()?;
+            let mut unread = review.report.unread_commits.iter();
+            unread.find(|it| Fault::of(it) == Fault::Engine).cloned().map_or(Ok(()), Err)?;
             if review.plan.is_blocked() {
                 return Ok(Some(review.report.conflicts.first().map(|it| it.path.clone()).unwrap_or_default()));
             }

@@ -57,6 +57,8 @@ impl Relay<'_> {
         let report = report.ok_or_else(|| not_in_force(name, "it did not report how it is confined"))?;
         self.parts.gate.require_met(name, &report)?;
         self.parts.gate.is_shut = false;
+        // Until they are received, the mounts' descriptors count against one limit for all of the user's processes.
+        self.parts.launched.workspace();
         self.parts.supervisor.hold_back(false);
         Ok(())
     }

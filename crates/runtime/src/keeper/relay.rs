@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
+use rustix::io::Errno;
 use rustix::process::Signal;
 use sandtree_backends::Workspace;
 use sandtree_egress::Surroundings;
@@ -210,6 +211,10 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
+    fn is_deserted(&self) -> bool {
+        self.clients.is_empty() && self.departed.is_empty() && self.stop_at.is_none()
+    }
+
     fn accept(&mut self) {
         match self.parts.listener.accept() {
             Ok((socket, _)) => {
@@ -217,6 +222,10 @@ impl<'a> Relay<'a> {
                 self.clients.insert(self.last_id, Channel::new(socket));
                 self.silent.push(self.last_id);
                 self.hear_client(self.last_id);
+            }
+            // With no client whose leaving would free a descriptor, nobody could ever reach it again, even to stop it.
+            Err(cause) if cause.raw_os_error() == Some(Errno::MFILE.raw_os_error()) && self.is_deserted() => {
+                self.stop()
             }
             // Out of descriptors, the socket stays readable.
             Err(_) => std::thread::sleep(Duration::from_millis(1)),
@@ -360,7 +369,10 @@ impl<'a> Relay<'a> {
     }
 
     pub fn is_flooded(&self) -> bool {
+        // A supervisor that writes and never reads lets our answers pile up. Each call has its start and its window.
+        let most_unread = 2 * MAX_BACKLOG * (self.calls.len() + 1);
         self.clients.values().any(|client| client.backlog() > MAX_BACKLOG)
+            || self.compartments.values().chain([&self.parts.supervisor]).any(|it| it.backlog() > most_unread)
     }
 
     /// Unmounting would take the core from a client that is about to return to the user. No command is running.
