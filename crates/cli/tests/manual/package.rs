@@ -21,6 +21,7 @@ fn the_deb_has_the_program_its_manual_completions_and_profile_and_runs_the_main_
     assert_eq!(fixture.read("a"), "new\n");
     assert!(fixture.read("../root/etc/apparmor.d/sandtree").contains("userns,"));
     let page = fixture.host("man --manpath $PWD/../root/usr/share/man sandtree-policy-show").ok().stdout();
+    assert!(page.contains("sandtree policy show [OPTIONS]"), "{page}");
     assert!(page.contains("--allow-host"), "{page}");
     let complete = ". ../root/usr/share/bash-completion/completions/sandtree
         COMP_WORDS=(sandtree merge --che) COMP_CWORD=2; _sandtree sandtree --che merge; echo ${COMPREPLY[@]}";
