@@ -17,7 +17,7 @@ const TARGET: f64 = 12.0;
 
 /// Writes `$1` files, 25 in a folder.
 const WRITER: &str = r#"for (0 .. $ARGV[0] - 1) { $p = "p" . int($_ / 1000); $m = "$p/m" . int($_ / 25);
-    $_ % 25 or (mkdir $p, mkdir $m); open F, ">", "$m/f$_" or die; print F "$_\n" }"#;
+    $_ % 25 or (mkdir($p), mkdir($m)); open F, ">", "$m/f$_" or die; print F "$_\n" }"#;
 
 /// Each step's name, its time, and the most memory that all of sandtree's processes had together.
 type Steps = Vec<(&'static str, Duration, u64)>;
