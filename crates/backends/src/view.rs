@@ -151,6 +151,11 @@ impl View {
         [(Zone::Workspace, &self.project)].into_iter().chain(outside)
     }
 
+    /// On a site: all that the sandbox can write to its layers.
+    pub(crate) fn own_zones(&self) -> impl Iterator<Item = Zone> {
+        self.project_zones().map(|(zone, _)| zone).chain([Zone::Private])
+    }
+
     pub fn is_hidden(&self, path: &Path) -> bool {
         self.hidden.iter().any(|hidden| path.starts_with(hidden))
     }

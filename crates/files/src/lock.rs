@@ -1,4 +1,4 @@
-//! Exclusive locks on files and folders. The kernel releases one when its last holder dies, however that happens.
+//! Locks on files and folders. The kernel releases one when its last holder dies, however that happens.
 
 use std::fs::File;
 use std::io;
@@ -21,6 +21,13 @@ impl Lock {
     pub fn wait(path: &Path) -> io::Result<Self> {
         let file = open(path)?;
         retry_on_intr(|| flock(&file, FlockOperation::LockExclusive))?;
+        Ok(Self(file))
+    }
+
+    /// The same, but it keeps out only those who want `path` for themselves.
+    pub fn share(path: &Path) -> io::Result<Self> {
+        let file = open(path)?;
+        retry_on_intr(|| flock(&file, FlockOperation::LockShared))?;
         Ok(Self(file))
     }
 

@@ -15,7 +15,8 @@ use crate::Manifest;
 use crate::copying::{Copier, Take};
 
 const NEWEST: &str = "newest";
-const FILES: &str = "files";
+/// The name of the workspace's zone, so that a copy is a layer too.
+const FILES: &str = "workspace";
 const MANIFEST: &str = "manifest";
 
 /// Fewer paths than this are not worth a thread.
@@ -29,7 +30,12 @@ pub struct Freezer {
 
 /// That of the copy to which `link` leads.
 pub fn manifest(link: &Path) -> Result<Manifest> {
-    Manifest::load(&link.join("..").join(MANIFEST))
+    Manifest::load(&layer(link).join(MANIFEST))
+}
+
+/// The layer whose workspace `link` leads to.
+pub fn layer(link: &Path) -> PathBuf {
+    link.join("..")
 }
 
 fn is_current(manifest: &Manifest, project: &Tree) -> bool {

@@ -3,9 +3,9 @@
 //! A top layer is hostile input. Redirects and metadata-only copies are off in a rootless mount, so the only marks
 //! that mean anything are the two read here, and the worst that a forged one says is "this path was deleted".
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -31,16 +31,28 @@ pub fn is_whiteout(status: &Status) -> bool {
 
 /// Makes `path` absent, whatever the layers below hold or come to hold.
 pub fn write_whiteout(layer: &Tree, path: &RelPath) -> io::Result<()> {
-    layer.at(path, |folder, name| Ok(rustix::fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0)?))
+    layer.at(path, write_whiteout_in)
+}
+
+pub fn write_whiteout_in(folder: BorrowedFd, name: &OsStr) -> io::Result<()> {
+    Ok(rustix::fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0)?)
 }
 
 /// Whether `folder` hides all that the layers below have in it.
 pub fn is_opaque(layer: &Tree, folder: &RelPath) -> io::Result<bool> {
     layer.in_folder(folder, |handle| {
-        let opened = rustix::fs::openat(handle, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-        let mut value = [0u8; 1];
-        Ok(rustix::fs::fgetxattr(opened, OPAQUE, &mut value[..]).is_ok() && value == *b"y")
+        Ok(is_marked_opaque(rustix::fs::openat(handle, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?))
     })
+}
+
+/// The same for a folder that is open for reading.
+pub fn is_marked_opaque(folder: impl AsFd) -> bool {
+    let mut value = [0u8; 1];
+    rustix::fs::fgetxattr(folder, OPAQUE, &mut value[..]).is_ok() && value == *b"y"
+}
+
+pub fn mark_opaque(folder: impl AsFd) -> io::Result<()> {
+    Ok(rustix::fs::fsetxattr(folder, OPAQUE, b"y", XattrFlags::empty())?)
 }
 
 /// `folder` is one that sandtree made, in a layer that no sandbox writes.

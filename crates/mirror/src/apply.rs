@@ -12,13 +12,14 @@ use sandtree_error::{Context, Result};
 use crate::change::{Change, Edit, Kind, Node, Time};
 use crate::dir::{Dir, Purpose, file_type, is_absent};
 use crate::ledger::{Ledger, Stamp};
+use crate::marks;
 use crate::path::Subpath;
 use crate::stage::Stage;
 use crate::tree::{Cursor, Tree};
 
 /// `changes` are in the order of their paths, each with its number on the stage.
 pub fn apply(tree: &mut Tree, stage: &Stage, changes: &[(usize, &Change)]) -> Result<()> {
-    let Tree { root, ledger, .. } = tree;
+    let Tree { root, ledger, is_layer, .. } = tree;
     let action = |path: &Subpath| format!("write {path} in {}", root.shown);
     let open = |purpose| Cursor::new(root, purpose).doing(|| format!("open {}", root.shown));
 
@@ -29,7 +30,11 @@ pub fn apply(tree: &mut Tree, stage: &Stage, changes: &[(usize, &Change)]) -> Re
     }
     let mut stamps = Vec::new();
     for &(number, Change { path, edit, .. }) in changes {
-        let Edit::Put(node) = edit else { continue };
+        let (Edit::Put(node) | Edit::Cover(node)) = edit else { continue };
+        if node.kind == Kind::Whiteout || matches!(edit, Edit::Cover(_)) {
+            clear(&mut cursor, path, edit, *is_layer).doing(|| action(path))?;
+            ledger.record(path, Edit::Delete, None);
+        }
         let stamp = put(&mut cursor, ledger, (stage, number), path, node).doing(|| action(path))?;
         stamps.extend(stamp.map(|stamp| (path, stamp)));
     }
@@ -55,7 +60,16 @@ pub fn apply(tree: &mut Tree, stage: &Stage, changes: &[(usize, &Change)]) -> Re
             entry.stamp = Some(stamp);
         }
     }
+    tree.has_marks().then(|| marks::note(tree, changes));
     Ok(())
+}
+
+fn clear(cursor: &mut Cursor, path: &Subpath, edit: &Edit, is_layer: bool) -> io::Result<()> {
+    let (folder, name) = path.split().ok_or(Errno::INVAL)?;
+    match cursor.enter(&folder) {
+        Err(error) if is_absent(error) && !is_layer => Ok(()),
+        dir => marks::clear(dir?, name, edit, is_layer),
+    }
 }
 
 fn delete(cursor: &mut Cursor, path: &Subpath) -> Result<(), Errno> {
@@ -78,7 +92,7 @@ fn put(
     path: &Subpath,
     node: &Node,
 ) -> io::Result<Option<Stamp>> {
-    let Some((folder, name)) = path.split() else { return Ok(None) };
+    let Some((folder, name)) = path.split().filter(|_| node.kind != Kind::Whiteout) else { return Ok(None) };
     // A folder that this side has removed comes back as it was agreed.
     let mode_of = |folder: &Subpath| match ledger.entries.get(folder) {
         _ if folder == path => node.safe_mode(),
@@ -98,7 +112,7 @@ fn put(
 
 fn finish_folder(open: impl FnOnce() -> Result<Dir, Errno>, ledger: &mut Ledger, change: &Change) -> Result<(), Errno> {
     let (mode, mtime) = match &change.edit {
-        Edit::Put(node) if node.kind == Kind::Folder => (Some(node.safe_mode()), node.mtime),
+        Edit::Put(node) | Edit::Cover(node) if node.kind == Kind::Folder => (Some(node.safe_mode()), node.mtime),
         Edit::Touch(mtime) => (None, *mtime),
         _ => return Ok(()),
     };

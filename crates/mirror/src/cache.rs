@@ -16,7 +16,7 @@ use crate::content::Content;
 use crate::dir::Dir;
 
 /// The least that a file takes on disk.
-const BLOCK: u64 = 4096;
+pub const BLOCK: u64 = 4096;
 
 pub struct Cache {
     dir: Dir,

@@ -43,6 +43,8 @@ pub enum Kind {
     File(Content),
     Symlink(Vec<u8>),
     Folder,
+    /// Nothing is there, whatever lower layers have.
+    Whiteout,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +55,8 @@ pub struct Node {
 }
 
 impl Node {
+    pub const WHITEOUT: Self = Self { kind: Kind::Whiteout, mode: 0, mtime: Time(0) };
+
     pub fn new(kind: Kind, stat: &Stat) -> Self {
         let node = Self { kind, mode: stat.st_mode, mtime: Time::modified(stat) };
         Self { mode: node.safe_mode().bits(), ..node }
@@ -70,6 +74,8 @@ pub enum Edit {
     /// Only a folder's mtime changed. This neither brings it back nor undoes the other side's change of its mode.
     Touch(Time),
     Delete,
+    /// A folder that has only what the same transfer puts in it, whatever lower layers have.
+    Cover(Node),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +105,7 @@ impl Change {
         match &self.edit {
             Edit::Touch(_) | Edit::Put(Node { kind: Kind::Folder, .. }) => true,
             _ if self.path.is_root() => false,
+            Edit::Cover(node) => node.kind == Kind::Folder,
             Edit::Put(Node { kind: Kind::Symlink(target), .. }) => {
                 (1..MAX_LENGTH).contains(&target.len()) && !target.contains(&0)
             }

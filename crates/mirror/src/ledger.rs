@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustix::fs::Stat;
 
+use crate::cache::BLOCK;
 use crate::change::{Edit, Kind, Node, Time};
 use crate::path::Subpath;
 
@@ -39,6 +40,8 @@ pub struct Entry {
     pub stamp: Option<Stamp>,
     /// The last scan that came across it.
     pub scan: u64,
+    /// Whether it is a folder that hides the lower layers.
+    pub is_opaque: bool,
 }
 
 #[derive(Default)]
@@ -50,13 +53,33 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn is_opaque(&self, path: &Subpath) -> bool {
+        self.entries.get(path).is_some_and(|entry| entry.is_opaque)
+    }
+
+    pub fn forget_beneath(&mut self, path: &Subpath) {
+        self.entries.extract_if(path.beneath(), |_, _| true).for_each(drop);
+    }
+
+    /// About how much of a disk all of it takes.
+    pub fn size(&self) -> u64 {
+        let size = |entry: &Entry| if let Kind::File(content) = entry.node.kind { content.size } else { 0 };
+        self.entries.values().fold(0, |sum, entry| size(entry).saturating_add(sum).saturating_add(BLOCK))
+    }
+
     pub fn record(&mut self, path: &Subpath, edit: Edit, stamp: Option<Stamp>) {
         self.doubts.remove(path);
         if !matches!(edit, Edit::Touch(_) | Edit::Put(Node { kind: Kind::Folder, .. })) {
-            self.entries.extract_if(path.beneath(), |_, _| true).for_each(drop);
+            self.forget_beneath(path);
         }
+        let is_opaque = match &edit {
+            Edit::Put(Node { kind: Kind::Folder, .. }) => self.is_opaque(path),
+            other => matches!(other, Edit::Cover(_)),
+        };
         match edit {
-            Edit::Put(node) => drop(self.entries.insert(path.clone(), Entry { node, stamp, scan: self.scans })),
+            Edit::Put(node) | Edit::Cover(node) => {
+                self.entries.insert(path.clone(), Entry { node, stamp, scan: self.scans, is_opaque });
+            }
             Edit::Delete => drop(self.entries.remove(path)),
             Edit::Touch(mtime) => {
                 if let Some(entry) = self.entries.get_mut(path).filter(|entry| entry.node.kind == Kind::Folder) {

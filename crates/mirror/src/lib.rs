@@ -8,6 +8,9 @@
 //! hard links (each name becomes a file), the setuid and setgid bits of files, sockets, fifos, devices, and paths of
 //! more than 4096 bytes or 256 names.
 //!
+//! An [overlay](Form::Overlay) costs by its upper folder alone. Each side reads its own changes there, and makes the other's
+//! through the mount, so only the kernel writes to a mounted layer. What is deleted or replaced there goes whole.
+//!
 //! Neither side trusts the other, or follows a symlink in a folder. All calls block, and none starts a thread.
 
 mod apply;
@@ -18,6 +21,7 @@ mod dir;
 mod far;
 mod ledger;
 mod link;
+mod marks;
 mod near;
 mod path;
 mod receive;
@@ -30,7 +34,7 @@ mod tree;
 mod watch;
 
 pub use far::serve;
-pub use near::{Flow, Folder, Near};
+pub use near::{Flow, Folder, Form, Near};
 
 /// What one push or pull carried.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

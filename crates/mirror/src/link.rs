@@ -24,7 +24,7 @@ use crate::change::Change;
 use crate::content::PIECE;
 use crate::tree::Place;
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 const MAX_MESSAGE: usize = 64 << 10;
 const MAX_REASON: usize = 1000;
 

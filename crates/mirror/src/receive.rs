@@ -110,12 +110,23 @@ impl Arrival<'_> {
             let cached = || self.cache.as_ref().and_then(|cache| cache.find(content));
             let staged = self.fill(number, content, (content.size == 0).then(io::empty))?
                 || self.fill(number, content, own)?
-                || self.fill(number, content, cached())?;
+                || self.fill(number, content, cached())?
+                || self.fill(number, content, self.below(&mut reader, number, content))?;
             if !staged {
                 wants.push((number, content));
             }
         }
         Ok(wants)
+    }
+
+    /// What an overlay has at the path of a change, which may have touched only its mode or time.
+    fn below(&self, reader: &mut Reader, number: usize, content: Content) -> Option<File> {
+        let Change { tree, path, .. } = &self.changes[number];
+        self.trees[*tree].upper.as_ref().filter(|_| !self.trees[*tree].ledger.entries.contains_key(path))?;
+        reader
+            .read(self.trees, *tree, path)
+            .ok()
+            .filter(|file| file.metadata().is_ok_and(|it| it.len() == content.size))
     }
 
     /// Where the ledgers say that the offered contents are, as after a rename or a change of mode.
@@ -214,9 +225,7 @@ impl Arrival<'_> {
         for changes in changes.chunk_by(|(_, a), (_, b)| a.tree == b.tree) {
             let index = changes[0].1.tree;
             apply(&mut self.trees[index], &self.stages[&index], changes)?;
-        }
-        if transfer == Transfer::FirstPush {
-            self.trees.iter().try_for_each(prune)?;
+            (transfer == Transfer::FirstPush).then(|| prune(&self.trees[index])).transpose()?;
         }
         self.tally.changes = changes.len() as u64;
         self.tally.deferred = self.tally.deferred.saturating_add((self.changes.len() - changes.len()) as u64);

@@ -8,6 +8,7 @@ use std::io;
 use rustix::fs::{self, FileType, Stat};
 use rustix::io::Errno;
 use sandtree_error::{Context, Result};
+use sandtree_layers::overlay;
 
 use crate::change::{Change, Edit, Kind, Node, Time};
 use crate::content::Content;
@@ -29,6 +30,16 @@ pub fn scan(trees: &mut [Tree], wanted: impl Fn(&Tree) -> bool) -> Result<Findin
     scan_watching(trees, wanted, None, true)
 }
 
+/// Takes what `tree` has now as agreed. It reads only the files whose stamps have not settled.
+pub fn take_stock(tree: &mut Tree) -> Result<()> {
+    let mut findings = Findings::default();
+    let (mut scan, root) = Scan::new(0, tree, &mut findings, None);
+    scan.takes_stock = true;
+    scan.whole(root)?;
+    findings.changes.into_iter().for_each(|(change, stamp)| tree.ledger.record(&change.path, change.edit, stamp));
+    Ok(())
+}
+
 /// Unless it `is_thorough`, it looks only where `watch` has seen a change, if that has seen all.
 pub fn scan_watching(
     trees: &mut [Tree],
@@ -40,11 +51,8 @@ pub fn scan_watching(
     let hints = watch.as_mut().and_then(|watch| watch.take()).filter(|_| is_agreed && !is_thorough);
     watch.iter_mut().for_each(|watch| watch.is_current = false);
     let (mut findings, mut has_new_links) = (Findings::default(), false);
-    for (index, Tree { root, ledger, .. }) in trees.iter_mut().enumerate().filter(|(_, tree)| wanted(tree)) {
-        ledger.scans += 1;
-        let (unseen, shown, watch) = (ledger.doubts.clone(), &root.shown, watch.as_deref_mut());
-        let (began, findings) = (Time::now(), &mut findings);
-        let mut scan = Scan { tree: index, shown, ledger, unseen, began, findings, watch, has_new_links: false };
+    for (index, tree) in trees.iter_mut().enumerate().filter(|(_, tree)| wanted(tree)) {
+        let (mut scan, root) = Scan::new(index, tree, &mut findings, watch.as_deref_mut());
         match &hints {
             Some(hints) => scan.at_hints(root, hints)?,
             None => scan.whole(root)?,
@@ -72,9 +80,38 @@ struct Scan<'a> {
     findings: &'a mut Findings,
     watch: Option<&'a mut Watch>,
     has_new_links: bool,
+    has_marks: bool,
+    left_out: &'a BTreeSet<Subpath>,
+    takes_stock: bool,
 }
 
-impl Scan<'_> {
+impl<'a> Scan<'a> {
+    /// Also gives where the changes of `tree` show.
+    fn new(
+        index: usize,
+        tree: &'a mut Tree,
+        findings: &'a mut Findings,
+        watch: Option<&'a mut Watch>,
+    ) -> (Self, &'a Root) {
+        let has_marks = tree.has_marks();
+        let Tree { root, upper, ledger, left_out, .. } = tree;
+        ledger.scans += 1;
+        let scan = Self {
+            tree: index,
+            shown: &root.shown,
+            unseen: ledger.doubts.clone(),
+            ledger,
+            began: Time::now(),
+            findings,
+            watch,
+            has_new_links: false,
+            has_marks,
+            left_out,
+            takes_stock: false,
+        };
+        (scan, upper.as_ref().unwrap_or(root))
+    }
+
     fn whole(&mut self, root: &Root) -> Result<()> {
         let (top, action) = (Subpath::default(), || format!("open {}", root.shown));
         let (parent, name) = root.parent().doing(action)?;
@@ -137,6 +174,9 @@ impl Scan<'_> {
                 self.findings.too_deep += 1;
                 continue;
             };
+            if self.left_out.contains(&path) {
+                continue;
+            }
             match self.visit(dir, name, &path) {
                 Ok(None) => {}
                 Ok(Some((inner, names))) => self.folder(&inner, &names, &path)?,
@@ -150,9 +190,8 @@ impl Scan<'_> {
     /// Gives a folder back open, with the names in it.
     fn visit(&mut self, dir: &Dir, name: &[u8], path: &Subpath) -> io::Result<Option<(Dir, Vec<Vec<u8>>)>> {
         let stat = dir.stat(name)?;
-        if let Some(watch) =
-            self.watch.as_mut().filter(|_| stat.st_nlink > 1 && file_type(&stat) != FileType::Directory)
-        {
+        let is_linked = stat.st_nlink > 1 && matches!(file_type(&stat), FileType::RegularFile | FileType::Symlink);
+        if let Some(watch) = self.watch.as_mut().filter(|_| is_linked) {
             self.has_new_links |= watch.linked.insert((self.tree, path.clone()));
         }
         match file_type(&stat) {
@@ -161,10 +200,17 @@ impl Scan<'_> {
                 let target = fs::readlinkat(dir, name, Vec::new())?.into_bytes();
                 self.found(path, Node::new(Kind::Symlink(target), &stat), None);
             }
+            FileType::Directory if self.has_marks => {
+                let (inner, names) = self.enter(dir, name, path)?;
+                self.found_in_layer(path, Node::new(Kind::Folder, &stat), overlay::is_marked_opaque(&inner));
+                return Ok(Some((inner, names)));
+            }
             FileType::Directory => {
                 self.found(path, Node::new(Kind::Folder, &stat), None);
                 return self.enter(dir, name, path).map(Some);
             }
+            // A socket or a fifo does not travel, but hides what is below it just as well.
+            _ if self.has_marks => self.found(path, Node::WHITEOUT, None),
             _ => {}
         }
         Ok(None)
@@ -178,6 +224,11 @@ impl Scan<'_> {
             entry.scan = self.ledger.scans;
             return Ok(());
         }
+        if self.takes_stock && Stamp::of(stat).settled_by(self.began) {
+            let unread = Content { hash: [0; 32], size: stat.st_size.unsigned_abs() };
+            self.found(path, Node::new(Kind::File(unread), stat), Some(Stamp::of(stat)));
+            return Ok(());
+        }
         // This stamp is from before the reading, so a write during it shows the next time.
         let (file, stat) = dir.read(name)?;
         let size = stat.st_size.unsigned_abs();
@@ -188,6 +239,19 @@ impl Scan<'_> {
         let stamp = Some(Stamp::of(&stat)).filter(|stamp| stamp.settled_by(self.began));
         self.found(path, Node::new(Kind::File(content), &stat), stamp);
         Ok(())
+    }
+
+    /// A folder that has come to hide the lower layers is sent anew, with all that is in it.
+    fn found_in_layer(&mut self, path: &Subpath, node: Node, is_opaque: bool) {
+        if !is_opaque || (self.ledger.is_opaque(path) && !self.unseen.contains(path)) {
+            self.ledger.entries.entry(path.clone()).and_modify(|entry| entry.is_opaque = is_opaque);
+            return self.found(path, node, None);
+        }
+        self.ledger.entries.remove(path);
+        self.ledger.forget_beneath(path);
+        self.unseen.remove(path);
+        self.unseen.extract_if(path.beneath(), |_| true).for_each(drop);
+        self.findings.changes.push((Change { tree: self.tree, path: path.clone(), edit: Edit::Cover(node) }, None));
     }
 
     fn found(&mut self, path: &Subpath, node: Node, stamp: Option<Stamp>) {

@@ -1,5 +1,6 @@
 //! One mirrored folder, and the way to a path in it. No step from its base onwards follows a symlink.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 
 use rustix::fs::{self, Mode};
@@ -15,12 +16,37 @@ use crate::path::Subpath;
 pub struct Place {
     pub path: Subpath,
     pub comes_back: bool,
+    pub shape: Shape,
+}
+
+/// A [`Form`](crate::Form), as the far side has it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Shape {
+    Plain,
+    Layer,
+    Overlay { upper: Subpath, is_there: bool },
 }
 
 pub struct Tree {
+    /// Where changes are made, and contents are read.
     pub root: Root,
+    /// Where changes show, if `root` is an overlay.
+    pub upper: Option<Root>,
+    /// Whether `root` itself has an overlay's marks.
+    pub is_layer: bool,
     pub comes_back: bool,
+    pub left_out: BTreeSet<Subpath>,
     pub ledger: Ledger,
+}
+
+impl Tree {
+    pub fn new(root: Root, comes_back: bool) -> Self {
+        Self { root, upper: None, is_layer: false, comes_back, left_out: BTreeSet::new(), ledger: Ledger::default() }
+    }
+
+    pub fn has_marks(&self) -> bool {
+        self.is_layer || self.upper.is_some()
+    }
 }
 
 pub struct Root {

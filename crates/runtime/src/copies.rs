@@ -29,6 +29,11 @@ impl Sandbox<'_> {
         self.record.view.workspace == Workspace::Copy
     }
 
+    /// Whether it is on a site, and has layers there.
+    pub(crate) fn is_layered_away(&self) -> bool {
+        self.record.view.site.is_some() && !self.is_copy()
+    }
+
     pub(crate) fn backend_kind(&self) -> BackendKind {
         self.record.view.site.as_ref().map_or(BackendKind::Native, |site| site.backend.kind)
     }

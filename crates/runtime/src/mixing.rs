@@ -70,7 +70,10 @@ impl Sandbox<'_> {
         view.hidden.extend(hidden);
         let traces = agents.iter().flat_map(|agent| &agent.traces).map(|path| path.under(&view.home).into());
         let hidden_in_layers = hidden_in_layers.into_iter().chain(traces).collect();
-        let workspace = if view.site.is_some() { Workspace::Copy } else { workspace };
+        // A pod gets all of each layer, which may hold what a child hides. So only the backend that had it is given one.
+        let name = |view: &View| view.site.as_ref().map(|site| site.backend.name.clone());
+        let workspace =
+            if view.site.is_some() && name(&view) != name(&child.view) { Workspace::Copy } else { workspace };
         view.toolchains.retain(|it| !it.folder.starts_with(&view.project) || workspace != Workspace::Copy);
         // The layers are the parent's, whatever a root would have been given here.
         view.overlays = if view.site.is_some() { view.overlays } else { sandtree_backends::Overlays::Stored };

@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{Digest, Tree, optional, random_hex, remove_tree};
-use sandtree_layers::MAX_DEPTH;
+use sandtree_files::{Digest, optional, random_hex, remove_tree};
+use sandtree_layers::{MAX_DEPTH, Stack};
 
 use crate::Sandbox;
 
@@ -40,14 +40,17 @@ impl Sandbox<'_> {
         let mut marks = Vec::new();
         for folder in self.record.repositories.iter().flat_map(|it| [&it.git_dir, &it.common_dir]) {
             let (zone, place) = self.record.view.locate_git(folder);
-            let (tree, mut pending) = (Tree::open(&zone.in_layer(&self.top()))?, vec![place.clone()]);
+            let layers = [self.top()].into_iter().chain(self.own_layers().map_err(io::Error::other)?);
+            let stack = Stack::new(self.stack(&zone, layers).map_err(io::Error::other)?);
+            let mut pending = vec![place.clone()];
             while let Some(folder) = pending.pop() {
                 if folder.components().count() > MAX_DEPTH {
                     return Err(io::ErrorKind::InvalidInput.into());
                 }
-                let entries = tree.list(&folder)?.into_iter();
-                for (name, status) in
-                    entries.filter(|(name, _)| folder != place || (name != "objects" && name != "index"))
+                let (entries, is_covering) = stack.list(&folder)?;
+                marks.extend(is_covering.then(|| format!("{:?} covers", folder.as_bytes())));
+                for (name, (_, status)) in
+                    entries.into_iter().filter(|(name, _)| folder != place || (name != "objects" && name != "index"))
                 {
                     let path = folder.join(name.as_bytes());
                     let mark = if status.is_folder() { (0, 0, 0) } else { (status.inode, status.changed, status.size) };

@@ -112,13 +112,15 @@ impl Sandbox<'_> {
                 let writing = own.write()?;
                 // What launched programs have mapped is not in that pause.
                 let pause = writing.pause.as_ref().filter(|_| self.last_screen().is_none());
-                self.copy_top(pause.map(Pause::mapped_names), progress)?
+                // Only the mirror writes to these layers.
+                let mapped = pause.map(Pause::mapped_names).or(self.is_layered_away().then(BTreeSet::new));
+                self.copy_top(mapped, progress)?
             }
         };
         let own = copy.into_iter().chain(self.spans()?.iter().map(name_of).collect::<Vec<_>>());
         let own = own.map(|name| RelPath::root().join(self.name.as_str()).join(LAYERS).join(name));
-        // On a site, the top layer has all of every zone.
-        let below = self.record.family.iter().filter(|_| self.record.view.site.is_none());
+        // On a site, a copy has all of every zone.
+        let below = self.record.family.iter().filter(|_| self.record.view.site.is_none() || !self.is_copy());
         Ok(own.chain(below.flat_map(|family| family.layers.clone())).collect())
     }
 

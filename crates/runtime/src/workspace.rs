@@ -10,7 +10,7 @@ use sandtree_files::{Progress, RelPath, Tree, durable, optional};
 use sandtree_layers::copying::{Take, copy_into};
 use sandtree_layers::frozen::{self, Freezer};
 use sandtree_layers::{Form, Layer, Manifest, Stack, is_foreign};
-use sandtree_policy::{Copying, Policy};
+use sandtree_policy::{BackendKind, Copying, Policy};
 
 use crate::{Project, Sandbox};
 
@@ -25,8 +25,11 @@ impl Project {
         if !self.has_folder() && (is_in_place || policy.write_through().any(|path| path.starts_with(&self.root))) {
             return Err(Error::new("no_project", "there is no project to write through to", "drop one of the two"));
         }
-        if view.site.is_some() {
-            (view.workspace, view.overlays) = (Workspace::Copy, Overlays::None);
+        if let Some(site) = &view.site {
+            let may_layer = site.backend.kind == BackendKind::Kubernetes && policy.copying() != Copying::Always;
+            let is_layered = may_layer && probe::has_overlays(state, &scratch);
+            view.workspace = if is_layered { Workspace::Frozen } else { Workspace::Copy };
+            view.overlays = Overlays::None;
             return Ok(None);
         }
         if view.image.is_some() {

@@ -37,9 +37,14 @@ fn kernel() -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
+/// Whether a watch on an upper folder hears of the writes through its overlay.
+pub fn reach_upper_folders() -> bool {
+    kernel() >= Some(OLDEST_KERNEL)
+}
+
 impl FileEvents {
     pub fn new() -> io::Result<Self> {
-        if kernel() < Some(OLDEST_KERNEL) {
+        if !reach_upper_folders() {
             return Err(io::ErrorKind::Unsupported.into());
         }
         group(libc::FAN_REPORT_DFID_NAME).map(Self)

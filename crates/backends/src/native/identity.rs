@@ -38,6 +38,24 @@ pub(super) fn map_ids(process: Pid, account: Option<&Account>) -> io::Result<()>
     Ok(())
 }
 
+/// The ids of a process from before it had a user namespace of its own.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnIds(u32, u32);
+
+impl OwnIds {
+    pub fn now() -> Self {
+        Self(rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+    }
+
+    /// Gives them to this process in its new namespace.
+    pub fn map(self) -> io::Result<()> {
+        let Self(uid, gid) = self;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+    }
+}
+
 fn all_ids(file: &str) -> io::Result<String> {
     let identity = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [first, _, count] => format!("{first} {first} {count}\n"),

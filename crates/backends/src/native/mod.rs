@@ -30,6 +30,7 @@ pub use checkup::{Finding, Health, check_kernel};
 pub use compartments::Usher;
 pub(crate) use confine::confine_in_container;
 pub use diagnose::overlay as overlay_unavailable;
+pub(crate) use identity::OwnIds;
 pub(crate) use image::make_way;
 pub(crate) use launch::launch_for;
 pub use launch::{Launched, launch};

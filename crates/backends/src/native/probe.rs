@@ -13,7 +13,7 @@ use sandtree_layers::overlay;
 use sandtree_sys::process::{Namespaces, fork};
 
 use super::skeleton::Skeleton;
-use super::spine;
+use super::{OwnIds, spine};
 
 /// ext4, XFS, Btrfs and F2FS.
 const SOUND: &[u32] = &[0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];
@@ -67,16 +67,21 @@ fn has_mounts(folder: &Path) -> bool {
     spine::host_mounts().is_ok_and(|mounts| !spine::below(&mounts, folder).is_empty())
 }
 
+/// Whether this process can have an overlay that writes to `folder`, with no sandbox to mount it.
+pub fn has_overlays(folder: &Path, scratch: &Path) -> bool {
+    as_upper(folder, scratch).is_ok() && attempt(&scratch.join("lower"), scratch, scratch).unwrap_or(false)
+}
+
 /// Where no namespace can be made this finds no fault, since the start then says why.
 fn trial(lower: &Path, writes: &Path, scratch: &Path) -> io::Result<()> {
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    attempt(lower, writes, scratch).map(drop)
+}
+
+/// Gives whether it got as far as the overlay.
+fn attempt(lower: &Path, writes: &Path, scratch: &Path) -> io::Result<bool> {
+    let ids = OwnIds::now();
     let set_up = || {
-        let maps = [
-            ("setgroups", "deny".into()),
-            ("uid_map", format!("{uid} {uid} 1")),
-            ("gid_map", format!("{gid} {gid} 1")),
-        ];
-        maps.iter().try_for_each(|(file, text)| fs::write(Path::new("/proc/self").join(file), text))?;
+        ids.map()?;
         let mut skeleton = Skeleton::mount(scratch)?;
         ["lower", "upper", "work", "point"].iter().try_for_each(|name| skeleton.folder(Path::new(name), 0o755))
     };
@@ -90,10 +95,11 @@ fn trial(lower: &Path, writes: &Path, scratch: &Path) -> io::Result<()> {
     };
     let attempt =
         || set_up().map_or(UNTRIED, |()| mount().map_or_else(|error| error.raw_os_error().unwrap_or(UNTRIED), |()| 0));
-    let Ok(child) = fork(Namespaces::NEWUSER | Namespaces::NEWNS, &[], attempt) else { return Ok(()) };
+    let Ok(child) = fork(Namespaces::NEWUSER | Namespaces::NEWNS, &[], attempt) else { return Ok(false) };
     let ended = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), WaitOptions::empty()))?;
     match ended.and_then(|(_, status)| status.exit_status()) {
-        Some(0 | UNTRIED) | None => Ok(()),
+        Some(0) => Ok(true),
+        Some(UNTRIED) | None => Ok(false),
         Some(errno) => Err(Errno::from_raw_os_error(errno).into()),
     }
 }

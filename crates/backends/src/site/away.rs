@@ -6,14 +6,15 @@ use std::os::unix::net::UnixStream;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitOptions};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::Tree;
+use sandtree_files::{Tree, fd_path};
 use sandtree_policy::BackendKind;
 use sandtree_protocol::Channel;
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
 use serde::de::DeserializeOwned;
 
-use super::brief::Order;
+use super::brief::{Answer, Order};
+use super::layered::Mounted;
 use super::{Outing, courier};
 use crate::Zone;
 
@@ -38,6 +39,8 @@ pub fn launch(
     client: Option<BorrowedFd>,
 ) -> Result<(Away, Channel)> {
     let action = || "connect to the sandbox";
+    let mounted = outing.underlay.as_ref().map(|underlay| Mounted::new(&outing, underlay)).transpose()?;
+    mounted.iter().for_each(|mounted| outing.top = fd_path(mounted.root.as_fd()));
     let workspace = Tree::open(&Zone::Workspace.in_layer(&outing.top)).doing(|| "open the workspace")?;
     let ((stream, far_stream), (orders, far_orders)) =
         (UnixStream::pair().doing(action)?, UnixStream::pair().doing(action)?);
@@ -45,9 +48,11 @@ pub fn launch(
     let unused = || UnixStream::pair().map(|(lane, _)| OwnedFd::from(lane));
     let doorman = outing.additions.network.take().map_or_else(unused, Ok).doing(action)?;
     let keep = [far_stream.as_raw_fd(), far_orders.as_raw_fd(), doorman.as_raw_fd(), lock.as_raw_fd()];
+    let keep = Vec::from_iter(keep.into_iter().chain(mounted.iter().map(|it| it.root.as_fd().as_raw_fd())));
     let serve = || {
         title.set("sandtree courier");
-        courier::serve(&outing, Channel::new(far_orders), far_stream.into(), doorman);
+        let supply = mounted.as_ref().map(|mounted| &mounted.supply);
+        courier::serve(&outing, supply, Channel::new(far_orders), [far_stream.into(), doorman]);
         0
     };
     let courier = fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?;
@@ -87,19 +92,24 @@ impl Away {
         })
     }
 
-    fn ask(&mut self, order: &Order) -> Result<()> {
+    fn ask(&mut self, order: &Order) -> Result<Answer> {
         self.orders.iter_mut().for_each(|orders| orders.send(order));
         self.hear()
     }
 
+    /// Whether it has no process but the supervisor, and would be quick to start again.
+    pub fn is_idle(&mut self) -> bool {
+        matches!(self.ask(&Order::Count), Ok(Answer::Idle))
+    }
+
     /// When this returns, the commands stand still and the workspace here has all that they wrote.
     pub fn pause(&mut self) -> Result<()> {
-        self.ask(&Order::Pause)
+        self.ask(&Order::Pause).map(drop)
     }
 
     /// They go on, with what has been written to the workspace meanwhile.
     pub fn resume(&mut self) -> Result<()> {
-        self.ask(&Order::Resume)
+        self.ask(&Order::Resume).map(drop)
     }
 
     /// Fails where the sandbox was lost before this, and says why.
@@ -107,7 +117,7 @@ impl Away {
         if self.orders.is_none() {
             return Ok(());
         }
-        let outcome = self.ask(&Order::End);
+        let outcome = self.ask(&Order::End).map(drop);
         self.orders = None;
         let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(self.courier), WaitOptions::empty()));
         outcome

@@ -1,4 +1,4 @@
-//! What the courier orders of the steward. Each order is answered with a `Result<()>`.
+//! What the courier orders of the steward. Each order is answered with a `Result<Answer>`.
 
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use sandtree_policy::Seal;
 use sandtree_protocol::{Channel, VERSION};
 use serde::{Deserialize, Serialize};
 
+use super::layered::Consignment;
 use crate::additions::Addition;
 
 /// The steward's argument.
@@ -25,18 +26,44 @@ pub fn version() -> String {
 pub enum Order {
     /// Comes first. After it, the mirror is served.
     Brief(Box<Brief>),
+    /// The parcel that it lacked has been pushed.
+    Shelve {
+        size: u64,
+        is_whole: bool,
+    },
     /// Starts the supervisor.
     Begin,
     Pause,
     Resume,
     /// Kills every process of the sandbox. The mirror is still served.
     End,
+    /// After the end: makes a parcel of its upper folder.
+    Keep {
+        key: String,
+        size: u64,
+    },
+    /// Asks whether the sandbox has processes.
+    Count,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    /// The parcel with this number is to be pushed.
+    Lacks(usize),
+    /// It has every parcel, and will lay an overlay on them.
+    Stocked {
+        has_top: bool,
+    },
+    Idle,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Brief {
     pub seal: Seal,
     pub setting: Setting,
+    /// For a sandbox that has layers, in a pod that can mount.
+    pub consignment: Option<Consignment>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,11 +114,11 @@ pub struct Far {
 }
 
 /// `None` where the peer has gone, or has not answered in time.
-pub fn ask(peer: &mut Channel, order: &Order, patience: Duration) -> Option<Result<()>> {
+pub fn ask(peer: &mut Channel, order: &Order, patience: Duration) -> Option<Result<Answer>> {
     peer.send(order);
     hear(peer, patience)
 }
 
-pub fn hear(peer: &mut Channel, patience: Duration) -> Option<Result<()>> {
+pub fn hear(peer: &mut Channel, patience: Duration) -> Option<Result<Answer>> {
     peer.wait_until(Instant::now() + patience).ok()?
 }

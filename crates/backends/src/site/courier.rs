@@ -15,9 +15,10 @@ use sandtree_mirror::{Folder, Near};
 use sandtree_policy::BackendKind;
 use sandtree_protocol::{CallId, Channel, Denial, Event, Request, Waiting};
 
-use super::brief::{self, Brief, Order};
+use super::brief::{self, Answer, Brief, Order};
 use super::carrier::Pipes;
 use super::lanes::{self, Ends};
+use super::layered::Supply;
 use super::route::{self, Peer, Route};
 use super::{Outing, bootstrap, driver};
 
@@ -34,10 +35,14 @@ struct Mirror {
     supervisor: Channel,
 }
 
-struct Courier {
+struct Courier<'a> {
     steward: Channel,
     mirror: Option<Mirror>,
+    /// Only where the far side has layers too.
+    supply: Option<&'a Supply>,
     is_paused: bool,
+    /// Whether the last push has left nothing for the next.
+    is_pushed: bool,
 }
 
 /// Why the sandbox has ended.
@@ -62,7 +67,7 @@ impl From<Error> for Trouble {
 }
 
 /// Answers the keeper's orders, and first of all says whether the sandbox has started, and is fenced from outside.
-pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman: OwnedFd) {
+pub fn serve(outing: &Outing, supply: Option<&Supply>, mut keeper: Channel, lanes: [OwnedFd; 2]) {
     let outcome = route::take(outing).and_then(|(bearer, route)| {
         let (is_fenced_outside, mut pump, mut has_begun) = (route.is_fenced_outside(outing), None, false);
         let Route { mut pipes, peer, setting, mirrored } = route;
@@ -73,8 +78,13 @@ pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman:
                 .then(|| bootstrap::become_sandtree(&mut pipes, installed, brief::ARGUMENT))
                 .transpose()?;
             (peer != Peer::Greeted).then(|| pipes.greeting()).transpose()?;
-            let mut courier = Courier::connect(pipes, mirrored, [supervisor, doorman], &mut pump)?;
-            courier.begin(Brief { seal: outing.seal, setting })?;
+            let mut courier = Courier::connect(pipes, mirrored, lanes, &mut pump)?;
+            let supply = supply.filter(|_| !is_fenced_outside);
+            let brief = Brief { seal: outing.seal, setting, consignment: supply.map(|it| it.consignment.clone()) };
+            match supply {
+                Some(supply) => courier.begin_on_layers(brief, supply)?,
+                None => courier.begin(brief)?,
+            }
             keeper.send(&Result::<bool>::Ok(is_fenced_outside));
             has_begun = true;
             courier.attend(&mut keeper)
@@ -84,7 +94,7 @@ pub fn serve(outing: &Outing, mut keeper: Channel, supervisor: OwnedFd, doorman:
         let broke = pump.filter(JoinHandle::is_finished).and_then(|pump| pump.join().ok()?.err());
         worked.map_err(|trouble| explain(outing, trouble, broke.map(|it| it.to_string()).or(said), has_begun))
     });
-    keeper.send(&outcome);
+    keeper.send(&outcome.map(|()| Answer::Done));
     keeper.flush();
 }
 
@@ -110,7 +120,7 @@ fn explain(Outing { site, .. }: &Outing, trouble: Trouble, said: Option<String>,
     }
 }
 
-impl Courier {
+impl<'a> Courier<'a> {
     fn connect(
         pipes: Pipes,
         mirrored: Vec<Folder>,
@@ -128,19 +138,54 @@ impl Courier {
         let (link, ends) =
             (pipes.into_link()?, Ends { orders: orders.into(), supervisor, doorman, mirror: far.into() });
         *pump = Some(std::thread::Builder::new().spawn(move || lanes::carry(link, ends))?);
-        Ok(Self { steward: Channel::new(steward), mirror, is_paused: false })
+        Ok(Self { steward: Channel::new(steward), mirror, supply: None, is_paused: false, is_pushed: false })
+    }
+
+    fn ask(&mut self, order: &Order, patience: Duration) -> Result<Answer, Trouble> {
+        Ok(brief::ask(&mut self.steward, order, patience).ok_or(Trouble::Ended)??)
     }
 
     fn order(&mut self, order: &Order) -> Result<(), Trouble> {
-        Ok(brief::ask(&mut self.steward, order, PATIENCE).ok_or(Trouble::Ended)??)
+        self.ask(order, PATIENCE).map(drop)
     }
 
     fn push(&mut self) -> Result<(), Trouble> {
-        Ok(self.mirror.iter_mut().try_for_each(|mirror| mirror.near.push().map(drop))?)
+        self.is_pushed = self.mirror.as_mut().map(|it| it.near.push()).transpose()?.is_some_and(|it| it.deferred == 0);
+        Ok(())
     }
 
-    fn pull(&mut self) -> Result<(), Trouble> {
-        Ok(self.mirror.iter_mut().try_for_each(|mirror| mirror.near.pull().map(drop))?)
+    /// Gives whether all has come.
+    fn pull(&mut self) -> Result<bool, Trouble> {
+        let received = self.mirror.as_mut().map(|mirror| mirror.near.pull()).transpose()?;
+        Ok(received.is_some_and(|received| received.deferred == 0 && received.too_deep == 0))
+    }
+
+    fn start_over(&mut self, folders: Vec<Folder>) -> Vec<Folder> {
+        self.mirror.as_mut().map(|mirror| mirror.near.start_over(folders)).unwrap_or_default()
+    }
+
+    fn size(&self) -> u64 {
+        self.mirror.as_ref().map_or(0, |mirror| mirror.near.size())
+    }
+
+    /// The steward may have to wait for a parcel that another courier is sending.
+    fn begin_on_layers(&mut self, brief: Brief, supply: &'a Supply) -> Result<(), Trouble> {
+        let (plain, mut least) = (self.start_over(Vec::new()), 0);
+        let mut answer = self.ask(&Order::Brief(brief.into()), MIRROR_PATIENCE)?;
+        while let Answer::Lacks(number) = answer {
+            let parcel = supply.parcel(number).filter(|_| number >= least);
+            self.start_over(parcel.ok_or_else(|| Trouble::Seen("it asks for a layer that was not offered".into()))?);
+            self.push()?;
+            least = number + 1;
+            answer = self.ask(&Order::Shelve { size: self.size(), is_whole: self.is_pushed }, MIRROR_PATIENCE)?;
+        }
+        self.supply = matches!(answer, Answer::Stocked { .. }).then_some(supply);
+        self.start_over(if let Answer::Stocked { has_top } = answer {
+            supply.over_layers(plain, has_top)
+        } else {
+            plain
+        });
+        self.push().and_then(|()| self.order(&Order::Begin))
     }
 
     fn begin(&mut self, brief: Brief) -> Result<(), Trouble> {
@@ -164,21 +209,27 @@ impl Courier {
             }
             waiting.until(None)?;
             let is_open = self.pass_on()?;
-            if !self.steward.fill() || self.steward.take::<Result<()>>()?.is_some() {
+            if !self.steward.fill() || self.steward.take::<Result<Answer>>()?.is_some() {
                 return Err(Trouble::Ended);
             }
             let is_there = keeper.fill() && is_open;
-            match keeper.take()? {
+            let answer = match keeper.take()? {
                 Some(Order::Pause) => {
-                    self.order(&Order::Pause).and_then(|()| self.pull()).map(|()| self.is_paused = true)?
+                    self.order(&Order::Pause).and_then(|()| self.pull())?;
+                    self.is_paused = true;
+                    Answer::Done
                 }
                 Some(Order::Resume) => {
-                    self.push().and_then(|()| self.order(&Order::Resume)).map(|()| self.is_paused = false)?
+                    self.push().and_then(|()| self.order(&Order::Resume))?;
+                    self.is_paused = false;
+                    Answer::Done
                 }
+                Some(Order::Count) if self.supply.is_some() && !self.is_paused => self.ask(&Order::Count, PATIENCE)?,
+                Some(Order::Count) => Answer::Done,
                 None if is_there => continue,
                 _ => return self.end(),
-            }
-            keeper.send(&Result::<()>::Ok(()));
+            };
+            keeper.send(&Result::<Answer>::Ok(answer));
         }
     }
 
@@ -188,7 +239,11 @@ impl Courier {
         if self.is_paused {
             self.push()?;
         }
-        self.pull()
+        let (is_equal, size) = (self.pull()? && self.is_pushed, self.size());
+        if let Some(supply) = self.supply.filter(|_| is_equal) {
+            supply.label_top(|key| self.order(&Order::Keep { key, size }).is_ok());
+        }
+        Ok(())
     }
 
     /// Gives whether the keeper and the supervisor are both still there.

@@ -18,6 +18,7 @@ use sandtree_policy::folders::TOOLCHAINS;
 use sandtree_protocol::Variables;
 
 use super::brief::{Far, Housing};
+use super::layered::{Consignment, Stock};
 use super::member::{self, LODGINGS};
 use super::{Outing, binds};
 use crate::additions::Addition;
@@ -52,11 +53,16 @@ pub fn describe(outing: &Outing, housing: Housing) -> Result<(Far, Vec<Folder>)>
     if !matches!(housing, Housing::Machine | Housing::Bare) {
         binds::own_folders(view, top).doing(|| "prepare the sandbox's folders")?;
     }
-    let mut mirrored = vec![Folder { place: TOP.into(), local: top.clone(), flow: Flow::Both }];
+    let mut mirrored = Vec::new();
     let mut mirror = |local: &Path, place: String, flow| {
-        mirrored.push(Folder { place: place.clone(), local: local.into(), flow });
+        mirrored.push(Folder::new(&place, local, flow));
         HostPath::from(Path::new(&place))
     };
+    // Each zone by itself, since the host follows a link in place of one.
+    for zone in view.own_zones() {
+        fs::create_dir_all(zone.in_layer(top)).doing(|| "prepare the sandbox's folders")?;
+        mirror(&zone.in_layer(top), format!("{TOP}/{}", zone.place()), Flow::Both);
+    }
     // An engine has bound them into the container that it shares.
     let mut place = |host: &Path, inside: &HostPath| match member {
         Some(_) => inside.clone(),
@@ -129,8 +135,13 @@ impl Lodging {
         take().doing(|| format!("write in {} on the far side", state.display()))
     }
 
-    pub fn blobs(&self) -> PathBuf {
-        self.host.state.join("blobs")
+    /// A pod that serves one sandbox has no use for them.
+    pub fn blobs(&self) -> Option<PathBuf> {
+        (!self.folder.ends_with(ALONE)).then(|| self.host.state.join("blobs"))
+    }
+
+    pub fn stock(&self, wanted: Consignment) -> io::Result<Option<Stock>> {
+        Stock::open(&self.host.state, &self.folder, wanted)
     }
 
     /// This machine's system and toolchains, and the variables that find those tools.

@@ -5,6 +5,7 @@
 //! ```
 //!
 //! The workspace is a copy in the sandbox's folder. A container mounts it, and another machine gets a mirror of it.
+//! On a cluster it is [`layered`] instead.
 //! Nothing that comes from the steward's side is trusted.
 
 pub mod abilities;
@@ -20,6 +21,7 @@ mod engine;
 mod far;
 mod kit;
 mod lanes;
+mod layered;
 mod member;
 pub mod pod;
 mod roster;
@@ -36,6 +38,7 @@ pub use driver::Declaration;
 pub use engine::Inspected;
 pub use far::place_of_objects;
 pub use kit::{Kit, this_program};
+pub use layered::Underlay;
 pub use member::{Landlord, Member};
 pub use roster::{container_name, sweep, sweep_hosted};
 pub use route::POD;
@@ -88,6 +91,8 @@ pub struct Outing<'a> {
     pub additions: Additions,
     /// The layer that takes the writes.
     pub top: PathBuf,
+    /// `None` where that is a whole copy.
+    pub underlay: Option<Underlay>,
     /// A folder that this start may make, and that the next does not need.
     pub work: PathBuf,
     /// sandtree's state folder.

@@ -20,14 +20,17 @@ use sandtree_supervisor::{Moved, signal_descendants};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, adopt_orphans, fork};
 
-use super::brief::{self, Brief, Far, Housing, Order, Setting};
+use super::brief::{self, Answer, Brief, Far, Housing, Order, Setting};
 use super::far::{Lodging, TOP};
 use super::lanes::{self, Ends};
+use super::layered::Stock;
 use super::pod::hall;
 use super::{member, unmounted};
 use crate::Zone;
 use crate::native::{self, Launched};
 use crate::pause::{self, Pause};
+
+const STOCKING: &str = "keep the layers in the pod";
 
 /// Serves as the steward, where this process was run for that. Gives the exit status.
 pub fn serve_if_asked() -> Option<u8> {
@@ -85,6 +88,7 @@ struct Household {
     supervisor: Option<Pid>,
     launched: Option<Launched>,
     mirror: Option<Pid>,
+    stock: Option<Stock>,
     lodging: Option<Lodging>,
 }
 
@@ -98,32 +102,48 @@ fn obey(Ends { orders, supervisor, doorman, mirror }: Ends) -> Option<()> {
         of_init.into_iter().filter(|other| !is_ours(other)).collect()
     };
     let Order::Brief(brief) = orders.wait().ok()?? else { return None };
-    orders.send(&household.lodge(&brief.setting, mirror));
-    let Order::Begin = orders.wait().ok()?? else { return None };
-    orders.send(&household.begin(*brief, supervisor, doorman));
+    let mut answer = household.lodge(&brief, mirror);
+    loop {
+        orders.send(&answer);
+        answer = match orders.wait().ok()?? {
+            Order::Shelve { size, is_whole } => household.stock.as_mut()?.shelve(size, is_whole).doing(|| STOCKING),
+            Order::Begin => break,
+            _ => return None,
+        };
+    }
+    orders.send(&household.begin(*brief, supervisor, doorman).map(|()| Answer::Done));
     while let Some(order) = orders.wait().ok()? {
         household.pause = None;
+        let mut answer = Ok(Answer::Done);
         match order {
             Order::Pause => household.pause = household.supervisor.map(|top| Pause::with_orphans(top, &orphans)),
             Order::End => household.end(),
-            Order::Resume | Order::Brief(_) | Order::Begin => {}
+            Order::Keep { key, size } => {
+                answer = household.stock.as_mut()?.keep(&key, size).doing(|| STOCKING).and(answer)
+            }
+            Order::Count if household.launched.as_ref().is_some_and(|it| pause::children(it.pid()).is_empty()) => {
+                answer = Ok(Answer::Idle)
+            }
+            _ => {}
         }
-        orders.send(&Result::<()>::Ok(()));
+        orders.send(&answer);
     }
     Some(())
 }
 
 impl Household {
-    fn lodge(&mut self, setting: &Setting, stream: OwnedFd) -> Result<()> {
-        let Setting::Far(far) = setting else { return Ok(()) };
+    fn lodge(&mut self, brief: &Brief, stream: OwnedFd) -> Result<Answer> {
+        let Setting::Far(far) = &brief.setting else { return Ok(Answer::Done) };
         let lodging = self.lodging.insert(Lodging::take(far)?);
-        let keep = [stream.as_raw_fd()];
-        let serve = || i32::from(sandtree_mirror::serve(stream.into(), &lodging.folder, &lodging.blobs()).is_err());
+        // First, so that the mirror will see the overlay.
+        self.stock = brief.consignment.clone().map_or(Ok(None), |wanted| lodging.stock(wanted)).doing(|| STOCKING)?;
+        let (keep, blobs) = ([stream.as_raw_fd()], lodging.blobs());
+        let serve = || i32::from(sandtree_mirror::serve(stream.into(), &lodging.folder, blobs.as_deref()).is_err());
         self.mirror = Some(fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?);
-        Ok(())
+        self.stock.as_mut().map_or(Ok(Answer::Done), Stock::gather).doing(|| STOCKING)
     }
 
-    fn begin(&mut self, Brief { seal, setting }: Brief, keeper: OwnedFd, doorman: OwnedFd) -> Result<()> {
+    fn begin(&mut self, Brief { seal, setting, .. }: Brief, keeper: OwnedFd, doorman: OwnedFd) -> Result<()> {
         let moved = |folders: Vec<(HostPath, HostPath)>, scratch: &Path, variables| Moved {
             folders: folders.iter().map(|(there, here)| (there.to_path_buf(), here.to_path_buf())).collect(),
             scratch: Some(scratch.display().to_string()),
@@ -160,8 +180,13 @@ impl Household {
         Ok(())
     }
 
-    fn launch(&mut self, far: Far, seal: Seal, keeper: OwnedFd, doorman: OwnedFd) -> Result<()> {
+    fn launch(&mut self, mut far: Far, seal: Seal, keeper: OwnedFd, doorman: OwnedFd) -> Result<()> {
         let lodging = self.lodging.as_ref().ok_or(io::ErrorKind::NotFound).doing(|| "find the sandbox's folders")?;
+        if let Some(parcel) =
+            self.stock.as_ref().map_or(Ok(None), Stock::mount).doing(|| "mount the layers in the pod")?
+        {
+            far.objects.iter_mut().for_each(|(place, _)| *place = parcel.join(&**place).into());
+        }
         let (announced, announce) = UnixStream::pair().doing(|| "connect to the sandbox")?;
         let (plan, variables) = lodging.plan(far, seal, announce.into())?;
         let title = Title::wipe().doing(|| "wipe the steward's environment")?;

@@ -156,3 +156,17 @@ fn a_path_that_cannot_come_back_is_reported_after_each_call_until_it_is_moved() 
     assert_eq!(fixture.exec("main", "mv $(find d -name f) saved; rm -r d").ok().stderr(), "");
     fixture.sandtree(&["diff", "main", "--name-status"]).ok().prints("A\tsaved\n");
 }
+
+#[test]
+fn a_link_in_place_of_a_mirrored_workspace_does_not_come_back() {
+    let fixture = project();
+    let Some(scene) = Scene::new(&fixture, Kind::Command, || None) else { return };
+    fixture.write(fixture.home.join("private/key"), "canary\n");
+    scene.create("main", &["--profile=cooperative"]).ok();
+    fixture.exec("main", "echo work >made").ok();
+    fixture.exec("main", &format!("cd ..; mv workspace moved; ln -s {}/private workspace", fixture.home.display()));
+    fixture.sandtree(&["stop", "main"]);
+    fixture.sandtree(&["diff", "main", "--name-status"]).ok().prints("A\tmade\n");
+    fixture.sandtree(&["fork", "main", "child"]).ok();
+    fixture.run("child", "cat made; test ! -e key").ok().prints("work\n");
+}

@@ -102,7 +102,7 @@ fn a_frozen_copy_is_shared_until_the_project_changes_in_any_way() {
         fixture.host(change).ok();
         assert_eq!(look(), fixture.host("grep -r . | sort; stat -c %a a/file").stdout(), "{change}");
     }
-    fixture.host("stat -c %h ../state/projects/*/frozen/newest/files/c/same | grep -vx 1").ok();
+    fixture.host("stat -c %h ../state/projects/*/frozen/newest/workspace/c/same | grep -vx 1").ok();
     fixture.run("first", "grep -r . | sort; stat -c %a a/file").ok().prints(&first.0);
     fixture.sandtree(&["discard", "first"]).ok();
     // The keeper of an earlier run may still hold it, since that cleans up only when the machine is idle.

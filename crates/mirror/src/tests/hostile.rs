@@ -63,7 +63,7 @@ impl Victim {
         let (root, (near, mut far)) = (&self.0.0, pair());
         far.write_all(&[say(Message::Wanted), say(Message::Applied), script.concat()].concat()).unwrap();
         far.shutdown(Shutdown::Write).unwrap();
-        let folder = |place: &str, flow| Folder { place: place.into(), local: root.join(place), flow };
+        let folder = |place: &str, flow| Folder::new(place, root.join(place), flow);
         let mut near = Near::new(near, vec![folder("work", Flow::Both), folder("tools", Flow::Out)]);
         near.push().unwrap();
         let mut before = view(root);
@@ -141,7 +141,7 @@ fn only_a_file_that_was_offered_can_be_asked_for() {
     for number in [0, 1, 99] {
         let (victim, (near, mut far)) = (Victim::new(), pair());
         far.write_all(&say(Message::Want(number))).unwrap();
-        let folder = Folder { place: "work".into(), local: victim.0.0.join("work"), flow: Flow::Both };
+        let folder = Folder::new("work", victim.0.0.join("work"), Flow::Both);
         assert_eq!(Near::new(near, vec![folder]).push().unwrap_err().code, "link_refused");
     }
 }

@@ -122,7 +122,7 @@ fn nothing_comes_back_from_a_folder_that_only_flows_out() {
 fn a_place_must_be_plain_and_apart() {
     for place in ["", "/work", "../work", "work", "work/inner"] {
         let scratch = Scratch::new();
-        let folder = |place: &str| Folder { place: place.into(), local: scratch.0.clone(), flow: Flow::Out };
+        let folder = |place: &str| Folder::new(place, scratch.0.clone(), Flow::Out);
         let error = Near::new(pair().0, vec![folder("work"), folder(place)]).push().unwrap_err();
         assert_eq!(error.code, "bad_place", "{place}");
     }
@@ -237,7 +237,7 @@ fn serving_ends_with_the_stream_and_a_site_that_cannot_be_made_is_named() {
     for (site, failure) in [("site", None), ("local/file/site", Some("mirror_failed"))] {
         let ((near, far), site, cache) = (pair(), scratch.0.join(site), scratch.0.join("cache"));
         let server = std::thread::spawn(move || serve(far, &site, &cache));
-        let folder = Folder { place: "work".into(), local: scratch.0.join("local"), flow: Flow::Both };
+        let folder = Folder::new("work", scratch.0.join("local"), Flow::Both);
         let error = Near::new(near, vec![folder]).push().err();
         assert_eq!(error.as_ref().map(|error| error.code.as_str()), failure);
         assert!(error.is_none_or(|error| error.message.contains("local/file/site")));

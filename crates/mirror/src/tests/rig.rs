@@ -66,7 +66,7 @@ impl Rig {
         let folder = |&(place, flow): &(&str, Flow)| {
             let local = scratch.0.join("near").join(place);
             fs::create_dir_all(&local).unwrap();
-            Folder { place: place.into(), local, flow }
+            Folder::new(place, local, flow)
         };
         let folders: Vec<_> = [("work", Flow::Both)].iter().chain(more).map(folder).collect();
         let ((stream, near_end), (far_end, far_stream)) = (pair(), pair());

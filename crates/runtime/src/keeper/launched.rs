@@ -9,7 +9,7 @@ use rustix::process::Pid;
 use sandtree_backends::native::{self, Places, Plan};
 use sandtree_backends::pause::{self, Pause};
 use sandtree_backends::site::pod::Caps;
-use sandtree_backends::site::{self, Away, Outing};
+use sandtree_backends::site::{self, Away, Outing, Underlay};
 use sandtree_backends::{Additions, View};
 use sandtree_error::Result;
 use sandtree_files::random_hex;
@@ -85,9 +85,24 @@ fn outing<'a>(sandbox: &'a Sandbox, view: &'a View, additions: Additions, work: 
         limits: record.policy.limits(),
         additions,
         top: sandbox.top(),
+        underlay: None,
         work,
         state,
         environment: Vec::new(),
+    })
+}
+
+fn underlay(sandbox: &Sandbox, view: &View) -> Result<Underlay> {
+    let mut withheld = view.hidden.clone();
+    if let Some(root) = sandbox.ancestors().last() {
+        let of_root = sandbox.project.sandbox(root)?.view_with_hidden()?;
+        withheld.retain(|path| of_root.is_hidden(path));
+    }
+    Ok(Underlay {
+        sealed: sandbox.sealed_layers()?,
+        pin: sandbox.pin(),
+        withheld,
+        scratch: sandbox.project.mount_point(),
     })
 }
 
@@ -108,7 +123,8 @@ impl Launch<'_> {
         });
         // A check runs in a sandbox that has no name.
         let is_errand = purpose == Purpose::Own || std::env::current_dir().is_ok_and(|it| discard::is_draft(&it));
-        site::launch(Outing { environment, is_errand, ..outing }, title, lock, Some(client))
+        let underlay = sandbox.is_layered_away().then(|| underlay(sandbox, view)).transpose()?;
+        site::launch(Outing { environment, is_errand, underlay, ..outing }, title, lock, Some(client))
             .map(|(away, it)| (Own::Away(away, model), it))
     }
 
@@ -155,8 +171,12 @@ impl Launched {
     }
 
     /// Whether it is known to have no process but the supervisor.
-    pub fn is_empty(&self) -> bool {
-        self.compartments.is_empty() && matches!(&self.own, Own::Native(it) if pause::children(it.pid()).is_empty())
+    pub fn is_empty(&mut self) -> bool {
+        match &mut self.own {
+            _ if !self.compartments.is_empty() => false,
+            Own::Native(launched) => pause::children(launched.pid()).is_empty(),
+            Own::Away(away, _) => away.is_idle(),
+        }
     }
 
     /// Holds the commands and the launched programs still while `client` writes. It pauses a native sandbox's commands by itself.

@@ -2,6 +2,7 @@
 
 mod deployed;
 mod faults;
+mod layers;
 mod pods;
 pub mod scene;
 

@@ -34,7 +34,7 @@ fn a_pod_has_labels_an_owner_and_a_deadline_and_no_token_or_secret() {
     assert_eq!(spec["containers"][0]["resources"]["limits"], json!({ "cpu": "1500m", "memory": "2147483648" }));
     let name = metadata["name"].as_str().unwrap();
     let has = |words: &str| {
-        namespace.kubectl(&fixture, &format!("exec {name} -- grep -rqs {words} /.sandtree-pool/.cache/sandtree/sites"))
+        namespace.kubectl(&fixture, &format!("exec {name} -- grep -rqs {words} /.sandtree-pool/.cache/sandtree"))
     };
     has("out/").ok();
     has("canary-value").fails();
