@@ -85,8 +85,11 @@ impl Cluster<'_> {
             times[5].extend(empty.run().and_then(|_| bench.settle()).and_then(|()| empty.repeat(1))?);
             times[3].push(bench.settle().and_then(|()| self.run(Project::Small, "restricted").run())?.time);
         }
-        self.run(Project::Large, "shared").run()?;
-        for _ in 0..bench.share(70) {
+        let first = self.run(Project::Large, "shared").run()?.time;
+        report.note(&format!(
+            "The first start on 50,000 files, which freezes them and starts and fills a pod, took {first:.1?}."
+        ));
+        for _ in 0..bench.share(10) {
             times[4].push(bench.settle().and_then(|()| self.run(Project::Large, "shared").run())?.time);
         }
         let [cold, peer, shared, restricted, large, empty] = times.map(Median::of);
@@ -95,7 +98,7 @@ impl Cluster<'_> {
         report.compare("the same on 50 files", shared, peer, Some(0.05));
         report.compare("on 50 files, in a warm restricted pod", restricted, peer, Some(0.05));
         report.compare("on 50 files, with no pod up", cold, peer, None);
-        report.compare("in a warm shared pod, on 50,000 files", large, peer, None);
+        report.compare("in a warm shared pod, on 50,000 files", large, peer, Some(0.05));
         Ok(())
     }
 
@@ -107,16 +110,36 @@ impl Cluster<'_> {
             self.sandtree(project, &format!("create {NAME} {}", self.on("shared"))).run()?;
             let ours = slow(row, self.sandtree(project, &format!("exec {NAME} -- true")));
             race(self.0, report, ours, vec![(slow("`kubectl exec`", peer.clone()), Some(0.2))])?;
-            let mut forks = Vec::new();
-            for child in (0..self.0.share(70)).map(|number| format!("child{number}")) {
-                let forked = self.sandtree(project, &format!("fork {NAME} {child}")).run()?.time;
-                forks.push(forked + self.sandtree(project, &format!("exec {child} -- true")).run()?.time);
-                self.sandtree(project, &format!("discard {child}")).run()?;
-            }
-            forks.sort();
-            let (size, median) = (project.name(), forks[forks.len() / 2]);
-            report.note(&format!("In a pod, a fork and its first `true` took {median:.0?} on the {size} project."));
             self.sandtree(project, &format!("discard --force {NAME}")).run()?;
+        }
+        Ok(())
+    }
+
+    /// The parent is live and idle, and has written so many `files` before each fork.
+    fn forks_of(&self, project: Project, flags: &str, files: usize) -> Result<Median> {
+        let run = |words: String| self.sandtree(project, words.trim()).run().map(|it| it.time);
+        let write = |script: String| self.sandtree(project, &format!("exec {NAME} -c")).args([&*script]).run();
+        run(format!("create {NAME} {flags}"))?;
+        let mut times = Vec::new();
+        for round in 0..self.0.share(if files > 1000 { 70 } else { 10 }) {
+            write(format!("mkdir new{round}; for n in $(seq {files}); do echo $n >new{round}/$n; done"))?;
+            // Both sides' syncs and listings would land in the sample.
+            sleep(Duration::from_millis(300 + files as u64 / 5));
+            times.push(run(format!("fork {NAME} child"))? + run("exec child -- true".into())?);
+            run("discard child".into())?;
+        }
+        run(format!("discard --force {NAME}")).map(|_| Median::of(times))
+    }
+
+    fn forks(&self, report: &mut Report) -> Result<()> {
+        for (row, project, files) in [
+            ("a fork and its first `true` in a pod, on 50 files with 10 changed", Project::Small, 10),
+            ("on 50,000 with 10 changed", Project::Large, 10),
+            ("on 50,000 with 20,000 changed", Project::Large, 20_000),
+        ] {
+            let (ours, native) =
+                (self.forks_of(project, &self.on("shared"), files)?, self.forks_of(project, "", files)?);
+            report.compare(row, ours, ("natively", native), None);
         }
         Ok(())
     }
@@ -172,5 +195,6 @@ pub fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     cluster.starts(report)?;
     cluster.sandtree(Project::Small, "gc").run()?;
     cluster.calls(report)?;
+    cluster.forks(report)?;
     cluster.sizes(report)
 }

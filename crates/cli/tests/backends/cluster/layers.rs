@@ -111,7 +111,7 @@ fn random_edits_forks_merges_and_stops_give_what_they_give_natively() {
             0 | 1 => both(&format!("$SANDTREE fork @{last} @{step}")),
             2 => both(&format!("{}; $SANDTREE fork @{last} @{step}", exec(last, "sleep 1000 >/dev/null 2>&1 &"))),
             3..6 if last > 0 => both(&format!(
-                "$SANDTREE diff @{last} --name-status && $SANDTREE merge @{last} --theirs >/dev/null && $SANDTREE discard --force @{last}"
+                "$SANDTREE diff @{last} --name-status && $SANDTREE merge @{last} --theirs >/dev/null; echo $?; $SANDTREE discard --force @{last}"
             )),
             6 => both(&format!("$SANDTREE stop @{any}")),
             _ => {}
