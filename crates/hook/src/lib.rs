@@ -4,6 +4,7 @@
 //! enforces. It runs nothing and writes nothing. A denial is an [`Error`](sandtree_error::Error), like a failure.
 
 mod bounds;
+mod budget;
 mod commands;
 mod denial;
 mod paths;

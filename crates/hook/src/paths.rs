@@ -6,6 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use gix_glob::wildmatch::Mode;
 use rustix::fs::{CWD, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
+use sandtree_error::Result;
+
+use crate::budget::{self, Budget};
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -84,21 +87,23 @@ pub(crate) fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
 }
 
 /// The paths that a shell would put in place of `pattern`, in which a backslash quotes.
-pub(crate) fn glob(pattern: &str, cwd: &Path, matches_dots: bool) -> Vec<String> {
+pub(crate) fn glob(pattern: &str, cwd: &Path, matches_dots: bool, budget: &Budget) -> Result<Vec<String>> {
     let mut found = vec![String::new()];
     for (index, part) in pattern.split('/').enumerate() {
-        let below = |above: String| {
+        for above in std::mem::take(&mut found) {
             let above = if index == 0 { above } else { above + "/" };
             if !part.contains(['*', '?', '[', '\\']) {
-                return vec![above + part];
+                found.push(above + part);
+                continue;
             }
             let shows_dots = matches_dots || part.starts_with('.');
-            let names = names_in(&cwd.join(&above)).filter(|name| shows_dots || !name.starts_with('.'));
-            names.filter(|name| matches(part, name)).map(|name| format!("{above}{name}")).collect()
-        };
-        found = found.into_iter().flat_map(below).collect();
+            for name in names_in(&cwd.join(&above)).filter(|name| shows_dots || !name.starts_with('.')) {
+                budget.spend(budget::WORD)?;
+                found.extend(matches(part, &name).then(|| format!("{above}{name}")));
+            }
+        }
     }
     found.retain(|path| cwd.join(path).symlink_metadata().is_ok());
     found.sort();
-    found
+    Ok(found)
 }

@@ -59,7 +59,18 @@ fn a_delay_is_denied_unless_the_profile_is_cooperative() {
     let fixture = fixture!();
     let endless = json!({ "command": format!("{}:{}", "for a in {1..99}; do ".repeat(9), "; done".repeat(9)) });
     let input = request("claude", &fixture.project, "Bash", &endless);
-    assert_eq!(verdict(&feed(hook(&fixture, "claude").args(["--deadline", "100ms"]), &input)), "hook_late");
+    assert_eq!(verdict(&feed(hook(&fixture, "claude").args(["--deadline", "20ms"]), &input)), "hook_late");
+}
+
+#[test]
+fn a_script_of_exponential_work_is_denied_with_no_deadline_unless_the_profile_is_cooperative() {
+    let doubling = json!({ "command": format!("echo a{}", " | { cat; cat; }".repeat(60)) });
+    for (fixture, wanted) in profiles("command_unclear") {
+        let input = request("claude", &fixture.project, "Bash", &doubling);
+        let output = feed(hook(&fixture, "claude").args(["--deadline", "1h"]), &input);
+        assert_eq!(verdict(&output), wanted);
+        assert!(String::from_utf8_lossy(&output.stderr).contains("so many steps"), "{output:?}");
+    }
 }
 
 #[test]

@@ -7,7 +7,8 @@ use sandtree_shell::is_name;
 use super::table::RUNNERS;
 use super::{Call, Options};
 use crate::bounds::Access;
-use crate::script::{Judge, Stream, UNKNOWN};
+use crate::budget;
+use crate::script::{Judge, Scope, Stream, UNKNOWN};
 
 /// Their contents come from a pipe.
 fn is_input(path: &str) -> bool {
@@ -98,15 +99,10 @@ impl Judge<'_> {
     }
 
     /// Judges `words` with each of `items` in place of `mark`.
-    pub(super) fn for_each(
-        &mut self,
-        words: &[String],
-        mark: &str,
-        items: &[String],
-        scope: &crate::script::Scope,
-    ) -> Result<Stream> {
+    pub(super) fn for_each(&mut self, words: &[String], mark: &str, items: &[String], scope: &Scope) -> Result<Stream> {
         items.iter().try_fold(Stream::nothing(), |output, item| {
             let words = Vec::from_iter(words.iter().map(|word| word.replace(mark, item)));
+            self.budget.spend(budget::COMMAND).and_then(|()| self.budget.spend_on(&words))?;
             Ok(output.then(self.run(&words, scope, &Stream::File)?))
         })
     }

@@ -26,7 +26,7 @@ impl Judge<'_> {
         let mut fields = Vec::new();
         for word in words {
             for marked in without_braces(self.marked(word, scope)?) {
-                fields.extend(split(&self.with_tilde(marked, scope), scope));
+                fields.extend(split(&self.with_tilde(marked, scope), scope, &self.budget)?);
             }
         }
         Ok(fields)
@@ -113,6 +113,9 @@ impl Judge<'_> {
                     (self.expansion(what, scope)?, if *is_quoted { Mark::Quoted } else { Mark::Expanded })
                 }
             };
+            if let Part::Expansion { .. } = part {
+                self.budget.spend_on(&values)?;
+            }
             for (index, value) in values.iter().enumerate() {
                 marked.extend((index > 0).then_some((' ', Mark::Between)));
                 marked.extend((mark == Mark::Quoted).then_some(('"', Mark::Quotes)));

@@ -1,6 +1,9 @@
 //! From a word's characters to a program's arguments: braces, splitting and globs.
 
+use sandtree_error::Result;
+
 use super::{NAME, Scope};
+use crate::budget::{self, Budget};
 use crate::paths::glob;
 
 /// Where a character has come from, which decides what it can mean.
@@ -89,22 +92,27 @@ pub(crate) fn alternatives(text: &str) -> Vec<String> {
     without_braces(bare(text)).iter().map(|marked| text_of(marked)).collect()
 }
 
-pub(super) fn split(marked: &Marked, scope: &Scope) -> Vec<String> {
+pub(super) fn split(marked: &Marked, scope: &Scope, budget: &Budget) -> Result<Vec<String>> {
     let is_expanded = marked.iter().any(|(_, mark)| *mark == Mark::Expanded);
     let gaps = is_expanded.then(|| scope.get("IFS")).flatten().map_or_else(|| " \t\n".into(), |gaps| gaps.concat());
     let is_gap = |&(character, mark): &(char, Mark)| {
         mark == Mark::Between || (mark == Mark::Expanded && gaps.contains(character))
     };
-    marked.split(is_gap).filter(|field| !field.is_empty()).flat_map(|field| matched(field, scope)).collect()
+    let mut fields = Vec::new();
+    for field in marked.split(is_gap).filter(|field| !field.is_empty()) {
+        budget.spend(budget::WORD)?;
+        fields.extend(matched(field, scope, budget)?);
+    }
+    Ok(fields)
 }
 
 /// A glob that matches nothing stays as it is.
-fn matched(field: &[(char, Mark)], scope: &Scope) -> Vec<String> {
+fn matched(field: &[(char, Mark)], scope: &Scope, budget: &Budget) -> Result<Vec<String>> {
     let text = text_of(field);
     let is_wild =
         |&(character, mark): &(char, Mark)| "*?[".contains(character) && matches!(mark, Mark::Bare | Mark::Expanded);
     if !field.iter().any(is_wild) || text == "[" || scope.path(&text).is_none() {
-        return vec![text];
+        return Ok(vec![text]);
     }
     let mut pattern = String::new();
     for &(character, mark) in field.iter().filter(|(_, mark)| *mark != Mark::Quotes) {
@@ -112,6 +120,6 @@ fn matched(field: &[(char, Mark)], scope: &Scope) -> Vec<String> {
             (mark == Mark::Quoted && "*?[]\\".contains(character)).then_some('\\').into_iter().chain([character]),
         );
     }
-    let found = glob(&pattern, scope.cwd.as_ref(), scope.get("GLOBIGNORE").is_some());
-    if found.is_empty() { vec![text] } else { found }
+    let found = glob(&pattern, scope.cwd.as_ref(), scope.get("GLOBIGNORE").is_some(), budget)?;
+    Ok(if found.is_empty() { vec![text] } else { found })
 }

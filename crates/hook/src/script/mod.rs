@@ -17,6 +17,7 @@ pub(crate) use self::fields::alternatives;
 use self::scope::distinct;
 pub(crate) use self::scope::{Flow, NAME, Scope, Stream, UNKNOWN, base_name, shown};
 use crate::bounds::{Access, Bounds};
+use crate::budget::{self, Budget};
 use crate::denial;
 use crate::paths::follow;
 use crate::sweep::Filter;
@@ -30,6 +31,7 @@ pub(crate) struct Judge<'a> {
     pub minds_files: bool,
     functions: BTreeMap<String, Rc<Command>>,
     depth: usize,
+    pub budget: Budget,
     /// What the script makes on its way.
     pub links: Vec<(PathBuf, PathBuf)>,
     written: RefCell<Vec<PathBuf>>,
@@ -37,8 +39,8 @@ pub(crate) struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     pub fn new(bounds: &'a Bounds) -> Self {
-        let (functions, links, written) = Default::default();
-        Self { bounds, minds_files: true, functions, depth: 0, links, written }
+        let (functions, budget, links, written) = Default::default();
+        Self { bounds, minds_files: true, functions, depth: 0, budget, links, written }
     }
 
     /// `None` where the policy denies no command.
@@ -173,6 +175,7 @@ impl<'a> Judge<'a> {
     }
 
     fn command(&mut self, command: &Command, scope: &Scope, input: &Stream) -> Result<Flow> {
+        self.budget.spend(budget::COMMAND + if let Stream::Text(text) = input { text.len() } else { 0 })?;
         let (mut input, mut prints) = (input.clone(), true);
         for (descriptor, redirect) in &command.redirects {
             let given = self.redirect(redirect, scope)?;
