@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sandtree_testkit::{Sleeper, eventually};
 use serde_json::{Value, json};
 
@@ -27,7 +28,10 @@ fn a_command_gets_its_arguments_and_tells_how_it_ended() {
         assert_eq!(exec(json!({ "command": ["no-such-program"] }))["exit_code"], 127);
         assert_eq!(exec(json!({ "command": ["sh", "-c", "kill -9 $$"] }))["signal"], 9);
         assert_eq!(exec(json!({ "command": "sleep 600", "timeout": 0.2 }))["timed_out"], true);
-        assert_eq!(exec(json!({ "command": ["printf", "\\377"] }))["stdout_base64"], "/w==");
+        let escapes = String::from_iter((0..=u8::MAX).map(|byte| format!("\\{byte:03o}")));
+        let binary = exec(json!({ "command": ["printf", escapes] }));
+        let exact = json!(BASE64_STANDARD.encode(Vec::from_iter(0..=u8::MAX)));
+        assert_eq!([&binary["binary"], &binary["stdout_base64"]], [&json!(true), &exact]);
         assert_eq!(
             exec(json!({ "command": "stty size", "terminal": { "rows": 7, "columns": 9 } }))["stdout"],
             "7 9\r\n"

@@ -82,6 +82,9 @@ fn a_host_that_switched_branch_keeps_it() {
     let project = repository(START);
     project.work(COMMIT);
     project.edit("git switch -qc other; echo host > g; git commit -qam outside");
+    project
+        .work("git fsck --no-dangling; git branch --show-current; git log --format=%s")
+        .prints("main\ninside\nfirst\n");
     project.merge(&[]).ok();
     assert_eq!([project.log("HEAD"), project.log("main")], ["outside first", "inside first"]);
     project.has_status(" M f\n");

@@ -148,7 +148,7 @@ fn where_proc_is_masked_as_in_a_container_nothing_runs_and_the_error_names_the_f
     let fixture = fixture!();
     if can_mount(&fixture) {
         let outcome = with_mounts(&fixture, "mount --bind /dev/null /proc/uptime", "$SANDTREE run -- echo ran");
-        outcome.refuses("proc_masked").prints("");
+        outcome.refuses("proc_masked").says("cannot mount /proc").prints("");
     }
 }
 

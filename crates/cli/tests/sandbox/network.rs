@@ -48,6 +48,15 @@ fn the_hosts_unix_sockets_are_unreachable() {
 }
 
 #[test]
+fn the_users_runtime_folder_is_not_shown() {
+    let fixture = fixture!().with_files(&[("../runtime/x", "")]);
+    let _listener = UnixListener::bind(fixture.root.join("runtime/bus")).unwrap();
+    let script = "export XDG_RUNTIME_DIR=${PWD%/*}/runtime; look=\"test -S $XDG_RUNTIME_DIR/bus; echo \\$?\"
+        sh -c \"$look\"; $SANDTREE run -- sh -c \"$look\"";
+    fixture.host(script).ok().prints("0\n1\n");
+}
+
+#[test]
 fn the_hosts_abstract_sockets_are_unreachable() {
     if has_programs(&["python3"]) {
         let fixture = fixture!();

@@ -1,6 +1,6 @@
 //! Commits on their way from a child, through its parent, to the project.
 
-use sandtree_testkit::has_programs;
+use sandtree_testkit::{fixture, has_programs};
 
 use crate::{Script, with_main};
 
@@ -53,6 +53,23 @@ fn nothing_that_the_parents_git_names_runs_on_the_host() {
     fixture
         .script("st exec child -c 'echo c >a; git commit -qam child 2>/dev/null'; st merge child; ls $TMPDIR")
         .prints("");
+}
+
+#[test]
+fn a_failing_signer_failing_hooks_and_an_unborn_branch_stop_no_fork_diff_or_merge() {
+    let fixture = fixture!();
+    fixture.script(
+        "git init -q; git config commit.gpgsign true; git config gpg.program false; mkdir -p .git/hooks
+        for hook in pre-commit reference-transaction post-index-change post-checkout post-merge; do
+            printf '#!/bin/sh\\nexit 1' >.git/hooks/$hook; chmod +x .git/hooks/$hook
+        done
+        st create main; st fork main child",
+    );
+    let commit = "touch new; git add new; git -c core.hooksPath=/dev/null commit -qm child --no-gpg-sign";
+    fixture.exec("child", commit).ok();
+    fixture.script("st diff child --name-status; st merge child --rm").prints("A\tnew\n");
+    fixture.script("st diff main --name-status; st merge main --rm").prints("A\tnew\n");
+    fixture.script("git log --format=%s; git status --short").prints("child\n");
 }
 
 #[test]
