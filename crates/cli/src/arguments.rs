@@ -3,40 +3,42 @@
 mod agents;
 mod artifacts;
 mod batch;
+mod calls;
 mod common;
 mod display;
 mod gateway;
 mod images;
+mod manage;
 mod mcp;
 mod network;
+mod policy;
 mod record;
+mod review;
 mod wiring;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand};
-use sandtree_files::Digest;
-use sandtree_merge::{Protection, Resolution};
+use clap::{Args, Parser, Subcommand};
 use sandtree_policy::Time;
-use sandtree_runtime::{Ignored, Name, Selection, Tags};
-use serde::{Deserialize, Serialize};
+use sandtree_runtime::Name;
 
 pub use self::agents::Agents;
 pub use self::artifacts::Artifacts;
 pub use self::batch::{Batch, BatchCommand, Init};
+pub use self::calls::{CallOptions, Exec, Run, Shell};
 pub use self::display::{Browser, Computer, Export, Output};
 pub use self::gateway::{NewToken, Serve, TokenCommand, Ui};
 pub use self::images::ImageCommand;
+pub use self::manage::{Copy, Create, Discard, Fork, List, Stop, Tagging};
 pub use self::mcp::{Handle, Mcp, Writers};
 pub use self::network::{Allow, Deny, Learn, Publish};
+pub use self::policy::{Import, PolicyCommand, Trust, Verify};
 pub use self::record::{Kill, Log, Numbered, Read, Undo, Wait};
+pub use self::review::{Chosen, Diff, Merge, Settling};
 pub use self::wiring::{Hook, Unwire, Wire};
 use crate::exit;
 use crate::output::say;
-use crate::policy_flags::PolicyFlags;
 
 /// Run a command in a copy-on-write sandbox of your project, review what it changed, and merge it back.
 #[derive(Parser)]
@@ -151,62 +153,6 @@ pub enum Command {
     },
 }
 
-#[derive(Subcommand)]
-#[command(defer = true)]
-pub enum PolicyCommand {
-    /// Show what will be enforced for a sandbox, or for a new one with these flags
-    Show(Box<Show>),
-    /// Let a sandbox reach more hosts, at once
-    Allow(Allow),
-    /// Keep a sandbox and its descendants from hosts, at once
-    Deny(Deny),
-    /// Run a command with all public hosts open and no secrets, and print the rules for those that it used
-    Learn(Box<Learn>),
-    /// Probe a sandbox from inside, and show each layer of its confinement as enforced or not
-    Verify(Verify),
-    /// Print the JSON Schema of a policy file
-    Schema,
-    /// Print a policy of OpenShell, srt or Claude Code as one of sandtree's
-    Import(Import),
-}
-
-#[derive(Args)]
-pub struct Import {
-    /// OpenShell's YAML, srt's settings, or Claude Code's with a sandbox block
-    pub file: PathBuf,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct Show {
-    /// An existing sandbox
-    #[arg(value_parser = name, conflicts_with = "PolicyFlags")]
-    pub name: Option<Name>,
-    #[command(flatten)]
-    pub format: Format,
-    #[command(flatten)]
-    pub policy: PolicyFlags,
-}
-
-#[derive(Args)]
-pub struct Verify {
-    /// The sandbox, which is started if it is not live
-    #[arg(value_parser = name)]
-    pub name: Name,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct Trust {
-    /// Take the trust back; sandboxes that exist keep their policy
-    #[arg(long)]
-    pub revoke: bool,
-    #[command(flatten)]
-    pub format: Format,
-}
-
 #[derive(Args)]
 pub struct Format {
     /// Report as JSON
@@ -214,235 +160,8 @@ pub struct Format {
     pub json: bool,
 }
 
-#[derive(Args)]
-pub struct List {
-    /// Only the sandboxes that have this label
-    #[arg(long, value_name = "KEY[=VALUE]")]
-    pub label: Vec<String>,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct Tagging {
-    /// Label the sandbox, for ls --label
-    #[arg(long, value_name = "KEY[=VALUE]", value_parser = label)]
-    pub label: Vec<(String, String)>,
-    /// Stop the sandbox when this process ends
-    #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
-    pub owner: Option<i32>,
-}
-
-#[derive(Args)]
-pub struct CallOptions {
-    /// Kill the command and all that it started after this long, as in 30s or 5m
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    pub timeout: Option<Duration>,
-    /// Start in this folder, for this call only
-    #[arg(long, value_name = "DIR")]
-    pub cwd: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct Run {
-    /// Use the sandbox of this name, creating it if need be, and keep it
-    #[arg(long, value_parser = name)]
-    pub name: Option<Name>,
-    /// Drop the sandbox afterwards, whatever it holds
-    #[arg(long)]
-    pub rm: bool,
-    #[command(flatten)]
-    pub options: CallOptions,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-    pub command: Vec<OsString>,
-    #[command(flatten)]
-    pub tagging: Tagging,
-    #[command(flatten)]
-    pub policy: PolicyFlags,
-}
-
-#[derive(Args)]
-pub struct Create {
-    #[arg(value_parser = name)]
-    pub name: Name,
-    #[command(flatten)]
-    pub format: Format,
-    #[command(flatten)]
-    pub tagging: Tagging,
-    #[command(flatten)]
-    pub policy: PolicyFlags,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("what").required(true)), override_usage = "sandtree exec [NAME] [OPTIONS] (-c SCRIPT | -- COMMAND...)")]
-pub struct Exec {
-    /// May be left out where only one sandbox fits
-    #[arg(value_parser = name)]
-    pub name: Option<Name>,
-    /// Run a shell script; its folder and exported variables carry to the next call
-    #[arg(short = 'c', value_name = "SCRIPT", group = "what", allow_hyphen_values = true)]
-    pub script: Option<OsString>,
-    #[command(flatten)]
-    pub options: CallOptions,
-    /// Print the call's number and return, for read, wait and kill
-    #[arg(long)]
-    pub background: bool,
-    /// Afterwards, store this file from outside the workspace as an artifact, and delete it
-    #[arg(long, value_name = "PATH", conflicts_with = "background")]
-    pub collect: Vec<PathBuf>,
-    /// Set a variable, or pass the host's, for this call only
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    pub env: Vec<OsString>,
-    /// Run as another user of a sandbox that was created with --user, for this call only
-    #[arg(long, value_name = "NAME[:GROUP]")]
-    pub user: Option<String>,
-    /// The program and its arguments, run with no shell
-    #[arg(last = true, value_name = "COMMAND", group = "what")]
-    pub command: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub struct Fork {
-    #[arg(value_parser = name)]
-    pub parent: Name,
-    #[arg(value_parser = name, required = true, value_name = "CHILD")]
-    pub children: Vec<Name>,
-    /// Let the children merge back only these paths
-    #[arg(long, value_name = "GLOB")]
-    pub scope: Vec<OsString>,
-    /// Start from the workspace as it was when this call ended; 0 is the start
-    #[arg(long, value_name = "CALL")]
-    pub at: Option<u64>,
-    /// With --at: go on without the files whose contents were not kept
-    #[arg(long, requires = "at")]
-    pub partial: bool,
-    /// Fork although the parent has used its display; a child's starts empty
-    #[arg(long)]
-    pub fresh_display: bool,
-    /// Fork although the machine went down before the parent's files were on the disk
-    #[arg(long)]
-    pub accept_suspect: bool,
-    #[command(flatten)]
-    pub format: Format,
-    #[command(flatten)]
-    pub tagging: Tagging,
-    #[command(flatten)]
-    pub policy: PolicyFlags,
-}
-
-#[derive(Args)]
-pub struct Shell {
-    /// May be left out where only one sandbox fits
-    #[arg(value_parser = name)]
-    pub name: Option<Name>,
-}
-
-#[derive(Args)]
-pub struct Copy {
-    /// NAME:PATH in a sandbox, or a path of the host
-    pub source: OsString,
-    /// The other of the two
-    pub destination: OsString,
-}
-
-#[derive(Args)]
-pub struct Chosen {
-    /// May be left out where only one sandbox fits
-    #[arg(value_parser = name)]
-    pub name: Option<Name>,
-    /// Include the files that the project's git rules ignore
-    #[arg(long)]
-    pub ignored: bool,
-    /// Include protected paths, which the host runs or trusts unasked
-    #[arg(long)]
-    pub allow_protected: bool,
-    /// Only these paths
-    #[arg(last = true, value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
-}
-
-#[derive(Args, Serialize, Deserialize)]
-#[group(multiple = false)]
-pub struct Settling {
-    /// On a conflict, write both versions between markers
-    #[arg(long)]
-    pub markers: bool,
-    /// On a conflict, keep the version that is there
-    #[arg(long)]
-    pub ours: bool,
-    /// On a conflict, take the incoming version
-    #[arg(long)]
-    pub theirs: bool,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("form").args(["stat", "name_status", "tool", "json"])))]
-pub struct Diff {
-    #[command(flatten)]
-    pub chosen: Chosen,
-    /// Show how many lines change in each file
-    #[arg(long)]
-    pub stat: bool,
-    /// Show each path with A, M, D, T, or U for a conflict
-    #[arg(long)]
-    pub name_status: bool,
-    /// Run CMD on the host with two folders: the changed files before, and after
-    #[arg(long, value_name = "CMD")]
-    pub tool: Option<OsString>,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct Merge {
-    #[command(flatten)]
-    pub chosen: Chosen,
-    /// Merge only if SCRIPT passes on the merged result, in a throw-away sandbox
-    #[arg(long, value_name = "SCRIPT", value_parser = OsStringValueParser::new().try_map(some_script))]
-    pub check: Option<OsString>,
-    /// Merge only if the changes are still those for which diff --json gave this hash
-    #[arg(long, value_name = "HASH", value_parser = hash)]
-    pub expect: Option<Digest>,
-    /// Drop the sandbox afterwards, unless it still has unmerged work
-    #[arg(long)]
-    pub rm: bool,
-    #[command(flatten)]
-    pub settling: Settling,
-    /// Merge although the machine went down before the sandbox's files were on the disk
-    #[arg(long)]
-    pub accept_suspect: bool,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct Stop {
-    /// May be left out where only one sandbox fits
-    #[arg(value_parser = name)]
-    pub name: Option<Name>,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct Discard {
-    /// May be left out where the project has only one sandbox
-    #[arg(value_parser = name, value_name = "NAME")]
-    pub names: Vec<Name>,
-    /// Drop unmerged work too
-    #[arg(long, short)]
-    pub force: bool,
-    #[command(flatten)]
-    pub format: Format,
-}
-
 fn name(text: &str) -> Result<Name, String> {
     text.parse().map_err(|error: sandtree_error::Error| error.hint)
-}
-
-fn hash(text: &str) -> Result<Digest, &'static str> {
-    text.to_owned().try_into().map_err(|_| "a hash has 64 hexadecimal digits")
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -452,12 +171,6 @@ fn duration(text: &str) -> Result<Duration, String> {
 fn label(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').unwrap_or((text, ""));
     if key.is_empty() { Err("a label needs a key") } else { Ok((key.into(), value.into())) }
-}
-
-impl Tagging {
-    pub fn tags(&self) -> Tags {
-        Tags { labels: self.label.iter().cloned().collect(), owner: self.owner }
-    }
 }
 
 impl Arguments {
@@ -479,28 +192,4 @@ impl Arguments {
             if error.use_stderr() { exit::USAGE } else { 0 }
         })
     }
-}
-
-impl Chosen {
-    pub fn selection(&self) -> Selection {
-        Selection {
-            paths: self.paths.clone(),
-            parking: None,
-            ignored: if self.ignored { Ignored::Included } else { Ignored::LeftOut },
-            protection: if self.allow_protected { Protection::Allow } else { Protection::HoldBack },
-        }
-    }
-}
-
-impl Settling {
-    pub fn resolution(&self) -> Option<Resolution> {
-        let flags =
-            [(self.markers, Resolution::Markers), (self.ours, Resolution::Ours), (self.theirs, Resolution::Theirs)];
-        flags.into_iter().find_map(|(is_given, resolution)| is_given.then_some(resolution))
-    }
-}
-
-/// An empty check, as from a variable that is not set, would pass whatever is merged.
-fn some_script(script: OsString) -> Result<OsString, &'static str> {
-    if script.as_encoded_bytes().trim_ascii().is_empty() { Err("the script is empty") } else { Ok(script) }
 }
