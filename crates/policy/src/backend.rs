@@ -5,9 +5,9 @@ use std::fmt;
 use sandtree_error::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::keys::{self, Anchors};
+use crate::rule::values;
 use crate::tables::{Field, Kind, Table};
-use crate::{Cluster, Policy, Rule, Stated, Time};
+use crate::{Anchors, Cluster, Policy, Rule, Stated, Time, spelling};
 
 /// In place of an image: none is used, whatever names one.
 pub const NO_IMAGE: &str = "none";
@@ -198,7 +198,7 @@ impl Table {
         if is_reserved || name.starts_with(SSH) {
             return Err(format!("`{name}` is a kind of backend; give yours another name"));
         }
-        let kind = self.each("kind", |text| keys::choice(text.as_bytes(), BackendKind::NAMES))?.pop();
+        let kind = self.each("kind", |text| spelling::choice(text.as_bytes(), BackendKind::NAMES))?.pop();
         let kind = kind.ok_or(format!("`{name}` needs a `kind`"))?;
         if let Some((field, _)) = self.0.iter().find(|(field, values)| !values.is_empty() && !takes(kind, field)) {
             return Err(format!("`{name}` has `{field}`, which {} does not take", kind.name()));
@@ -250,29 +250,28 @@ impl Policy {
     }
 
     pub fn image(&self) -> Option<&str> {
-        if let Rule::Image(image) = &self.stating("image")?.rule { Some(&**image) } else { None }
-            .filter(|image| *image != NO_IMAGE)
+        values!(self.rules, Image).next().map(String::as_str).filter(|image| *image != NO_IMAGE)
     }
 
     pub fn user(&self) -> Option<&str> {
-        if let Rule::User(user) = &self.stating("user")?.rule { Some(user) } else { None }
+        values!(self.rules, User).next().map(String::as_str)
     }
 
     pub fn image_cache(&self) -> Option<u64> {
-        if let Rule::ImageCache(size) = &self.stating("image_cache")?.rule { Some(size.0) } else { None }
+        values!(self.rules, ImageCache).next().map(|size| size.0)
     }
 
     pub fn container_capacity(&self) -> Option<u64> {
-        if let Rule::ContainerCapacity(count) = self.stating("container_capacity")?.rule { Some(count) } else { None }
+        values!(self.rules, ContainerCapacity).next().copied()
     }
 
     pub fn max_containers(&self) -> Option<u64> {
-        if let Rule::MaxContainers(count) = self.stating("max_containers")?.rule { Some(count) } else { None }
+        values!(self.rules, MaxContainers).next().copied()
     }
 
     /// Those that its files name.
     pub fn backends(&self) -> impl Iterator<Item = &Backend> {
-        self.rules.iter().filter_map(|stated| if let Rule::Backends(it) = &stated.rule { Some(it) } else { None })
+        values!(self.rules, Backends)
     }
 
     pub fn backend(&self) -> Result<Backend> {

@@ -7,7 +7,7 @@ use sandtree_error::Result;
 use sandtree_files::ByteString;
 
 use crate::network::{Endpoint, within};
-use crate::{Origin, Policy, Profile, Rule, Source, Stated};
+use crate::{Policy, Profile, Rule, Source, Stated};
 
 /// The keys whose lists grant something.
 pub(crate) const BOUNDED: [&str; 11] = [
@@ -105,8 +105,7 @@ impl Policy {
 
     /// For a variable that is given to one call.
     pub fn admit_variable(&self, name: &ByteString) -> Result<()> {
-        let origin = Origin { source: Source::Flag, file: None };
-        let stated = Stated { rule: Rule::Env(name.clone(), None), origin, named: None };
+        let stated = Stated::new(Rule::Env(name.clone(), None), Source::Flag);
         self.require_no_secret(&stated, name)?;
         self.require_below_ceiling(&stated, Path::new("/"))
     }

@@ -6,9 +6,8 @@ use sandtree_files::HostPath;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{pair, word};
-use crate::keys::{self, Anchors};
 use crate::tables::Table;
-use crate::{Cpus, Size, Time};
+use crate::{Anchors, Cpus, Size, Time, spelling};
 
 /// How much a pod may do, and so how many sandboxes it can hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -127,13 +126,13 @@ impl Table {
             kubeconfig: self.each("kubeconfig", |text| anchors.path(text.as_bytes()))?,
             context: self.each("context", |text| Ok(text.into()))?.pop(),
             namespace: self.each("namespace", namespace)?.pop(),
-            pods: self.each("pods", |text| keys::choice(text.as_bytes(), Pods::NAMES))?.pop().unwrap_or_default(),
+            pods: self.each("pods", |text| spelling::choice(text.as_bytes(), Pods::NAMES))?.pop().unwrap_or_default(),
             pod_memory: self.each("pod_memory", str::parse)?.pop(),
             pod_cpus: self.each("pod_cpus", str::parse)?.pop(),
             node_selector: self.each("node_selector", pair)?,
             tolerate: words("tolerate")?,
             pull_secret: words("pull_secret")?,
-            warm: self.each("warm", |text| keys::up_to(text.as_bytes(), 10_000))?.pop().unwrap_or(usual.warm),
+            warm: self.each("warm", |text| spelling::up_to(text.as_bytes(), 10_000))?.pop().unwrap_or(usual.warm),
             idle: self.each("idle", str::parse)?.pop().unwrap_or(usual.idle),
             patience: self.each("patience", str::parse)?.pop().unwrap_or(usual.patience),
             lease: self.each("lease", lease)?.pop().unwrap_or(usual.lease),

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::rule::values;
 use crate::{Policy, Rule};
 
 /// Models' APIs take no larger picture, and Chromium makes no smaller window.
@@ -72,17 +73,16 @@ impl Policy {
     }
 
     pub fn screen(&self) -> Screen {
-        let stated = self.rules.iter().find_map(|it| if let Rule::Screen(size) = it.rule { Some(size) } else { None });
-        stated.unwrap_or(Screen { width: 1024, height: 768 })
+        values!(self.rules, Screen).next().copied().unwrap_or(Screen { width: 1024, height: 768 })
     }
 
     pub fn start_url(&self) -> Option<&String> {
-        self.rules.iter().find_map(|it| if let Rule::StartUrl(url) = &it.rule { Some(url) } else { None })
+        values!(self.rules, StartUrl).next()
     }
 
     /// The commands that start with the programs' screen.
     pub fn launched(&self) -> std::collections::BTreeSet<&String> {
-        self.rules.iter().filter_map(|it| if let Rule::Launch(line) = &it.rule { Some(line) } else { None }).collect()
+        values!(self.rules, Launch).collect()
     }
 }
 

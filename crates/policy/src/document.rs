@@ -12,7 +12,7 @@ use crate::encoding::{decode, line_at};
 use crate::import::{REFUSED, is_foreign};
 use crate::keys::{self, Key, Shape};
 use crate::tables::{Field, Kind, Table};
-use crate::{Anchors, Origin, Rule, Source, Stated};
+use crate::{Anchors, Origin, Rule, Source, Stated, spelling};
 
 const SEE_KEYS: &str = "`sandtree policy schema` lists the keys and their values";
 
@@ -140,7 +140,7 @@ impl Document<'_> {
                     Ok(_) => format!("`{plain}` is no field of it; a key of the policy stands above the first table"),
                     Err(_) => format!(
                         "unknown field `{plain}`; the nearest is `{}`",
-                        keys::nearest(&plain, fields.iter().map(|field| field.0))
+                        spelling::nearest(&plain, fields.iter().map(|field| field.0))
                     ),
                 })
             })?;

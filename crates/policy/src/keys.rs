@@ -2,26 +2,15 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
 use sandtree_error::{Error, Result};
-use sandtree_files::{HostPath, RelPath, escape};
-use serde_json::{Value, json};
+use sandtree_files::escape;
 
 use crate::backend;
 use crate::network::{self, HostPattern, Ports, Target};
+use crate::spelling::{choice, nearest, switch, up_to, words};
 use crate::tables::{self, Field};
-use crate::{Copying, Origin, Pattern, Profile, Rule, Source, Stated};
-
-/// Where the paths in rules start.
-#[derive(Clone, Copy)]
-pub struct Anchors<'a> {
-    /// For `~`.
-    pub home: &'a Path,
-    pub project: &'a Path,
-    /// For a relative path: the project in a file, and the working folder in a flag.
-    pub base: &'a Path,
-}
+use crate::{Anchors, Copying, Profile, Rule, Source, Stated};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shape {
@@ -51,7 +40,7 @@ pub(crate) struct Key {
     pub name: &'static str,
     pub shape: Shape,
     pub read: Read,
-    about: &'static str,
+    pub about: &'static str,
 }
 
 const fn key(name: &'static str, shape: Shape, read: Read, about: &'static str) -> Key {
@@ -170,37 +159,9 @@ pub fn key_named(name: &str) -> Option<&'static str> {
     find(name).ok().map(|key| key.name)
 }
 
-pub fn nearest<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> &'a str {
-    let likeness = |name: &str| strsim::jaro_winkler(text, name) + strsim::normalized_damerau_levenshtein(text, name);
-    names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
-}
-
-fn words(text: &[u8]) -> String {
-    String::from_utf8_lossy(text).trim().to_lowercase()
-}
-
-pub(crate) fn choice<T: Copy>(text: &[u8], choices: &[(&str, T)]) -> Result<T, String> {
-    let (text, names) = (words(text), || choices.iter().map(|(name, _)| *name));
-    choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
-        format!("is none of {}; the nearest is `{}`", names().collect::<Vec<_>>().join(", "), nearest(&text, names()))
-    })
-}
-
-pub(crate) fn switch(text: &[u8]) -> Result<bool, String> {
-    match words(text).as_str() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err("is neither true nor false".into()),
-    }
-}
-
 fn count(text: &[u8]) -> Result<u64, String> {
     let count = words(text).parse().ok().filter(|count| (1..=4_000_000).contains(count));
     count.ok_or("is not a whole number from 1 to 4000000".into())
-}
-
-pub(crate) fn up_to(text: &[u8], most: u64) -> Result<u64, String> {
-    words(text).parse().ok().filter(|&count| count <= most).ok_or(format!("is not a whole number from 0 to {most}"))
 }
 
 fn command(text: &[u8]) -> Result<String, String> {
@@ -249,58 +210,6 @@ fn variable(text: &[u8]) -> Result<Rule, String> {
     }
 }
 
-impl Anchors<'_> {
-    /// What no shell has expanded is expanded here or refused: taken as it stands, it would hide nothing.
-    pub(crate) fn expand(&self, text: &[u8]) -> Result<PathBuf, String> {
-        let path = Path::new(OsStr::from_bytes(text));
-        match ["~", "$HOME", "${HOME}"].iter().find_map(|start| path.strip_prefix(start).ok()) {
-            _ if text.is_empty() || text.contains(&0) => Err("is not a path".into()),
-            Some(rest) => Ok(self.home.join(rest)),
-            None if matches!(text[0], b'~' | b'$') => {
-                Err("starts with something other than ~ or $HOME; write it out, or put ./ before it".into())
-            }
-            None => Ok(self.base.join(path)),
-        }
-    }
-
-    pub(crate) fn path(&self, text: &[u8]) -> Result<HostPath, String> {
-        if Pattern::is_meant(text) {
-            return Err("is a pattern, which only `hide` and `protect` take; name the folder".into());
-        }
-        Ok(self.expand(text)?.components().collect::<PathBuf>().into())
-    }
-
-    fn folder_or_none(&self, text: &[u8]) -> Result<Option<HostPath>, String> {
-        match switch(text) {
-            Ok(false) => Ok(None),
-            Ok(true) => Err("names no folder; for one of that name, put ./ before it".into()),
-            Err(_) => self.path(text).map(Some),
-        }
-    }
-
-    pub(crate) fn hidden(&self, text: &[u8]) -> Result<Rule, String> {
-        if Pattern::is_meant(text) {
-            self.pattern(text).map(Rule::HideMatching)
-        } else {
-            self.path(text).map(Rule::Hide)
-        }
-    }
-
-    fn pattern(&self, text: &[u8]) -> Result<Pattern, String> {
-        if text.contains(&b'{') && text.contains(&b',') {
-            return Err("has alternatives in braces; write one pattern for each".into());
-        }
-        let pattern = match self.expand(text)?.strip_prefix(self.project) {
-            Ok(rest) if matches!(text[0], b'/' | b'~' | b'$') => {
-                Pattern::new(&RelPath::root(), &[b"./", rest.as_os_str().as_bytes()].concat())
-            }
-            Ok(_) => RelPath::below(self.project, self.base).and_then(|folder| Pattern::new(&folder, text)),
-            Err(_) => None,
-        };
-        pattern.ok_or("is not below the project, or has `..` in it".into())
-    }
-}
-
 impl Stated {
     /// The rule of the flag that mirrors `key`.
     pub fn from_flag(key: &str, value: &OsStr, anchors: &Anchors) -> Result<Self> {
@@ -308,39 +217,6 @@ impl Stated {
             let message = format!("--{}: {} {why}", key.replace('_', "-"), shown(key, value.as_bytes()));
             Error::new("usage", message, "--help lists the options")
         })?;
-        Ok(Self { rule, origin: Origin { source: Source::Flag, file: None }, named: None })
+        Ok(Self::new(rule, Source::Flag))
     }
-}
-
-/// The JSON Schema of a policy file, in the spelling that editors should offer.
-pub fn schema() -> Value {
-    let describe = |key: &Key| {
-        let mut value = match key.shape {
-            Shape::List => json!({ "type": ["array", "string"], "items": { "type": "string", "minLength": 1 } }),
-            Shape::Ports => {
-                json!({ "type": ["array", "string", "integer"], "items": { "type": ["string", "integer"] } })
-            }
-            Shape::Tables(fields) => tables::schema(fields),
-            Shape::Named(fields) => tables::named_schema(fields),
-            Shape::Text => json!({ "type": ["string", "integer"], "minLength": 1 }),
-            Shape::Switch => json!({ "type": "boolean" }),
-            Shape::Folder => json!({ "anyOf": [{ "type": "string", "minLength": 1 }, { "const": false }] }),
-            Shape::Choice(names) => json!({ "enum": names }),
-            Shape::Size => {
-                json!({ "type": ["string", "integer"], "pattern": r"^\s*[0-9.]+\s*([KMGTkmgt][Ii]?)?[Bb]?\s*$" })
-            }
-            Shape::Time => json!({ "type": ["string", "number"] }),
-            Shape::Number(kind) => json!({ "type": kind, "exclusiveMinimum": 0 }),
-            Shape::UpTo(most) => json!({ "type": "integer", "minimum": 0, "maximum": most }),
-        };
-        value["description"] = key.about.into();
-        (key.name.to_owned(), value)
-    };
-    json!({
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "sandtree policy",
-        "type": "object",
-        "additionalProperties": false,
-        "properties": KEYS.iter().map(describe).collect::<serde_json::Map<_, _>>(),
-    })
 }

@@ -4,6 +4,7 @@
 //! [`Policy::combine`] makes one policy of them all.
 
 mod amend;
+mod anchors;
 mod backend;
 mod ceiling;
 mod cluster;
@@ -22,22 +23,27 @@ mod policy;
 pub mod protected;
 mod render;
 mod rule;
+mod schema;
 pub mod secrets;
+mod spelling;
 mod tables;
 mod units;
 
 pub use amend::{Amended, Seal};
+pub use anchors::Anchors;
 pub use backend::{Backend, BackendKind, DOCKERFILE, NO_IMAGE, SERVICES};
 pub use cluster::{Cluster, Pods};
 pub use combine::{Places, Trust};
 pub use document::{parse, parse_section, text_of};
 pub use import::{Finding, Format, Imported, Machine, import};
-pub use keys::{Anchors, key_named, nearest, schema};
+pub use keys::key_named;
 pub use narrow::Parent;
 pub use pattern::Pattern;
 pub use policy::{Limits, Policy};
 pub use render::render;
 pub use rule::{Copying, NO_AGENT, Origin, Profile, Rule, Source, Stated};
+pub use schema::schema;
+pub use spelling::nearest;
 pub use units::{Cpus, Size, Time};
 
 /// `text` as one word of a shell command.

@@ -6,8 +6,8 @@ use sandtree_files::{ByteString, HostPath};
 use serde::{Deserialize, Serialize};
 
 use crate::network::{Publish, Secret, SecretSource, Target};
-use crate::rule::{DEFAULT_DEPTH, DEFAULT_DESCENDANTS, NO_AGENT};
-use crate::{Copying, Cpus, Origin, Pattern, Profile, Rule, Size, Source, Stated, Time};
+use crate::rule::{DEFAULT_DEPTH, DEFAULT_DESCENDANTS, NO_AGENT, values};
+use crate::{Copying, Cpus, Pattern, Profile, Rule, Size, Source, Stated, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,13 +31,6 @@ pub struct Limits {
     pub disk: Option<Size>,
 }
 
-/// The values of one kind of rule.
-macro_rules! values {
-    ($policy:expr, $kind:ident) => {
-        $policy.rules.iter().filter_map(|stated| if let Rule::$kind(value) = &stated.rule { Some(value) } else { None })
-    };
-}
-
 impl Policy {
     pub fn rules(&self) -> &[Stated] {
         &self.rules
@@ -56,11 +49,11 @@ impl Policy {
     }
 
     pub fn profile(&self) -> Profile {
-        values!(self, Profile).next().copied().unwrap_or_default()
+        values!(self.rules, Profile).next().copied().unwrap_or_default()
     }
 
     pub fn copying(&self) -> Copying {
-        values!(self, Copying).next().copied().unwrap_or_default()
+        values!(self.rules, Copying).next().copied().unwrap_or_default()
     }
 
     pub fn is_frozen(&self) -> bool {
@@ -80,17 +73,17 @@ impl Policy {
     }
 
     pub fn skills(&self) -> Option<&HostPath> {
-        values!(self, Skills).next()?.as_ref()
+        values!(self.rules, Skills).next()?.as_ref()
     }
 
     /// How many forks below its tree's root a child of this sandbox may be.
     pub fn max_depth(&self) -> u64 {
-        values!(self, MaxDepth).next().copied().unwrap_or(DEFAULT_DEPTH)
+        values!(self.rules, MaxDepth).next().copied().unwrap_or(DEFAULT_DEPTH)
     }
 
     /// How many descendants this sandbox may have, for a fork that is asked for from inside a sandbox.
     pub fn max_descendants(&self) -> u64 {
-        values!(self, MaxDescendants).next().copied().unwrap_or(DEFAULT_DESCENDANTS)
+        values!(self.rules, MaxDescendants).next().copied().unwrap_or(DEFAULT_DESCENDANTS)
     }
 
     /// The rule by which writes go to `project` itself, if there is one.
@@ -102,35 +95,38 @@ impl Policy {
     }
 
     pub fn read(&self) -> impl Iterator<Item = &HostPath> {
-        values!(self, Read)
+        values!(self.rules, Read)
     }
 
     pub fn hidden(&self) -> impl Iterator<Item = &HostPath> {
-        values!(self, Hide)
+        values!(self.rules, Hide)
     }
 
     pub fn hidden_patterns(&self) -> impl Iterator<Item = &Pattern> {
-        values!(self, HideMatching)
+        values!(self.rules, HideMatching)
     }
 
     pub fn read_only(&self) -> impl Iterator<Item = &HostPath> {
-        values!(self, ReadOnly)
+        values!(self.rules, ReadOnly)
     }
 
     pub fn write_through(&self) -> impl Iterator<Item = &HostPath> {
-        values!(self, WriteThrough)
+        values!(self.rules, WriteThrough)
     }
 
     pub fn protected(&self) -> impl Iterator<Item = &Pattern> {
-        values!(self, Protect)
+        values!(self.rules, Protect)
     }
 
     pub fn denied_commands(&self) -> impl Iterator<Item = &String> {
-        values!(self, DenyCommand)
+        values!(self.rules, DenyCommand)
     }
 
     pub fn agents(&self) -> impl Iterator<Item = &String> {
-        values!(self, Agent).filter(|name| *name != NO_AGENT).collect::<std::collections::BTreeSet<_>>().into_iter()
+        values!(self.rules, Agent)
+            .filter(|name| *name != NO_AGENT)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
     }
 
     /// Each name with its value, or with none for the host's.
@@ -147,43 +143,43 @@ impl Policy {
     }
 
     pub fn allowed_hosts(&self) -> impl Iterator<Item = &Target> {
-        values!(self, AllowHost)
+        values!(self.rules, AllowHost)
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        values!(self, Secret)
+        values!(self.rules, Secret)
     }
 
     pub fn ssh_hosts(&self) -> impl Iterator<Item = &Target> {
-        values!(self, SshAgent)
+        values!(self.rules, SshAgent)
     }
 
     pub fn host_ports(&self) -> impl Iterator<Item = &u16> {
-        values!(self, HostPort)
+        values!(self.rules, HostPort)
     }
 
     pub fn host_sockets(&self) -> impl Iterator<Item = &HostPath> {
-        values!(self, HostSocket).collect::<std::collections::BTreeSet<_>>().into_iter()
+        values!(self.rules, HostSocket).collect::<std::collections::BTreeSet<_>>().into_iter()
     }
 
     pub fn published(&self) -> impl Iterator<Item = &Publish> {
-        values!(self, Publish)
+        values!(self.rules, Publish)
     }
 
     pub fn ttl(&self) -> Option<Time> {
-        values!(self, Ttl).next().copied()
+        values!(self.rules, Ttl).next().copied()
     }
 
     pub fn idle(&self) -> Option<Time> {
-        values!(self, Idle).next().copied()
+        values!(self.rules, Idle).next().copied()
     }
 
     pub fn limits(&self) -> Limits {
         Limits {
-            memory: values!(self, Memory).next().copied(),
-            cpus: values!(self, Cpus).next().copied(),
-            pids: values!(self, Pids).next().copied(),
-            disk: values!(self, Disk).next().copied(),
+            memory: values!(self.rules, Memory).next().copied(),
+            cpus: values!(self.rules, Cpus).next().copied(),
+            pids: values!(self.rules, Pids).next().copied(),
+            disk: values!(self.rules, Disk).next().copied(),
         }
     }
 
@@ -207,8 +203,7 @@ impl Policy {
                 && !matches!(stated.rule, Rule::Profile(Profile::Confined))
                 && !is_passed(stated)
         });
-        let origin = Origin { source: Source::Flag, file: None };
-        policy.rules.push(Stated { rule: Rule::Profile(Profile::Exclusive), origin, named: None });
+        policy.rules.push(Stated::new(Rule::Profile(Profile::Exclusive), Source::Flag));
         policy.rules.sort();
         policy
     }

@@ -318,7 +318,20 @@ pub struct Stated {
     pub named: Option<HostPath>,
 }
 
+/// The values of one kind of rule among those that are stated.
+macro_rules! values {
+    ($rules:expr, $kind:ident) => {
+        $rules.iter().filter_map(|stated| if let Rule::$kind(value) = &stated.rule { Some(value) } else { None })
+    };
+}
+pub(crate) use values;
+
 impl Stated {
+    /// One that stands on no line of a file.
+    pub fn new(rule: Rule, source: Source) -> Self {
+        Self { rule, origin: Origin { source, file: None }, named: None }
+    }
+
     /// `rules`, and the hosts that they allow along the way.
     pub(crate) fn with_implied(mut rules: Vec<Self>) -> Vec<Self> {
         let implied = rules.iter().filter_map(|stated| Some(Self { rule: stated.rule.implied()?, ..stated.clone() }));

@@ -1,7 +1,5 @@
 //! The keys whose values can be tables, `[[endpoint]]` and `[[secret]]`: their fields, and the rules that they make.
 
-use serde_json::{Value, json};
-
 use crate::network::{Access, Endpoint, RequestRule, Secret, SecretSource};
 use crate::{Anchors, Rule};
 
@@ -48,7 +46,7 @@ impl Table {
     }
 
     fn is_on(&self, field: &str) -> Result<bool, String> {
-        Ok(self.each(field, |text| crate::keys::switch(text.as_bytes()))? == [true])
+        Ok(self.each(field, |text| crate::spelling::switch(text.as_bytes()))? == [true])
     }
 
     pub fn rules(&self, key: &str, anchors: &Anchors) -> Result<Vec<Rule>, String> {
@@ -60,8 +58,9 @@ impl Table {
     }
 
     fn endpoints(&self, anchors: &Anchors) -> Result<Vec<Rule>, String> {
-        let preset =
-            |text: &str| crate::keys::choice(text.replace(['_', ' '], "-").as_bytes(), Access::NAMES).map(Access::rule);
+        let preset = |text: &str| {
+            crate::spelling::choice(text.replace(['_', ' '], "-").as_bytes(), Access::NAMES).map(Access::rule)
+        };
         let allow = [self.each("access", preset)?, self.each("allow", str::parse::<RequestRule>)?].concat();
         let allow = self.get("access").or(self.get("allow")).map(|_| allow);
         let program = |text: &str| match text.starts_with(['/', '~', '$', '.']) {
@@ -106,30 +105,4 @@ impl Table {
             Ok(Rule::Secret(Secret { source: source.clone(), plaintext, ..Secret::new(&name, host)? }))
         })
     }
-}
-
-/// That of a table with a table of these fields under each name.
-pub(crate) fn named_schema(fields: &[Field]) -> Value {
-    let item = json!({ "type": "object", "additionalProperties": false, "required": ["kind"], "properties": properties(fields) });
-    json!({ "type": "object", "additionalProperties": item })
-}
-
-fn properties(fields: &[Field]) -> serde_json::Map<String, Value> {
-    let describe = |&(name, kind, about): &Field| {
-        let mut value = match kind {
-            Kind::One => json!({ "type": "string" }),
-            Kind::Amount => json!({ "type": ["string", "number"] }),
-            Kind::List => json!({ "type": ["array", "string"], "items": { "type": "string" } }),
-            Kind::Switch => json!({ "type": "boolean" }),
-        };
-        value["description"] = about.into();
-        (name.to_owned(), value)
-    };
-    fields.iter().map(describe).collect()
-}
-
-pub(crate) fn schema(fields: &[Field]) -> Value {
-    let properties = properties(fields);
-    let item = json!({ "type": ["object", "string"], "additionalProperties": false, "required": ["host"], "properties": properties });
-    json!({ "anyOf": [{ "type": "array", "items": item }, item] })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use sandtree_backends::View;
 use sandtree_error::Result;
 use sandtree_policy::folders::SYSTEM;
-use sandtree_policy::{Imported, Machine, Origin, Policy, Rule, Source, Stated, Trust};
+use sandtree_policy::{Imported, Machine, Policy, Rule, Source, Stated, Trust};
 
 use crate::Project;
 use crate::policy::{follow, read};
@@ -25,8 +25,7 @@ impl Machine for ThisMachine<'_> {
     }
 
     fn why_unreadable(&self, path: &Path) -> Option<&'static str> {
-        let grant =
-            Stated { rule: Rule::Read(path.into()), origin: Origin { source: Source::File, file: None }, named: None };
+        let grant = Stated::new(Rule::Read(path.into()), Source::File);
         let alone = |rules| self.0.with_places(|places| Policy::combine(rules, Trust::Given, places));
         match path.metadata() {
             Err(_) => Some("does not exist"),

@@ -6,7 +6,7 @@ use sandtree_error::Result;
 use sandtree_files::Progress;
 use sandtree_log::{Crossing, Log, Verdict, Way, What};
 use sandtree_policy::network::{Host, Resolve, Target};
-use sandtree_policy::{Origin, Policy, Rule, Source, Stated};
+use sandtree_policy::{Policy, Rule, Source, Stated};
 use sandtree_protocol::{Call, Status};
 
 use crate::{Connection, Creation, Project, Wishes};
@@ -44,10 +44,7 @@ fn draft(log: &Log, policy: &Policy) -> Vec<Stated> {
         _ => None,
     });
     let rules: BTreeSet<Rule> = needed.flatten().chain([Rule::Listed("allow_host".into())]).collect();
-    rules
-        .into_iter()
-        .map(|rule| Stated { rule, origin: Origin { source: Source::File, file: None }, named: None })
-        .collect()
+    rules.into_iter().map(|rule| Stated::new(rule, Source::File)).collect()
 }
 
 impl Project {

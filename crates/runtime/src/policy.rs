@@ -10,7 +10,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, Digest, HostPath, RelPath, durable, optional};
 use sandtree_policy::network::{Login, Secret, SecretSource};
-use sandtree_policy::{Anchors, Origin, Parent, Places, Policy, Rule, Source, Stated, Trust};
+use sandtree_policy::{Anchors, Parent, Places, Policy, Rule, Source, Stated, Trust};
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, Project, Sandbox};
@@ -196,9 +196,7 @@ impl Project {
             rules.extend(self.rules_in(&file, &read(&file, Source::File)?.unwrap_or_default(), Source::File)?);
         }
         rules.extend(self.rules_of_flags(wishes)?);
-        let origin = || Origin { source: Source::Flag, file: None };
-        let emptied = wishes.emptied.iter().map(|&key| Rule::Listed(key.into()));
-        rules.extend(emptied.map(|rule| Stated { rule, origin: origin(), named: None }));
+        rules.extend(wishes.emptied.iter().map(|&key| Stated::new(Rule::Listed(key.into()), Source::Flag)));
         Ok(rules)
     }
 

@@ -117,7 +117,7 @@ impl Node {
 
     pub fn choice(&self, names: &[&'static str]) -> Result<&'static str, Fault> {
         let choices = Vec::from_iter(names.iter().map(|name| (*name, *name)));
-        crate::keys::choice(self.text()?.as_bytes(), &choices).map_err(|why| self.fault(why))
+        crate::spelling::choice(self.text()?.as_bytes(), &choices).map_err(|why| self.fault(why))
     }
 
     /// Whether it asks for nothing: false, or an empty list.
@@ -146,7 +146,7 @@ impl Node {
                 member.each_unknown(visit);
             } else {
                 let key = format!("{:.60}", member.key);
-                let nearest = crate::keys::nearest(&key, asked.iter().copied());
+                let nearest = crate::spelling::nearest(&key, asked.iter().copied());
                 visit(member, (strsim::jaro(&key.to_lowercase(), &nearest.to_lowercase()) > 0.7).then_some(nearest));
             }
         }

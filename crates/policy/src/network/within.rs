@@ -2,13 +2,8 @@
 //! administrator's lists. It errs towards no.
 
 use super::{Access, Addresses, Class, Endpoint, HostPattern, Target};
+use crate::rule::values;
 use crate::{Rule, Stated};
-
-macro_rules! values {
-    ($rules:expr, $kind:ident) => {
-        $rules.iter().filter_map(|stated| if let Rule::$kind(value) = &stated.rule { Some(value) } else { None })
-    };
-}
 
 /// `None` for a rule that grants nothing on the network.
 pub(crate) fn is_given(rule: &Rule, by: &[Stated]) -> Option<bool> {

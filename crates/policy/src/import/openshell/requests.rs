@@ -125,7 +125,7 @@ fn read_rest(node: &Node, rules: &mut Endpoint, findings: &mut Findings) -> Resu
     match (node.get("access")?, listed) {
         _ if listed.len() + denied.len() > MOST_RULES => return Err(node.fault(format!("has over {MOST_RULES} rules"))),
         (Some(access), []) => {
-            let preset = crate::keys::choice(access.text()?.as_bytes(), Access::NAMES);
+            let preset = crate::spelling::choice(access.text()?.as_bytes(), Access::NAMES);
             allow.push(preset.map_err(|why| access.fault(why))?.rule());
         }
         (None, [_, ..]) => {}
