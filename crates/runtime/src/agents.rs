@@ -13,7 +13,7 @@ use sandtree_protocol::{Call, Program};
 use serde::Serialize;
 
 use crate::delegation::{PROGRAM, SOCKET};
-use crate::policy::follow;
+use crate::links::follow;
 use crate::resolve::place_for_objects;
 use crate::{Project, Record, Sandbox, Wishes};
 

@@ -34,7 +34,7 @@ fn in_workspace() -> Fault {
 impl Sandbox<'_> {
     /// Where `path` is inside, going by its names. Asked before a call, it refuses early what [`Self::collect`] would.
     pub fn collectable(&self, path: &Path) -> Result<PathBuf> {
-        let tidy = crate::delegation::tidy(&self.inside(path));
+        let tidy = crate::links::tidy(&self.inside(path));
         if tidy.starts_with(&self.record.view.project) { Err(refusal(&tidy, &in_workspace())) } else { Ok(tidy) }
     }
 

@@ -13,7 +13,7 @@ use sandtree_merge::land::Inside;
 
 use crate::Sandbox;
 use crate::hidden::history_note;
-use crate::policy::follow_with;
+use crate::links::follow_with;
 use crate::sandbox::Record;
 
 /// A link as a sandbox sees it. Each of `zones` is a folder with the layers over it.

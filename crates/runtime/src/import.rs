@@ -8,7 +8,8 @@ use sandtree_policy::folders::SYSTEM;
 use sandtree_policy::{Imported, Machine, Policy, Rule, Source, Stated, Trust};
 
 use crate::Project;
-use crate::policy::{follow, read};
+use crate::links::follow;
+use crate::policy::read;
 
 struct ThisMachine<'a>(&'a Project);
 

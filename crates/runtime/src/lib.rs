@@ -34,6 +34,7 @@ mod laying;
 mod learn;
 mod life;
 mod limits;
+mod links;
 mod logs;
 mod merge;
 mod mixing;

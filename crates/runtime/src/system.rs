@@ -159,7 +159,7 @@ impl Project {
         let mut engine = system.site.as_mut().filter(|site| site.backend.kind.is_engine());
         engine.iter_mut().try_for_each(|engine| engine.study(&policy.limits()))?;
         let require_readable = |path: &Path| {
-            self.with_places(|places| policy.require_readable(stated, &crate::policy::follow(path).real, places))
+            self.with_places(|places| policy.require_readable(stated, &crate::links::follow(path).real, places))
         };
         match name.strip_prefix(DOCKERFILE).map(Path::new) {
             _ if held.is_some() => {}

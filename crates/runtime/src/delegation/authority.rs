@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, Progress};
@@ -15,7 +15,7 @@ use sandtree_policy::{Rule, Stated};
 use sandtree_protocol::{Call, Leftovers, Program};
 
 use super::Claim;
-use crate::policy::follow_with;
+use crate::links::{follow_with, tidy};
 use crate::{Connection, Name, Project, Sandbox, Summary, Wishes};
 
 /// The keys that a fork may be given from inside. A new key is refused until it is listed here.
@@ -40,15 +40,6 @@ pub struct Authority {
 /// `what` is a command or a flag, as it is typed.
 pub fn refused(what: &str, hint: &str) -> Error {
     Error::new("not_delegated", format!("{what} is not available inside a sandbox"), hint)
-}
-
-/// By its names alone: it may exist only in the sandbox, and the host is not to be asked about it.
-pub(crate) fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::from("/");
-    for part in path.components() {
-        if part == Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
-    }
-    tidy.components().collect()
 }
 
 impl Sandbox<'_> {

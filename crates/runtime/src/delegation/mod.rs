@@ -14,8 +14,8 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+pub(crate) use authority::KEYS;
 pub use authority::{Authority, refused};
-pub(crate) use authority::{KEYS, tidy};
 pub use claims::Claim;
 pub use job::JOB;
 use rustix::process::{Pid, Signal};

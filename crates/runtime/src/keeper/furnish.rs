@@ -10,7 +10,7 @@ use sandtree_policy::network::Ports;
 use sandtree_protocol::Variables;
 
 use super::egress::{AGENT, host_socket};
-use crate::policy::follow_with;
+use crate::links::follow_with;
 use crate::{Record, Sandbox};
 
 /// Each names a file of authorities for a client that does not go by the system's.

@@ -87,7 +87,7 @@ fn url(sandbox: &Sandbox, arguments: &Arguments) -> Result<Option<String>> {
             return sandtree_policy::display::url(text).map_err(|why| usage(format!("{text:.80} {why}"), hint));
         }
         let (path, rest) = text.split_at(text.find(['?', '#']).unwrap_or(text.len()));
-        let path = crate::delegation::tidy(&sandbox.path_of(path));
+        let path = crate::links::tidy(&sandbox.path_of(path));
         let byte = |&byte: &u8| {
             if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
                 char::from(byte).into()

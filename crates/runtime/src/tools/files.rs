@@ -18,7 +18,7 @@ use super::reply::PAGE;
 use super::running::Running;
 use super::schema::{HANDLE, Kind, Parameter, SANDBOX, optional, required};
 use super::{Block, Client, Effect, Reply, Tool};
-use crate::delegation::tidy;
+use crate::links::tidy;
 use crate::{Sandbox, counted, is_site_lost};
 
 const USUAL_LINES: usize = 2000;
