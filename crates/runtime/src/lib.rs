@@ -58,10 +58,10 @@ mod sandbox;
 mod sealed;
 mod shared;
 mod starts;
+mod summary;
 mod system;
 mod through;
 pub mod tools;
-mod tree;
 mod undo;
 mod user;
 mod verify;
@@ -86,7 +86,7 @@ pub use name::Name;
 pub use network::Amendment;
 pub use policy::{Trusted, Wishes};
 pub use project::Project;
-pub use report::{Report, State, Summary, counted};
+pub use report::{Report, counted};
 pub use review::{Review, Selection};
 pub use run::{Aftermath, Run, RunOptions};
 pub use sandbox::{Record, Sandbox};
@@ -95,11 +95,12 @@ pub use sandtree_backends::native::Health;
 pub use sandtree_backends::site::serve_if_asked as steward_if_asked;
 pub use sandtree_cluster::serve_if_asked as warden_if_asked;
 pub use sandtree_layers::Ignored;
+pub use summary::{State, Summary};
 pub use undo::{TakenBack, UndoOptions};
 pub use verify::{Enforcement, Fence, Verification};
 pub use wired::Whereabouts;
 
 pub mod reported {
     //! The parts of a [`Report`](crate::Report).
-    pub use crate::report::{Change, ChangeStatus, Commit, Commits, Conflict, Move, Overlap, PathKind, Reasoned};
+    pub use crate::report::{Change, ChangeStatus, Commit, Commits, Conflict, Move, PathKind, Reasoned};
 }

@@ -2,8 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::{self, DirBuilder};
-use std::os::fd::OwnedFd;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use sandtree_merge::land::{self, Destination, Recovery};
 
 use crate::nowhere::Nowhere;
 use crate::user::User;
-use crate::{Name, Sandbox, Selection, State, Summary};
+use crate::{Name, Sandbox};
 
 /// Who asks, unless that is a tool or a program inside.
 pub(crate) const OPERATOR: &str = "operator";
@@ -227,33 +226,6 @@ impl Project {
                 Err(Error::new("name_needed", format!("several sandboxes fit: {list}"), "name the one that you mean"))
             }
         }
-    }
-
-    /// Every sandbox after its parent, and siblings oldest first. One that cannot be read is listed with its error.
-    pub fn list(&self, progress: &dyn Progress) -> Result<Vec<Summary>> {
-        self.sweep(progress);
-        let summaries: Vec<Summary> = self.names()?.iter().filter_map(|name| self.summary(name, progress)).collect();
-        Ok(crate::tree::arrange(summaries))
-    }
-
-    /// `None` where it has gone meanwhile.
-    pub(crate) fn summary(&self, name: &Name, progress: &dyn Progress) -> Option<Summary> {
-        let mut summary = Summary::unreadable(name.clone());
-        let read = Sandbox::load(self, name).transpose()?.and_then(|sandbox| {
-            (summary.created, summary.command) =
-                (sandbox.record.created.unix_seconds(), sandbox.record.command.clone());
-            (summary.parent, summary.moment) = (sandbox.parent_name().cloned(), Some(sandbox.record.created));
-            (summary.expired, summary.labels) = (sandbox.record.life.has_expired(), sandbox.record.labels.clone());
-            summary.scope = sandbox.record.family.iter().flat_map(|family| family.scope.clone()).collect();
-            summary.state = if self.is_live(name) { State::Live } else { State::Stopped };
-            summary.suspect = sandbox.is_suspect()?;
-            sandbox.review(&Selection::default(), None, progress)
-        });
-        match read {
-            Ok(review) => summary.count(&review.report),
-            Err(error) => summary.error = Some(error),
-        }
-        self.sandboxes_folder().join(name.as_str()).exists().then_some(summary)
     }
 }
 

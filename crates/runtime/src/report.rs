@@ -3,13 +3,11 @@
 //! A path or subject is a string, or an array of bytes where it is not UTF-8.
 
 use sandtree_error::Error;
-use sandtree_files::{ByteString, Digest, RelPath, Stamp};
+use sandtree_files::{ByteString, Digest, RelPath};
 use sandtree_layers::{Bar, ChangeSet, Entry};
 use sandtree_merge::commits::{Arrival, Landing};
 use sandtree_merge::{Item, Outcome, Plan};
 use serde::Serialize;
-
-use crate::Name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -120,7 +118,7 @@ pub struct Report {
     pub barred: usize,
     /// For each repository whose commits could not be read, why.
     #[serde(skip)]
-    pub(crate) unread_commits: Vec<sandtree_error::Error>,
+    pub(crate) unread_commits: Vec<Error>,
 }
 
 fn kind(entry: &Entry) -> Option<PathKind> {
@@ -298,87 +296,5 @@ impl Report {
             (self.refused_artifacts.len(), "refused artifact"),
         ];
         in_words(self.counts_that_land().into_iter().chain(left_out)).unwrap_or_else(|| "no changes".into())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Live,
-    Stopped,
-    Damaged,
-}
-
-/// A file that siblings have changed too.
-#[derive(Clone, Debug, Serialize)]
-pub struct Overlap {
-    pub path: RelPath,
-    pub with: Vec<Name>,
-}
-
-/// One line of `ls`.
-#[derive(Clone, Debug, Serialize)]
-pub struct Summary {
-    pub name: Name,
-    pub parent: Option<Name>,
-    /// How many forks it is below its root.
-    pub depth: usize,
-    pub state: State,
-    pub suspect: bool,
-    /// In seconds since 1970.
-    pub created: u64,
-    pub command: Option<String>,
-    /// Changed paths, with those in conflict and those held back.
-    pub changes: usize,
-    pub commits: usize,
-    pub has_unmerged_work: bool,
-    /// Why its changes could not be worked out.
-    pub error: Option<Error>,
-    pub overlaps: Vec<Overlap>,
-    pub expired: bool,
-    /// What a child may merge back. Empty for all.
-    pub scope: Vec<sandtree_policy::Pattern>,
-    pub labels: std::collections::BTreeMap<String, String>,
-    #[serde(skip)]
-    pub headline: String,
-    #[serde(skip)]
-    pub(crate) moment: Option<Stamp>,
-    /// The files that it has changed.
-    #[serde(skip)]
-    pub(crate) paths: Vec<RelPath>,
-}
-
-impl Summary {
-    /// What cannot be read may hold work.
-    pub(crate) fn unreadable(name: Name) -> Self {
-        let (state, headline) = (State::Damaged, "unknown".into());
-        Self {
-            name,
-            state,
-            suspect: false,
-            created: 0,
-            command: None,
-            changes: 0,
-            commits: 0,
-            has_unmerged_work: true,
-            error: None,
-            parent: None,
-            depth: 0,
-            overlaps: Vec::new(),
-            expired: false,
-            scope: Vec::new(),
-            labels: Default::default(),
-            moment: None,
-            paths: Vec::new(),
-            headline,
-        }
-    }
-
-    pub(crate) fn count(&mut self, report: &Report) {
-        let files = report.changes.iter().filter(|change| change.kind != PathKind::Folder).map(|change| &change.path);
-        self.paths = files.chain(report.conflicts.iter().map(|conflict| &conflict.path)).cloned().collect();
-        self.changes = report.listed_changes().count() + report.conflicts.len() + report.held_back.len();
-        (self.commits, self.has_unmerged_work, self.headline) =
-            (report.commit_count(), report.has_unmerged_work, report.headline());
     }
 }

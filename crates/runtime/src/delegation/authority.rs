@@ -180,7 +180,7 @@ impl Authority {
         let mut names = self.project.descendants(&self.name)?;
         names.extend(self.is_owners.then(|| self.name.clone()));
         names.retain(|name| self.in_subtree(name).is_ok());
-        Ok(crate::tree::arrange(names.iter().filter_map(|name| self.project.summary(name, progress)).collect()))
+        Ok(crate::summary::arrange(names.iter().filter_map(|name| self.project.summary(name, progress)).collect()))
     }
 
     /// Admits `call` for a descendant.
