@@ -14,7 +14,7 @@ use sandtree_protocol::{Call, Leftovers, Program, Status};
 use serde::Serialize;
 
 use crate::Sandbox;
-use crate::connection::Exchange;
+use crate::exchange::Exchange;
 
 #[derive(Debug, Serialize)]
 pub struct Collected {

@@ -20,8 +20,9 @@ use sandtree_merge::{Admission, Outcome, Plan, Resolution};
 use sandtree_policy::protected::Caution;
 use sandtree_protocol::{Call, Event, Leftovers, Program, Request, Status};
 
-use crate::connection::{Exchange, Hold};
+use crate::connection::Hold;
 use crate::create::DRAFT;
+use crate::exchange::Exchange;
 use crate::keeper::{self, Lifetime};
 use crate::parent::Parent;
 use crate::recollection::Recollection;

@@ -9,7 +9,8 @@ use sandtree_policy::protected::is_dot_git;
 use sandtree_protocol::{Call, Leftovers, Program, Status, archive};
 
 use crate::Sandbox;
-use crate::connection::{Exchange, repeatable};
+use crate::connection::repeatable;
+use crate::exchange::Exchange;
 
 /// The name that an item takes in a folder. As with `cp`, `folder/.` has none: it stands for what the folder holds.
 fn item_name(path: &Path) -> Option<&std::ffi::OsStr> {

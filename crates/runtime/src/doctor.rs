@@ -20,7 +20,7 @@ use sandtree_policy::{Backend, BackendKind, Policy, SERVICES, Trust};
 use sandtree_protocol::{Call, Leftovers, Program, Status};
 use serde::Serialize;
 
-use crate::connection::Exchange;
+use crate::exchange::Exchange;
 use crate::user::User;
 use crate::{Creation, Force, Project, Wishes};
 

@@ -18,8 +18,8 @@ use serde::Serialize;
 
 use self::canaries::Canaries;
 use crate::Sandbox;
-use crate::connection::Exchange;
 use crate::demands::Demands;
+use crate::exchange::Exchange;
 use crate::keeper::Purpose;
 
 /// More than the findings for as many probes as one message can hold.
