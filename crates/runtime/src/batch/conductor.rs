@@ -1,23 +1,23 @@
 //! Runs a batch to its end: starts workers as the schedule and the pool allow, retries, aborts and records.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
-use rustix::process::{Pid, Signal, WaitOptions, getpid};
+use rustix::process::{Signal, getpid};
 use sandtree_batch::{ContainerId, Ending, Fault, Schedule, Status};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::Progress;
-use sandtree_protocol::{Channel, Waiting};
-use sandtree_sys::process::{Namespaces, fork};
-use sandtree_sys::signals::{Signals, is_ignored, unblock_all};
+use sandtree_protocol::Waiting;
+use sandtree_sys::signals::{Signals, is_ignored};
 
+use super::aborts::ALL;
 use super::attempt::{self, Order, Report};
 use super::board::Step;
+use super::child::Child;
 use super::containers::Containers;
-use super::{ALL, Batch, Board, State, now};
+use super::{Batch, Board, State, now};
 use crate::Force;
 use crate::delegation::die_with;
 use crate::tools::Client;
@@ -44,43 +44,6 @@ pub trait Watcher {
 
     /// About ten times a second.
     fn look(&mut self, board: &Board);
-}
-
-/// A process of the conductor's, in a group of its own so that no signal from the terminal reaches it.
-pub(super) struct Child {
-    /// `None` once it has been reaped.
-    pid: Option<Pid>,
-    pub channel: Channel,
-}
-
-impl Child {
-    pub fn start(keep: &[RawFd], work: impl FnOnce(UnixStream) -> bool) -> Result<Self> {
-        let (ours, theirs) = UnixStream::pair().doing(|| "start a process")?;
-        let keep = [keep, &[theirs.as_raw_fd()]].concat();
-        let live = || i32::from(!(rustix::process::setsid().is_ok() && unblock_all().is_ok() && work(theirs)));
-        let pid = fork(Namespaces::empty(), &keep, live).doing(|| "start a process")?;
-        Ok(Self { pid: Some(pid), channel: Channel::new(ours) })
-    }
-
-    pub fn hang_up(&self) {
-        let _ = rustix::net::shutdown(&self.channel, rustix::net::Shutdown::Both);
-    }
-
-    pub fn reap(&mut self) {
-        if let Some(pid) = self.pid.take() {
-            let _ = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(pid), WaitOptions::empty()));
-        }
-    }
-
-    pub fn dismiss(mut self) {
-        self.hang_up();
-        self.reap();
-    }
-
-    fn order(&mut self, order: &Order) {
-        self.channel.send(order);
-        self.channel.flush();
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -149,7 +112,7 @@ impl Batch<'_> {
         (0..self.names.len()).filter(is_unfinished).try_for_each(|task| self.require_no_forks(task))?;
         self.note(&Step::Resumed)?;
         board.rows.iter().filter_map(super::Row::ending).for_each(|ending| watcher.ended(ending));
-        let is_off = || self.aborts().lines().any(|line| line == ALL);
+        let is_off = || self.is_called_off();
         let mut pending = Vec::from_iter((0..self.names.len()).filter(|&task| !schedule.has_ended(task)));
         if !pending.is_empty() && !is_off() {
             // Nothing is blocked yet, so a signal ends this process, and with it the set-up.
@@ -286,7 +249,7 @@ impl Conductor<'_> {
     fn release_waiting(&mut self) {
         for worker in self.workers.iter_mut().filter(|worker| worker.stage == Stage::Waiting) {
             if let Some(member) = self.containers.member(worker.seat) {
-                worker.child.order(&Order::Go(member));
+                worker.order(&Order::Go(member));
                 worker.stage = Stage::Preparing;
             }
         }
@@ -336,7 +299,7 @@ impl Conductor<'_> {
             (!self.is_interrupted).then(|| self.batch.note(&Step::Queued { task })).transpose()?;
             return self.board.catch_up().map(drop);
         }
-        self.end(task, ending).map(|()| self.workers[at].child.order(&Order::Recorded))
+        self.end(task, ending).map(|()| self.workers[at].order(&Order::Recorded))
     }
 
     fn end(&mut self, task: usize, ending: Ending) -> Result<()> {
@@ -350,12 +313,17 @@ impl Conductor<'_> {
 }
 
 impl Worker {
+    fn order(&mut self, order: &Order) {
+        self.child.channel.send(order);
+        self.child.channel.flush();
+    }
+
     /// What it prepares is thrown away whole or not at all, so until its command starts it can simply be killed.
     fn abort(&mut self) {
-        match (self.stage, self.child.pid) {
-            (Stage::Waiting | Stage::Preparing, Some(pid)) => drop(rustix::process::kill_process(pid, Signal::KILL)),
-            (Stage::Listening, _) => self.child.order(&Order::Abort),
-            _ => {}
+        match self.stage {
+            Stage::Waiting | Stage::Preparing => self.child.kill(),
+            Stage::Listening => self.order(&Order::Abort),
+            Stage::Leaving => {}
         }
     }
 }

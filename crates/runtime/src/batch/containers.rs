@@ -12,7 +12,8 @@ use sandtree_policy::{BackendKind, Policy};
 use sandtree_protocol::{Channel, Waiting};
 
 use super::Batch;
-use super::conductor::{Child, Pace};
+use super::child::Child;
+use super::conductor::Pace;
 use crate::Sandbox;
 
 /// A container that runs share.

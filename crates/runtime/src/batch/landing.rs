@@ -10,8 +10,8 @@ use sandtree_files::{Lock, Progress, Quiet};
 use sandtree_layers::{Change, Entry};
 use sandtree_protocol::{Call, Program, Status as Exit};
 
+use super::Then;
 use super::attempt::Attempt;
-use super::{ALL, Then};
 use crate::tools::running::cancelled;
 use crate::{Check, Connection, MergeOptions, Merged, Report, Sandbox, Selection, Verdict, counted};
 
@@ -69,8 +69,7 @@ impl Attempt<'_> {
 
     /// An abort may have been asked for while nobody conducted.
     fn require_not_aborted(&self) -> Result<()> {
-        let name = self.batch.names[self.task].as_str();
-        if self.batch.aborts().lines().any(|line| line == name || line == ALL) { Err(cancelled()) } else { Ok(()) }
+        if self.batch.is_aborted(self.task) { Err(cancelled()) } else { Ok(()) }
     }
 
     fn merge_in_turn(&self, sandbox: &Sandbox) -> Result<Merged> {

@@ -3,9 +3,11 @@
 //! One process *conducts* a batch, and holds the lock on its folder. It forks a worker for each attempt and a landlord for
 //! each shared container, and they all end with it. A task has ended once its line is in the results, and not before.
 
+mod aborts;
 mod attempt;
 mod base;
 mod board;
+mod child;
 mod conductor;
 mod containers;
 mod issues;
@@ -14,8 +16,7 @@ mod plan;
 mod pods;
 mod task_log;
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -42,10 +43,6 @@ const READY: &str = "ready";
 
 /// There if a gateway has started the batch, and so resumes it.
 const SERVED: &str = "served";
-
-/// A line for each task that is to be aborted.
-const ABORTS: &str = "aborts";
-const ALL: &str = "*";
 
 /// Each sandbox of a batch has its name under this label, and each task's its own under the next.
 const BATCH_LABEL: &str = "batch";
@@ -233,10 +230,6 @@ impl<'a> Batch<'a> {
         ))
     }
 
-    fn aborts(&self) -> String {
-        fs::read_to_string(self.folder.join(ABORTS)).unwrap_or_default()
-    }
-
     /// Whether it has a base, on which its set-up has passed.
     pub fn is_ready(&self) -> bool {
         self.folder.join(READY).exists()
@@ -250,43 +243,6 @@ impl<'a> Batch<'a> {
     pub fn awaits_gateway(&self) -> Result<bool> {
         let is_cut_short = || Ok(self.board()?.rows.iter().any(|row| row.ending().is_none()));
         if self.folder.join(SERVED).exists() && !self.is_running() { is_cut_short() } else { Ok(false) }
-    }
-
-    /// Asks for `tasks` to be aborted, or with none for all, and waits for those that have started.
-    pub fn abort(&self, tasks: &[usize]) -> Result<()> {
-        let lines: String = tasks.iter().map(|&task| format!("{}\n", self.names[task])).collect();
-        let lines = if tasks.is_empty() { format!("{ALL}\n") } else { lines };
-        let file = File::options().create(true).append(true).open(self.folder.join(ABORTS));
-        file.and_then(|mut file| file.write_all(lines.as_bytes())).doing(|| "ask for the abort")?;
-        let (mut board, all) = (self.board()?, Vec::from_iter(0..self.names.len()));
-        let asked = if tasks.is_empty() { &all } else { tasks };
-        while asked.iter().any(|&task| board.rows[task].ending().is_none()) {
-            match self.lock() {
-                Ok(_lock) => return self.abort_at_rest(asked),
-                Err(error) if error.code != "batch_running" => return Err(error),
-                Err(_) if !tasks.is_empty() && !self.is_ready() => break,
-                Err(_) => drop(board.catch_up()?),
-            }
-        }
-        Ok(())
-    }
-
-    /// For when nobody conducts. A task that was landing may have landed, which only `--resume` finds out.
-    fn abort_at_rest(&self, tasks: &[usize]) -> Result<()> {
-        let (mut board, mut schedule) = self.take_up(1)?;
-        for &task in tasks {
-            if !schedule.has_ended(task) && !matches!(board.rows[task].state, State::Landing(_)) {
-                let sandbox = self.sandbox_of(task).map(|it| it.name.to_string());
-                let aborted = Ending::new(self.names[task].as_str(), Status::Aborted);
-                self.end(
-                    task,
-                    Ending { sandbox, attempts: board.rows[task].attempts, ..aborted },
-                    &mut board,
-                    &mut schedule,
-                )?;
-            }
-        }
-        Ok(())
     }
 
     /// Where the batch stands, for the holder of its lock.
