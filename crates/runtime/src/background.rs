@@ -6,6 +6,7 @@ use sandtree_error::{Context, Error, Result};
 use sandtree_log::{Ended, Reader, What};
 use sandtree_protocol::{Call, Event, Request, Stream};
 
+use crate::connection::hear;
 use crate::output::Output;
 use crate::{Connection, Sandbox};
 
@@ -24,7 +25,7 @@ impl Sandbox<'_> {
     pub fn call_in_background(&self, call: &Call) -> Result<u64> {
         let mut connection = self.call(&Call { is_background: true, terminal: None, ..call.clone() })?;
         loop {
-            match connection.channel.wait().doing(|| "talk to the sandbox's keeper")? {
+            match hear(&mut connection.channel)? {
                 Some(Event::Detached(number)) => return Ok(number),
                 Some(Event::Failed(error) | Event::Limited(error)) => return Err(error),
                 Some(Event::Ended(_)) | None => return Err(Connection::lost()),

@@ -53,7 +53,7 @@ impl Opened {
     pub fn ask(&self, request: &Request) -> Result<()> {
         let Hold(keeper) = &mut *self.hold.borrow_mut();
         keeper.send(request);
-        match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
+        match hear(keeper)? {
             Some(Event::Done) => Ok(()),
             Some(Event::Failed(error)) => Err(error),
             _ => Err(Connection::lost()),
@@ -73,11 +73,16 @@ impl Connection {
     /// `None` where the keeper went away without having taken the call.
     pub(crate) fn begin(mut channel: Channel, call: &Call) -> Result<Option<Self>> {
         channel.send(&Request::Start { version: VERSION, call: Box::new(call.clone()) });
-        match channel.wait().doing(|| "talk to the sandbox's keeper")? {
+        match hear(&mut channel)? {
             Some(Event::Failed(error)) => Err(error),
             reply => Ok(reply.map(|_| Self { channel, is_idle: false, denial: None })),
         }
     }
+}
+
+/// Waits for a keeper's next event. `None` where it has hung up.
+pub(crate) fn hear(keeper: &mut Channel) -> Result<Option<Event>> {
+    keeper.wait().doing(|| "talk to the sandbox's keeper")
 }
 
 /// For work that changes nothing in a sandbox: where its keeper is lost meanwhile, it is done once more.
@@ -110,7 +115,7 @@ impl Project {
 
     /// For a caller that tries again until a keeper answers.
     pub(crate) fn try_connect(&self, name: &Name) -> Result<Option<Channel>> {
-        connect(&self.sandboxes_folder().join(name.as_str()))
+        connect(&self.folder_of(name))
     }
 
     pub(crate) fn is_live(&self, name: &Name) -> bool {
@@ -119,7 +124,7 @@ impl Project {
 
     /// Ends every process of the sandbox: TERM, and KILL after two seconds. Gives its lock, and whether it was live.
     pub(crate) fn halt(&self, name: &Name) -> Result<(Lock, bool)> {
-        let folder = self.sandboxes_folder().join(name.as_str());
+        let folder = self.folder_of(name);
         let mut was_live = false;
         loop {
             match optional(Lock::attempt(&folder))
@@ -227,7 +232,7 @@ impl Sandbox<'_> {
                 continue;
             };
             keeper.send(&Request::Yield);
-            match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
+            match hear(&mut keeper)? {
                 Some(Event::Busy) => return Ok(None),
                 Some(Event::Failed(error)) if error.code == "keeper_version" => return Err(error),
                 _ => {}

@@ -79,9 +79,7 @@ fn require_no_descendants(name: &Name, descendants: &[Name]) -> Result<()> {
 impl Sandbox<'_> {
     /// Whether it has been dropped, or a forced discard waits to drop it or an ancestor.
     pub(crate) fn is_doomed(&self) -> bool {
-        let is_marked = |name: &Name| {
-            matches!(Lock::attempt(&self.project.sandboxes_folder().join(name.as_str()).join(DOOMED)), Ok(None))
-        };
+        let is_marked = |name: &Name| matches!(Lock::attempt(&self.project.folder_of(name).join(DOOMED)), Ok(None));
         !self.folder.exists() || self.ancestors().iter().chain([&self.name]).any(is_marked)
     }
 }
@@ -124,7 +122,7 @@ impl Project {
         let (_lock, _) = self.halt(name)?;
         // A log that cannot be written must not keep a sandbox from being dropped.
         let _ = self.sandbox(name).and_then(|sandbox| sandbox.reconcile());
-        self.remove_buried(&bury(&self.sandboxes_folder().join(name.as_str()))?, progress)
+        self.remove_buried(&bury(&self.folder_of(name))?, progress)
     }
 
     /// For the keeper of a sandbox that is to be dropped, which holds that sandbox's lock.

@@ -12,6 +12,7 @@ use sandtree_policy::network::Publish;
 use sandtree_policy::{Amended, Policy, Rule, Seal, Stated};
 use sandtree_protocol::{Event, Request};
 
+use crate::connection::hear;
 use crate::{Name, Project, Sandbox, Wishes};
 
 /// In a sandbox's folder. Its lock is for whoever changes the rules.
@@ -45,11 +46,11 @@ pub(crate) fn with_free_port(publish: Publish) -> Result<Publish> {
 impl Project {
     /// Has a live sandbox take up the stored rules. Gives the seal of those that it then has, or `None` if it is not live.
     pub(crate) fn reload(&self, name: &Name) -> Result<Option<Seal>> {
-        let folder = self.sandboxes_folder().join(name.as_str());
+        let folder = self.folder_of(name);
         loop {
             if let Some(mut keeper) = self.try_connect(name)? {
                 keeper.send(&Request::Reload(Surroundings::from_environment(self.here_on_host()).0));
-                match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
+                match hear(&mut keeper)? {
                     Some(Event::Reloaded(version, hash)) => return Ok(Some(Seal { version, hash })),
                     Some(Event::Failed(error)) => return Err(error),
                     _ => {}

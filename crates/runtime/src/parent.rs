@@ -130,8 +130,7 @@ impl<'a> Sandbox<'a> {
 
     /// Half a merge in the parent looks like work that has landed, and may yet be taken back.
     pub(crate) fn require_parent_recovered(&self) -> Result<()> {
-        let of_sandbox = |name: &crate::Name| self.project.sandboxes_folder().join(name.as_str());
-        let state = self.merges_into().map_or_else(|| self.project.state.clone(), of_sandbox);
+        let state = self.merges_into().map_or_else(|| self.project.state.clone(), |name| self.project.folder_of(name));
         land::journal(&state).exists().then(|| self.lock_parent()).transpose().map(drop)
     }
 
@@ -143,6 +142,12 @@ impl<'a> Sandbox<'a> {
             let remove = ["xargs", "-0", "rm", "-f", "--"];
             self.ask(&repository, Path::new("/"), &remove, &mut &names[..], &mut std::io::sink(), PACKING)
         })
+    }
+
+    /// Waits for a merge into this sandbox, and recovers from one that was cut short. A failure is only reported.
+    pub(crate) fn try_to_recover(&self) -> Option<Recovery> {
+        let recovery = self.lock_family().and_then(|_lock| self.recover_merge());
+        recovery.unwrap_or_else(|error| Some(Recovery { failure: Some(error), ..Recovery::default() }))
     }
 
     /// For a merge into this sandbox. Its family's lock is held.
@@ -174,12 +179,7 @@ impl Project {
         for mark in fs::read_dir(self.state.join(MERGING)).ok()?.flatten() {
             let name = mark.file_name().to_str().and_then(|name| name.parse().ok());
             match name.map(|name| Sandbox::load(self, &name)) {
-                Some(Ok(Some(sandbox))) => {
-                    let recovery = sandbox.lock_family().and_then(|_lock| sandbox.recover_merge());
-                    last = recovery
-                        .unwrap_or_else(|error| Some(Recovery { failure: Some(error), ..Recovery::default() }))
-                        .or(last)
-                }
+                Some(Ok(Some(sandbox))) => last = sandbox.try_to_recover().or(last),
                 Some(Err(_)) => {}
                 _ => drop(fs::remove_file(mark.path())),
             }

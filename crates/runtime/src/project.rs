@@ -105,6 +105,11 @@ impl Project {
         self.state.join("sandboxes")
     }
 
+    /// Where the sandbox of that name has its state, if there is one.
+    pub(crate) fn folder_of(&self, name: &Name) -> PathBuf {
+        self.sandboxes_folder().join(name.as_str())
+    }
+
     /// Holds a second name for each of git's objects, while the project has sandboxes.
     pub(crate) fn kept_objects(&self) -> PathBuf {
         self.state.join("objects")
@@ -175,7 +180,7 @@ impl Project {
     }
 
     pub fn has(&self, name: &Name) -> bool {
-        self.sandboxes_folder().join(name.as_str()).exists()
+        self.folder_of(name).exists()
     }
 
     pub fn sandbox(&self, name: &Name) -> Result<Sandbox<'_>> {

@@ -84,7 +84,7 @@ impl<'a> Sandbox<'a> {
         struct Format {
             format: u32,
         }
-        let folder = project.sandboxes_folder().join(name.as_str());
+        let folder = project.folder_of(name);
         let file = folder.join(RECORD);
         let record = durable::load::<Record>(&file);
         let format = match &record {
@@ -136,7 +136,7 @@ impl<'a> Sandbox<'a> {
     /// That of its tree's root.
     pub(crate) fn root_folder(&self) -> PathBuf {
         let root = self.record.family.as_ref().and_then(|family| family.ancestors.last());
-        root.map_or_else(|| self.folder.clone(), |root| self.project.sandboxes_folder().join(root.as_str()))
+        root.map_or_else(|| self.folder.clone(), |root| self.project.folder_of(root))
     }
 
     pub(crate) fn pin(&self) -> PathBuf {

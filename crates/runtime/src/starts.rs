@@ -118,9 +118,7 @@ impl Sandbox<'_> {
     pub fn is_suspect(&self) -> Result<bool> {
         let boot = this_boot()?;
         let ancestors = self.record.family.iter().flat_map(|family| &family.ancestors);
-        for folder in
-            ancestors.map(|name| self.project.sandboxes_folder().join(name.as_str())).chain([self.folder.clone()])
-        {
+        for folder in ancestors.map(|name| self.project.folder_of(name)).chain([self.folder.clone()]) {
             if names(&folder)?.iter().any(|name| name.starts_with(MARK) && !name.starts_with(&boot)) {
                 return Ok(true);
             }

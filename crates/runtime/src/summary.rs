@@ -118,7 +118,7 @@ impl Project {
             Ok(review) => summary.count(&review.report),
             Err(error) => summary.error = Some(error),
         }
-        self.sandboxes_folder().join(name.as_str()).exists().then_some(summary)
+        self.has(name).then_some(summary)
     }
 }
 

@@ -55,7 +55,7 @@ impl Sandbox<'_> {
         let Worktree { git_dir, branch, start, .. } = &worktree;
         git(root, &["worktree", "add", "--quiet", "--no-checkout", "-b", branch, &empty.to_string_lossy(), start])?;
         // The sandbox's folder has yet to get its name.
-        let named = Zone::Workspace.in_layer(&self.project.sandboxes_folder().join(self.name.as_str()).join("top"));
+        let named = Zone::Workspace.in_layer(&self.project.folder_of(&self.name).join("top"));
         remove_tree(&copy.join(".git"))
             .and_then(|()| fs::remove_file(empty.join(".git")))
             .and_then(|()| fs::remove_dir(&empty))

@@ -114,11 +114,9 @@ impl Authority {
     pub fn recover(&self) -> Result<Option<Recovery>> {
         let mut last = None;
         for name in self.project.names()? {
-            let has_journal = land::journal(&self.project.sandboxes_folder().join(name.as_str())).exists();
+            let has_journal = land::journal(&self.project.folder_of(&name)).exists();
             if let Some(sandbox) = has_journal.then(|| self.in_subtree(&name).ok()).flatten() {
-                let recovery = sandbox.lock_family().and_then(|_lock| sandbox.recover_merge());
-                let failed = |error| Some(Recovery { failure: Some(error), ..Recovery::default() });
-                last = recovery.unwrap_or_else(failed).or(last);
+                last = sandbox.try_to_recover().or(last);
             }
         }
         Ok(last)

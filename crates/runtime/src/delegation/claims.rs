@@ -73,7 +73,7 @@ impl Sandbox<'_> {
     pub(crate) fn require_unclaimed(&self) -> Result<()> {
         let name = &self.name;
         let is_claimed = self.project.claims().any(|(_, asker, names)| names.contains(name) && !self.is_below(&asker));
-        if is_claimed && !self.project.sandboxes_folder().join(name.as_str()).exists() {
+        if is_claimed && !self.project.has(name) {
             let message = format!("a command is still at work on an earlier sandbox named \"{name}\"");
             return Err(Error::new("sandbox_exists", message, "choose another name, or wait until that has ended"));
         }

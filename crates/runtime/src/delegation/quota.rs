@@ -54,7 +54,7 @@ impl Sandbox<'_> {
             return Ok(None);
         }
         let root = self.ancestors().last().unwrap_or(&self.name);
-        let file = self.project.sandboxes_folder().join(root.as_str()).join(LOCK);
+        let file = self.project.folder_of(root).join(LOCK);
         let lock = File::create(&file).and_then(|_| Lock::wait(&file)).doing(|| "count the tree's sandboxes")?;
         self.require_room(count).map(|()| Some(lock))
     }

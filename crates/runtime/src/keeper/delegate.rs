@@ -7,7 +7,6 @@
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -19,12 +18,12 @@ use rustix::process::{Pid, PidfdFlags, Signal, getpid, pidfd_open};
 use sandtree_backends::Additions;
 use sandtree_backends::site::{Kit, this_program};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::optional;
 use sandtree_protocol::{Channel, Event, Waiting};
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
 
 use super::THIS_PROGRAM;
+use super::egress::listen;
 use crate::Sandbox;
 use crate::delegation::{SERVE, die_with};
 
@@ -66,13 +65,7 @@ impl Socket {
         if !sandbox.record.policy.delegates() {
             return Ok(None);
         }
-        let listen = || {
-            optional(fs::remove_file(SOCKET))?;
-            let listener = UnixListener::bind(SOCKET)?;
-            fs::set_permissions(SOCKET, fs::Permissions::from_mode(0o600))?;
-            listener.set_nonblocking(true).map(|()| listener)
-        };
-        let listener = listen().doing(|| "open the socket for delegation")?;
+        let listener = listen(SOCKET).doing(|| "open the socket for delegation")?;
         additions.add_socket(Path::new(SOCKET), &sandbox.record.socket_inside());
         add_program(sandbox, additions).map(|()| Some(Self(listener)))
     }

@@ -54,7 +54,8 @@ pub(super) fn host_socket(number: usize) -> String {
     format!("socket-{number}")
 }
 
-fn listen(name: &str) -> io::Result<UnixListener> {
+/// Makes a socket in the sandbox's folder, for the user alone, in place of that of an earlier start.
+pub(super) fn listen(name: &str) -> io::Result<UnixListener> {
     optional(fs::remove_file(name))?;
     let listener = UnixListener::bind(name)?;
     fs::set_permissions(name, fs::Permissions::from_mode(0o600))?;

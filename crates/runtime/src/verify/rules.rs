@@ -1,12 +1,13 @@
 //! Whether a live sandbox and its proxy have the stored policy. They are only asked, so a stale one stays stale and shows.
 
 use sandtree_egress::CanaryLookup;
-use sandtree_error::{Context, Result};
+use sandtree_error::Result;
 use sandtree_policy::Seal;
 use sandtree_protocol::probe::{Finding, Probe};
 use sandtree_protocol::{Event, Request};
 
 use super::{Fence, inconclusive};
+use crate::connection::hear;
 use crate::demands::describe;
 use crate::{Connection, Sandbox};
 
@@ -14,7 +15,7 @@ use crate::{Connection, Sandbox};
 pub(super) fn fences(sandbox: &Sandbox, is_apart: bool) -> Result<[Fence; 2]> {
     let mut keeper = sandbox.project.connect(&sandbox.name).ok_or_else(Connection::lost)?;
     keeper.send(&Request::Seals);
-    let (own, proxy) = match keeper.wait().doing(|| "talk to the sandbox's keeper")? {
+    let (own, proxy) = match hear(&mut keeper)? {
         Some(Event::Seals { own, proxy }) => (own, proxy),
         Some(Event::Busy) => return Err(inconclusive("another command has started it without its network")),
         Some(Event::Failed(error)) => return Err(error),
