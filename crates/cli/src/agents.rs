@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use sandtree_error::Result;
-use sandtree_files::escape;
 use sandtree_policy::network::SecretSource;
 use sandtree_policy::{Rule, Source, quoted};
 use sandtree_protocol::Program;
@@ -11,8 +10,7 @@ use sandtree_runtime::{Agent, Project, Record};
 use serde_json::json;
 
 use crate::arguments::Agents;
-use crate::manage::report;
-use crate::output::{self, say};
+use crate::output::{self, report, say};
 
 pub fn agents(project: &Project, Agents { name, forget, format }: &Agents) -> Result<u8> {
     if let Some(agent) = forget {
@@ -24,7 +22,7 @@ pub fn agents(project: &Project, Agents { name, forget, format }: &Agents) -> Re
     match name {
         Some(name) => output::print(&project.preset_text(name)?),
         None if format.json => output::json(&json!({ "agents": project.agents() })),
-        None => output::print(&escape::text(String::from_iter(project.agents().iter().map(described)).as_bytes())),
+        None => output::print_escaped(&String::from_iter(project.agents().iter().map(described))),
     }
     .map(|()| 0)
 }

@@ -1,6 +1,6 @@
 //! `artifacts`, and `exec --collect`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use sandtree_error::{Error, Result};
@@ -9,7 +9,7 @@ use sandtree_runtime::artifacts::{Artifact, Harvest, Overwrite, Refusal};
 use sandtree_runtime::{Name, Project, Report, Sandbox, counted};
 
 use crate::arguments::{Artifacts, Format};
-use crate::output::{self, say};
+use crate::output::{self, say, size};
 use crate::{exit, summary};
 
 pub fn artifacts(project: &Project, asked: &Artifacts, progress: &dyn Progress) -> Result<u8> {
@@ -24,14 +24,6 @@ pub fn artifacts(project: &Project, asked: &Artifacts, progress: &dyn Progress) 
         (None, Some(reference)) => cat(&sandbox, &all, reference),
         (None, None) if asked.format.json => output::json(&all).map(|()| 0),
         (None, None) => list(sandbox.name(), &all),
-    }
-}
-
-pub fn size(bytes: u64) -> String {
-    match bytes {
-        ..1024 => format!("{bytes} B"),
-        1024..1_048_576 => format!("{} KiB", bytes.div_ceil(1 << 10)),
-        _ => format!("{} MiB", bytes.div_ceil(1 << 20)),
     }
 }
 
@@ -89,11 +81,11 @@ fn cat(sandbox: &Sandbox, all: &Harvest, reference: &str) -> Result<u8> {
         let message = format!("\"{}\" has no artifact {reference}", sandbox.name());
         Error::new("artifact_not_found", message, format!("`sandtree artifacts {}` lists them", sandbox.name()))
     })?;
-    let (bytes, mut out) = (sandbox.artifact_bytes(artifact)?, io::stdout());
+    let (bytes, out) = (sandbox.artifact_bytes(artifact)?, io::stdout());
     if out.is_terminal() {
         return output::print(&escape::text(&bytes)).map(|()| 0);
     }
-    output::finish_writing(out.write_all(&bytes).and_then(|()| out.flush()))?;
+    output::print_bytes(&bytes)?;
     // What goes into a pipe may be kept nowhere.
     if Status::of(&out).is_ok_and(|status| status.kind == Kind::File) && rustix::fs::fdatasync(&out).is_ok() {
         sandbox.mark_artifact_saved(artifact)?;

@@ -10,8 +10,8 @@ use sandtree_runtime::Project;
 use serde_json::json;
 
 use crate::arguments::{Kill, Read, Wait};
+use crate::exit;
 use crate::output::{self, say};
-use crate::{exit, manage};
 
 pub fn read(project: &Project, read: &Read, progress: &dyn Progress) -> Result<u8> {
     let sandbox = project.pick(read.which.name.as_ref(), progress)?;
@@ -57,5 +57,5 @@ pub fn kill(project: &Project, kill: &Kill, progress: &dyn Progress) -> Result<u
     let was_running = sandbox.watch(call)?.kill()?;
     let words = if was_running { format!("killed call {call}") } else { format!("call {call} had no process left") };
     let json = json!({ "sandbox": sandbox.name(), "call": call, "was_running": was_running });
-    manage::report(&kill.format, json, format_args!("sandtree: {words}"))
+    output::report(&kill.format, json, format_args!("sandtree: {words}"))
 }

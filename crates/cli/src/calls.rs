@@ -1,6 +1,6 @@
 //! `run`, `exec` and `shell`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
@@ -117,20 +117,26 @@ pub fn call(program: Program, leftovers: Leftovers) -> Call {
 
 pub fn with_options(mut call: Call, options: &CallOptions, variables: &[OsString]) -> Result<Call> {
     for given in variables {
-        let (name, value) = match given.as_bytes().iter().position(|&byte| byte == b'=') {
-            Some(at) => (ByteString::from(&given.as_bytes()[..at]), Some(given.as_bytes()[at + 1..].into())),
-            None => (given.clone().into(), std::env::var_os(given).map(Into::into)),
-        };
-        let value = value.filter(|_| !name.is_empty()).ok_or_else(|| {
-            Error::new(
-                "usage",
-                format!("--env {} sets no variable", given.display()),
-                "write NAME=VALUE, or the NAME of a variable that is set",
-            )
-        })?;
+        let (name, value) = variable(given)?;
         call.variables.insert(name, value);
     }
     Ok(Call { timeout: options.timeout, cwd: options.cwd.clone().map(Into::into), ..call })
+}
+
+/// The name and the value for `--env NAME[=VALUE]`. Where it has none, the value is this process's.
+pub fn variable(given: &OsStr) -> Result<(ByteString, ByteString)> {
+    let (name, value) = match given.as_bytes().iter().position(|&byte| byte == b'=') {
+        Some(at) => (ByteString::from(&given.as_bytes()[..at]), Some(given.as_bytes()[at + 1..].into())),
+        None => (given.as_bytes().into(), std::env::var_os(given).map(Into::into)),
+    };
+    let value = value.filter(|_| !name.is_empty()).ok_or_else(|| {
+        Error::new(
+            "usage",
+            format!("--env {} sets no variable", given.display()),
+            "write NAME=VALUE, or the NAME of a variable that is set",
+        )
+    })?;
+    Ok((name, value))
 }
 
 /// `sandbox` is `None` from inside, where its state is out of reach.

@@ -1,13 +1,12 @@
 //! `browser` and `computer`: the tools of those names, as commands.
 
-use std::io::{IsTerminal, PipeReader, Write, stdout};
+use std::io::{IsTerminal, PipeReader, stdout};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::escape;
 use sandtree_runtime::tools::{Block, Client, Reply};
 use sandtree_runtime::{Name, Sandbox};
 use serde::{Deserialize, Serialize};
@@ -93,7 +92,7 @@ pub fn tell(Reply { blocks, mut data, is_error }: Reply, Output { output, json }
             (Block::Image { base64, .. }, Some(file)) => {
                 let png = BASE64_STANDARD.decode(base64).map_err(crate::delegate::invalid)?;
                 match is_piped {
-                    true => output::finish_writing(stdout().write_all(&png).and_then(|()| stdout().flush()))?,
+                    true => output::print_bytes(&png)?,
                     false => std::fs::write(file, png).doing(|| format!("write {}", file.display()))?,
                 }
                 data.insert("file".into(), file.display().to_string().into());
@@ -109,7 +108,7 @@ pub fn tell(Reply { blocks, mut data, is_error }: Reply, Output { output, json }
     match (json, is_piped) {
         (true, _) => output::json(&data)?,
         (_, true) => say(text.trim_end()),
-        _ => output::print(&escape::text(text.as_bytes()))?,
+        _ => output::print_escaped(&text)?,
     }
     Ok(0)
 }

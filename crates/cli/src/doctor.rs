@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use sandtree_error::Result;
-use sandtree_files::escape;
 use sandtree_policy::BackendKind;
 use sandtree_runtime::{Checkup, Health};
 
@@ -15,7 +14,7 @@ pub fn doctor(folder: &Path, format: &Format) -> Result<u8> {
     if format.json {
         output::json(&checkup)?
     } else {
-        output::print(&escape::text(report(&checkup).as_bytes()))?
+        output::print_escaped(&report(&checkup))?
     }
     Ok(if checkup.can_start { 0 } else { exit::CANNOT_START })
 }

@@ -8,8 +8,7 @@ use sandtree_runtime::{Images, Project};
 use serde_json::json;
 
 use crate::arguments::ImageCommand;
-use crate::artifacts::size;
-use crate::output::{self, say};
+use crate::output::{self, say, size};
 
 pub fn images(project: &Project, command: &ImageCommand, progress: &dyn Progress) -> Result<u8> {
     let (cache, is_json, mut done) = (project.images()?, command.format().json, Vec::new());

@@ -1,7 +1,6 @@
 //! `policy import`.
 
 use sandtree_error::Result;
-use sandtree_files::escape;
 use sandtree_policy::Format;
 use sandtree_runtime::Project;
 use serde_json::json;
@@ -19,7 +18,7 @@ pub fn import(project: &Project, import: &Import) -> Result<u8> {
     if import.format.json {
         output::json(&json!({ "format": imported.format, "policy": text, "reported": reported, "refused": refused }))?;
     } else {
-        output::print(&escape::text(text.as_bytes()))?;
+        output::print_escaped(&text)?;
     }
     if imported.format == Format::Sandtree {
         say("note: the file is empty, or is already a policy of sandtree's");

@@ -5,12 +5,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandtree_error::Result;
 use sandtree_files::{Progress, escape};
-use sandtree_runtime::{Name, Project, State, Summary};
+use sandtree_runtime::{Name, Project, State, Summary, first_few};
 use serde_json::json;
 
 use crate::arguments::List;
-use crate::manage::report;
-use crate::output::{self, say};
+use crate::output::{self, report, say};
 use crate::summary;
 
 pub fn list(project: &Project, list: &List, progress: &dyn Progress) -> Result<u8> {
@@ -55,9 +54,8 @@ pub fn show(mut sandboxes: Vec<Summary>, List { label, format }: &List, (owner, 
             shared.entry(names).or_default().push(overlap.path.to_string());
         }
     }
-    for (names, mut paths) in shared {
-        let more = if paths.len() > 3 { format!(" and {} more", paths.split_off(3).len()) } else { String::new() };
-        say(format_args!("warning: {} have each changed {}{more}", names.join(", "), paths.join(", ")));
+    for (names, paths) in shared {
+        say(format_args!("warning: {} have each changed {}", names.join(", "), first_few(paths, 3)));
     }
     sandboxes.iter().filter_map(|sandbox| sandbox.error.as_ref()).for_each(say);
     Ok(0)

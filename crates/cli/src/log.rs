@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sandtree_error::Result;
-use sandtree_files::{Progress, escape};
+use sandtree_files::Progress;
 use sandtree_log::{Event, What};
 use sandtree_runtime::{Logged, Project, counted};
 use serde_json::json;
 
 use crate::output::{self, say};
-use crate::{arguments, exit, manage, story};
+use crate::{arguments, exit, story};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -30,7 +30,7 @@ pub fn show(Logged { name, log, sandbox }: &Logged, options: &arguments::Log) ->
         };
         let words = format!("sandtree: the log of \"{name}\" is whole: {}", counted(events as usize, "event"));
         let hash = log.head().and_then(|head| head.hash);
-        return manage::report(&options.format, json!({ "sandbox": name, "events": events, "hash": hash }), words);
+        return output::report(&options.format, json!({ "sandbox": name, "events": events, "hash": hash }), words);
     }
     if sandbox.is_none() && !options.format.json {
         say(format_args!("note: this is the log of \"{name}\", which has been dropped"));
@@ -54,7 +54,7 @@ pub fn show(Logged { name, log, sandbox }: &Logged, options: &arguments::Log) ->
                 // Its end says all that its start does.
                 Ok(Event { what: What::Start(started), .. }) if ended.contains(&started.call) => {}
                 Ok(event) if options.format.json => output::json(&event)?,
-                Ok(event) => output::print(&escape::text(story::tell(&event, &mut day).as_bytes()))?,
+                Ok(event) => output::print_escaped(&story::tell(&event, &mut day))?,
                 // The verdict at the end tells of it.
                 Err(error) if error.code == "log_broken" => {}
                 Err(error) => return Err(error),
@@ -79,7 +79,7 @@ pub fn export(project: &Project, asked: &arguments::Export, progress: &dyn Progr
         "sandbox": name, "file": file.display().to_string(), "sandboxes": made.sandboxes, "calls": made.calls,
         "screenshots": made.screenshots, "notes": made.notes,
     });
-    manage::report(&asked.format, data, words)
+    output::report(&asked.format, data, words)
 }
 
 /// Takes a moment where it has not.

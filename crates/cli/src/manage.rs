@@ -10,18 +10,8 @@ use sandtree_runtime::{Creation, Force, ForkOptions, Freed, Name, Project, count
 use serde_json::json;
 
 use crate::arguments::{Copy, Create, Discard, Fork, Format, Handle, Stop};
-use crate::output::{self, say};
+use crate::output::{self, report, say};
 use crate::summary;
-
-/// Reports in the form that was asked for.
-pub fn report(format: &Format, json: serde_json::Value, words: impl std::fmt::Display) -> Result<u8> {
-    if format.json {
-        output::json(&json)?
-    } else {
-        say(words)
-    }
-    Ok(0)
-}
 
 pub fn create(project: &Project, create: &Create, progress: &dyn Progress) -> Result<u8> {
     let name = &create.name;

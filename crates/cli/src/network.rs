@@ -7,13 +7,13 @@ use sandtree_files::{Progress, RelPath};
 use sandtree_policy::network::{self, HostPattern};
 use sandtree_policy::{Policy, Rule};
 use sandtree_protocol::{Call, Leftovers, Status};
-use sandtree_runtime::{Amendment, Name, Project, Wishes};
+use sandtree_runtime::{Amendment, Name, Project, Wishes, first_few};
 use serde_json::json;
 
 use crate::arguments::{Allow, Deny, Format, Learn, Publish};
+use crate::calls;
 use crate::output::{self, say};
 use crate::relay::{Wiring, attend};
-use crate::{calls, manage};
 
 /// How many secret files are named.
 const NAMED: usize = 8;
@@ -26,7 +26,7 @@ fn wishes(lists: &[(&'static str, &[OsString])]) -> Wishes {
 fn report(name: &Name, format: &Format, verb: &str, Amendment { added, seal, is_live }: Amendment) -> Result<u8> {
     let rules = Vec::from_iter(added.iter().map(|rule| json!({ "key": rule.key(), "value": rule.value() })));
     let words = format!("sandtree: \"{name}\" {verb} {}", Vec::from_iter(added.iter().map(Rule::value)).join(", "));
-    manage::report(
+    output::report(
         format,
         json!({ "sandbox": name, "rules": rules, "version": seal.version, "hash": seal.hash, "live": is_live }),
         words,
@@ -89,14 +89,14 @@ pub fn publish(project: &Project, Publish { name, port, remove, format }: &Publi
         }
         sandbox.amend(&Wishes::default(), |rule, _, _| matches!(rule, Rule::Publish(open) if is_it(open)))?;
         let words = format!("sandtree: port {} of \"{name}\" is closed to the host", asked.inside);
-        return manage::report(format, json!({ "sandbox": name, "port": asked.inside }), words);
+        return output::report(format, json!({ "sandbox": name, "port": asked.inside }), words);
     }
     let Amendment { added, is_live, .. } =
         sandbox.amend(&wishes(&[("publish", std::slice::from_ref(port))]), |_, _, _| false)?;
     let outside = if let [Rule::Publish(open)] = added[..] { open.outside } else { asked.outside };
     let when = if is_live { "" } else { ", whenever it is live" };
     let words = format!("sandtree: port {} of \"{name}\" is at 127.0.0.1:{outside}{when}", asked.inside);
-    manage::report(
+    output::report(
         format,
         json!({ "sandbox": name, "port": asked.inside, "host_port": outside, "live": is_live }),
         words,
@@ -142,10 +142,9 @@ pub fn notes(policy: &Policy) {
 
 pub fn exposed(files: &[RelPath]) {
     if !files.is_empty() {
-        let named = Vec::from_iter(files.iter().take(NAMED).map(ToString::to_string)).join(", ");
-        let more = files.len().checked_sub(NAMED + 1).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
+        let named = first_few(files, NAMED);
         say(format_args!(
-            "note: the sandbox can read, and so send, {named}{more}; --hide or --profile exclusive prevents that"
+            "note: the sandbox can read, and so send, {named}; --hide or --profile exclusive prevents that"
         ));
     }
 }

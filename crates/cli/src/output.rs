@@ -10,6 +10,8 @@ use sandtree_error::{Context, Result};
 use sandtree_files::{Progress, escape};
 use serde::Serialize;
 
+use crate::arguments::Format;
+
 /// Work that takes less shows no progress.
 const QUIET_FOR: Duration = Duration::from_millis(400);
 const REDRAW: Duration = Duration::from_millis(100);
@@ -36,9 +38,36 @@ pub fn finish_writing(result: io::Result<()>) -> Result<()> {
         .doing(|| "write the output")
 }
 
-pub fn print(text: &str) -> Result<()> {
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
     clear_meter();
-    finish_writing(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()))
+    finish_writing(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()))
+}
+
+pub fn print(text: &str) -> Result<()> {
+    print_bytes(text.as_bytes())
+}
+
+/// For text that may have a sandbox's words in it.
+pub fn print_escaped(text: &str) -> Result<()> {
+    print(&escape::text(text.as_bytes()))
+}
+
+/// Reports in the form that was asked for.
+pub fn report(format: &Format, data: serde_json::Value, words: impl Display) -> Result<u8> {
+    if format.json {
+        json(&data)?
+    } else {
+        say(words)
+    }
+    Ok(0)
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..1024 => format!("{bytes} B"),
+        1024..1_048_576 => format!("{} KiB", bytes.div_ceil(1 << 10)),
+        _ => format!("{} MiB", bytes.div_ceil(1 << 20)),
+    }
 }
 
 /// The rows as lines, with their cells in columns.

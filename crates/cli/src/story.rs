@@ -64,7 +64,7 @@ fn headline(what: &What) -> String {
         }
         What::Shared(writes) => shared::headline(writes),
         What::Artifact(artifact) => {
-            let (version, size) = (artifact.version, crate::artifacts::size(artifact.size));
+            let (version, size) = (artifact.version, crate::output::size(artifact.size));
             format!("stored {}  (version {version}, {}, {size})", artifact.reference, artifact.mime)
         }
         What::ArtifactRefused(refusal) => format!("refused as an artifact: {}: {}", refusal.path, refusal.reason),

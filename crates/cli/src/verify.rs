@@ -1,7 +1,6 @@
 //! `policy verify`.
 
 use sandtree_error::Result;
-use sandtree_files::escape;
 use sandtree_runtime::{Enforcement, Fence, Project};
 
 use crate::arguments::Verify;
@@ -21,7 +20,7 @@ pub fn verify(project: &Project, Verify { name, format }: &Verify) -> Result<u8>
             false => "A layer that its policy asks for is NOT enforced.",
         };
         let lines: String = verification.layers.iter().map(line).collect();
-        output::print(&escape::text(format!("{lines}\n{verdict}\n").as_bytes()))?;
+        output::print_escaped(&format!("{lines}\n{verdict}\n"))?;
     }
     Ok(if verification.is_enforced { 0 } else { exit::NOT_ENFORCED })
 }

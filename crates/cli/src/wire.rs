@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{HostPath, escape};
+use sandtree_files::HostPath;
 use sandtree_policy::Rule;
 use sandtree_policy::network::HostPattern;
 use sandtree_runtime::{Project, Whereabouts};
@@ -131,8 +131,8 @@ fn report(agent: Agent, plan: &Plan, sign: char, is_dry: bool, format: &Format) 
         text += &format!("{:8}  {}\n", change(step), step.file.display());
         text.extend(step.entries.iter().map(|(key, value)| format!("  {sign} {key} = {value}\n")));
     }
-    output::print(&escape::text(text.as_bytes()))?;
-    plan.notes.iter().for_each(|note| say(format_args!("note: {note}")));
+    output::print_escaped(&text)?;
+    crate::summary::notes(&plan.notes);
     if is_dry {
         say(if plan.steps.is_empty() { "sandtree: nothing would change" } else { "sandtree: nothing was written" });
     }
@@ -157,7 +157,7 @@ fn check(machine: &Machine, asked: &Wire) -> Result<u8> {
             [agent.to_string(), word(json!(found.subject)), word(json!(found.verdict)), found.detail.clone()]
         };
         let rows = checked.iter().flat_map(|(agent, findings)| findings.iter().map(|found| row(agent, found)));
-        output::print(&escape::text(output::table(&Vec::from_iter(rows)).as_bytes()))?;
+        output::print_escaped(&output::table(&Vec::from_iter(rows)))?;
     }
     if checked.is_empty() {
         say("sandtree: no agent is wired; `sandtree wire AGENT` does that");

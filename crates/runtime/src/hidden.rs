@@ -16,7 +16,7 @@ use sandtree_layers::{Bar, Bars, MAX_DEPTH};
 use sandtree_policy::secrets::{PACKAGES, is_secret};
 use sandtree_policy::{Policy, Profile};
 
-use crate::{Project, Sandbox};
+use crate::{Project, Sandbox, first_few};
 
 /// In a sandbox's folder: what its starts have hidden beyond its record.
 const HIDDEN: &str = "hidden.json";
@@ -172,8 +172,7 @@ impl Sandbox<'_> {
     }
 }
 
-pub(crate) fn history_note(mut tracked: Vec<String>) -> Option<String> {
-    let more = if tracked.len() > 5 { format!(" and {} more", tracked.split_off(5).len()) } else { String::new() };
+pub(crate) fn history_note(tracked: Vec<String>) -> Option<String> {
     (!tracked.is_empty())
-        .then(|| format!("git tracks {}{more}, so its history still shows what is hidden", tracked.join(", ")))
+        .then(|| format!("git tracks {}, so its history still shows what is hidden", first_few(tracked, 5)))
 }

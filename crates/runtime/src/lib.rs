@@ -88,7 +88,7 @@ pub use name::Name;
 pub use network::Amendment;
 pub use policy::{Trusted, Wishes};
 pub use project::Project;
-pub use report::{Report, counted};
+pub use report::{Report, counted, first_few};
 pub use review::{Review, Selection};
 pub use run::{Aftermath, Run, RunOptions};
 pub use sandbox::{Record, Sandbox};

@@ -144,6 +144,16 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// "a, b and 3 more".
+pub fn first_few(all: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
+    let mut all = all.into_iter().fuse();
+    let named = Vec::from_iter(all.by_ref().take(most).map(|one| one.to_string())).join(", ");
+    match all.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
 fn in_words(counts: impl IntoIterator<Item = (usize, &'static str)>) -> Option<String> {
     let words: Vec<String> =
         counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();

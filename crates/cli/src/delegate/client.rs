@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use sandtree_error::{Context, Error, Result};
+use sandtree_error::{Context, Result};
 use sandtree_files::{ByteString, Quiet};
 use sandtree_protocol::{Call, Event, Leftovers, Program};
 use sandtree_runtime::delegation::{self, refused};
@@ -219,9 +219,6 @@ fn with_value(given: &OsStr) -> Result<ByteString> {
     if given.as_bytes().contains(&b'=') {
         return Ok(given.as_bytes().into());
     }
-    let value = std::env::var_os(given).ok_or_else(|| {
-        let hint = "write NAME=VALUE, or the NAME of a variable that is set";
-        Error::new("usage", format!("--env {} sets no variable", given.display()), hint)
-    })?;
-    Ok(ByteString([given.as_bytes(), b"=", value.as_bytes()].concat()))
+    let (name, value) = calls::variable(given)?;
+    Ok(ByteString([&name, &b"="[..], &value].concat()))
 }

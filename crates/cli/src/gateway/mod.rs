@@ -46,7 +46,7 @@ use self::settings::Settings;
 use self::store::Store;
 use self::zygote::Zygote;
 use crate::arguments::{Serve, Ui};
-use crate::manage::report;
+use crate::output::report;
 
 pub struct Gateway {
     settings: Settings,

@@ -7,8 +7,7 @@ use serde_json::json;
 use super::settings::folder_of;
 use super::store::{Principal, Quota, Store, rfc3339};
 use crate::arguments::{NewToken, TokenCommand};
-use crate::manage::report;
-use crate::output::{self, say};
+use crate::output::{self, report, say};
 
 pub fn token(nowhere: &Project, command: &TokenCommand) -> Result<u8> {
     let store = Store::open(&folder_of(nowhere)?)?;

@@ -13,7 +13,7 @@ use sandtree_supervisor::probe::attempt;
 
 use super::{Fence, inconclusive};
 use crate::connection::Opened;
-use crate::{Sandbox, counted};
+use crate::{Sandbox, counted, first_few};
 
 /// How many paths are named for one hole.
 const MAX_NAMED: usize = 5;
@@ -45,14 +45,12 @@ fn judge(
     (holed, intact): (&str, &str),
 ) -> Fence {
     let holes = compared.iter().filter(|one| one.inside.is_some_and(|inside| is_hole(one, &inside)));
-    let mut holes: Vec<String> = holes.map(|one| one.path.to_string()).collect();
-    let more = holes.split_off(holes.len().min(MAX_NAMED)).len();
-    let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+    let holes = first_few(holes.map(|one| &one.path), MAX_NAMED);
     let intact = match compared.len() {
         0 => "there is no such path to look at".into(),
         count => format!("{intact}: {}", counted(count, "path")),
     };
-    Fence::new(name, is_asked, &[(!holes.is_empty(), &format!("{holed}: {}{more}", holes.join(", ")))], &intact)
+    Fence::new(name, is_asked, &[(!holes.is_empty(), &format!("{holed}: {holes}"))], &intact)
 }
 
 fn is_writable(inside: &Sight) -> bool {

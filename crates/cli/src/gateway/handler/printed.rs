@@ -1,6 +1,5 @@
 //! The errands that only print. Those that a command also has print what that does with `--json`.
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use base64::Engine;
@@ -22,10 +21,6 @@ use crate::gateway::errand::Printed;
 use crate::{network, output, policy, verify};
 
 const JSON: Format = Format { json: true };
-
-fn bytes(bytes: &[u8]) -> Result<()> {
-    output::finish_writing(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()))
-}
 
 impl Handler<'_> {
     /// Gives the exit status.
@@ -58,12 +53,12 @@ impl Handler<'_> {
             Printed::Artifact { reference, as_picture } => {
                 self.with_sandbox(|it| artifact(&it, &reference, as_picture))
             }
-            Printed::Screenshot(hash) => self.with_log(|logged| bytes(&logged.log.screenshot(hash)?)),
+            Printed::Screenshot(hash) => self.with_log(|logged| output::print_bytes(&logged.log.screenshot(hash)?)),
             Printed::Export => self.with_log(|logged| {
                 let folder = tempfile::tempdir().doing(|| "make a folder for the export")?;
                 let file = folder.path().join("export");
                 project.export_eval(logged, &file)?;
-                bytes(&std::fs::read(file).doing(|| "read the export")?)
+                output::print_bytes(&std::fs::read(file).doing(|| "read the export")?)
             }),
             Printed::Record(NewRequest { run, model, hash, request }) => self.with_sandbox(|sandbox| {
                 let contents = |text| BASE64_STANDARD.decode(text).map_err(invalid);
@@ -145,7 +140,7 @@ impl Handler<'_> {
 fn events(Logged { log, sandbox, .. }: &Logged, after: u64, follows: bool) -> Result<()> {
     let mut events = log.reader(0);
     // So that the client has its answer's head, though there may be no event yet.
-    follows.then(|| bytes(b"\n")).transpose()?;
+    follows.then(|| output::print_bytes(b"\n")).transpose()?;
     loop {
         let goes_on = follows && sandbox.as_ref().map_or(Ok(false), Sandbox::reconcile_if_lost)?;
         for event in events.by_ref() {
@@ -171,7 +166,7 @@ fn requests(Logged { log, .. }: &Logged) -> Result<()> {
 }
 
 fn output_of(sandbox: &Sandbox, call: u64, follows: bool) -> Result<()> {
-    follows.then(|| sandbox.watch(call).and_then(|_| bytes(b"\n"))).transpose()?;
+    follows.then(|| sandbox.watch(call).and_then(|_| output::print_bytes(b"\n"))).transpose()?;
     let mut show = |stream, bytes: &[u8]| output::json(&piece_of_output(Some(stream), bytes)).map(|()| true);
     match sandbox.watch(call)?.read(follows, &mut show as &mut dyn FnMut(Stream, &[u8]) -> _) {
         Err(error) if error.code == "output_not_stored" => {
@@ -199,5 +194,5 @@ fn artifact(sandbox: &Sandbox, reference: &str, as_picture: bool) -> Result<()> 
         true => sandbox.artifact_image(artifact)?.ok_or_else(|| missing("picture of"))?,
         false => (&*artifact.mime, sandbox.artifact_bytes(artifact)?),
     };
-    bytes(format!("{kind}\n").as_bytes()).and_then(|()| bytes(&contents))
+    output::print_bytes(format!("{kind}\n").as_bytes()).and_then(|()| output::print_bytes(&contents))
 }
