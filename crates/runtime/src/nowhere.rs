@@ -205,12 +205,16 @@ impl Nowhere {
 }
 
 impl Sandbox<'_> {
+    pub fn has_somewhere_to_merge(&self) -> bool {
+        self.project.has_folder() || self.merges_into().is_some()
+    }
+
     pub(crate) fn require_somewhere_to_merge(&self) -> Result<()> {
         if self.is_task() && self.project.asker != OPERATOR {
             let message = format!("\"{}\" is a task of a batch, and merges into the project", self.name);
             return Err(Error::new("not_delegated", message, "only the user can merge it"));
         }
-        if self.project.has_folder() || self.merges_into().is_some() {
+        if self.has_somewhere_to_merge() {
             return Ok(());
         }
         let hint = format!(

@@ -103,7 +103,7 @@ fn serve(post: Result<Post>, socket: &UnixStream) {
     answer_all().unwrap_or_else(|error| server.tell(&Answer::Failed(error)));
     let sum_up = |root: &Sandbox, aftermath: &Aftermath| {
         root.holds_shared_files().then(|| summary::shared(root.name(), aftermath));
-        summary::after_run(root.name(), aftermath, summary::written_through(root), true);
+        summary::after_run(root.name(), aftermath, summary::written_through(root), root.has_somewhere_to_merge());
     };
     session.leave(sum_up).unwrap_or_else(|error| say(format_args!("sandtree: cannot end the session\n{error}")));
 }

@@ -23,6 +23,15 @@ fn the_sandbox_starts_on_first_use_and_is_kept_only_with_work() {
 }
 
 #[test]
+fn with_no_project_it_ends_by_offering_a_copy_and_no_merge() {
+    let fixture = project();
+    let mut client = Client::start(&fixture, &["--no-project", "--name", "main"]);
+    client.run("", "touch n");
+    let said = client.close();
+    assert!(said.contains("sandtree cp main:PATH") && !said.contains("sandtree merge"), "{said}");
+}
+
+#[test]
 fn its_processes_end_with_the_client_however_that_goes() {
     for is_killed in [false, true] {
         let (fixture, sleeper) = (project(), Sleeper::new());
