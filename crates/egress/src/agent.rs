@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use sandtree_error::{Error, Result};
 use sandtree_log::{Crossing, Way};
-use sandtree_policy::network::{Ports, Target};
+use sandtree_policy::network::Target;
 use tokio::net::UnixStream;
 
 use crate::Surroundings;
@@ -54,10 +54,7 @@ impl Agent {
 fn crossing(outcome: Result<&Target, &str>) -> Crossing {
     let crossing = Crossing { kind: Way::Signature, ..Crossing::default() };
     match outcome {
-        Ok(Target { host, ports }) => {
-            let port = if let Ports::One(port) = ports { Some(*port) } else { None };
-            Crossing { host: Some(host.to_string()), port, ..crossing }
-        }
+        Ok(Target { host, ports }) => Crossing { host: Some(host.to_string()), port: ports.single(), ..crossing },
         Err(why) => Stop::denied("signature_refused", why).of(crossing),
     }
 }

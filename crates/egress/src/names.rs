@@ -119,12 +119,21 @@ pub async fn serve_datagrams(state: Arc<State>, socket: UdpSocket) {
     }
 }
 
-pub async fn serve_stream(state: &State, mut client: TcpStream) -> io::Result<()> {
+pub async fn serve_stream(state: &State, client: TcpStream) -> io::Result<()> {
+    let look_up = |query: Vec<u8>| async move { Ok(answer(state, &query).ok_or(io::ErrorKind::InvalidData)?.0) };
+    answer_stream(client, look_up).await
+}
+
+/// DNS over TCP, where each message comes behind its length.
+pub async fn answer_stream<F>(mut client: TcpStream, look_up: impl Fn(Vec<u8>) -> F) -> io::Result<()>
+where
+    F: Future<Output = io::Result<Vec<u8>>>,
+{
     loop {
         in_time(PATIENCE, async {
             let mut query = vec![0; client.read_u16().await?.into()];
             client.read_exact(&mut query).await?;
-            let (answer, _) = answer(state, &query).ok_or(io::ErrorKind::InvalidData)?;
+            let answer = look_up(query).await?;
             client.write_all(&[&(answer.len() as u16).to_be_bytes(), &answer[..]].concat()).await
         })
         .await?;

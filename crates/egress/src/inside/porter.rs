@@ -4,18 +4,15 @@
 //! sandbox's other namespaces but that of users, so nothing inside can see it, and it never holds a secret.
 
 use std::fs;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, netlink,
-};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType, netlink};
 use rustix::process::{DumpableBehavior, Pid, Signal};
+use sandtree_protocol::descriptors;
 use sandtree_sys::memory::Title;
 use sandtree_sys::process::{Namespaces, fork};
 
@@ -39,16 +36,8 @@ pub struct Porter {
 
 /// The byte that comes with descriptors, or in their place an errno.
 fn receive(from: BorrowedFd, flags: RecvFlags) -> io::Result<Vec<OwnedFd>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_AT_ONCE))];
-    let (mut ancillary, mut errno) = (RecvAncillaryBuffer::new(&mut space), [Errno::PIPE.raw_os_error() as u8]);
-    let flags = flags | RecvFlags::CMSG_CLOEXEC;
-    retry_on_intr(|| net::recvmsg(from, &mut [IoSliceMut::new(&mut errno)], &mut ancillary, flags))?;
-    let mut all = Vec::new();
-    for message in ancillary.drain() {
-        if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-            all.extend(descriptors);
-        }
-    }
+    let mut errno = [Errno::PIPE.raw_os_error() as u8];
+    let (_, all) = descriptors::receive(from, &mut errno, flags)?;
     if errno == [0] { Ok(all) } else { Err(io::Error::from_raw_os_error(errno[0].into())) }
 }
 
@@ -105,12 +94,9 @@ fn serve(mut line: UnixStream, entered: Result<(), Errno>) -> io::Result<()> {
     while let count @ 1.. = line.read(&mut kinds)? {
         let made: Result<Vec<OwnedFd>, Errno> =
             kinds[..count].iter().map(|&kind| entered.and_then(|()| make(kind))).collect();
-        let descriptors: Vec<BorrowedFd> = made.iter().flatten().map(AsFd::as_fd).collect();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_AT_ONCE))];
-        let mut ancillary = SendAncillaryBuffer::new(&mut space);
-        ancillary.push(SendAncillaryMessage::ScmRights(&descriptors));
+        let sockets: Vec<BorrowedFd> = made.iter().flatten().map(AsFd::as_fd).collect();
         let errno = made.as_ref().map_or_else(|errno| errno.raw_os_error() as u8, |_| 0);
-        net::sendmsg(&line, &[IoSlice::new(&[errno])], &mut ancillary, SendFlags::NOSIGNAL)?;
+        descriptors::send(&line, &[errno], &sockets)?;
     }
     Ok(())
 }

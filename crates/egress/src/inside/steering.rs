@@ -12,7 +12,7 @@ use ipnet::{IpNet, Ipv4Net};
 use libc::{IPPROTO_TCP, IPPROTO_UDP, NFT_REG_1, NFT_REG_2, NLM_F_APPEND, NLM_F_CREATE};
 use rustix::io::Errno;
 use rustix::net::RecvFlags;
-use sandtree_policy::network::{HostPattern, Ports, Target};
+use sandtree_policy::network::{HostPattern, Target};
 
 use super::netlink::{self, Messages};
 use super::{DEAD_END, GATE, OWN, STAND_INS};
@@ -124,8 +124,7 @@ fn destinations(allowed: &[Target]) -> BTreeSet<(Ipv4Net, Option<u16>)> {
             HostPattern::Network(IpNet::V6(_)) => continue,
             _ => STAND_INS,
         };
-        let port = |ports| if let Ports::One(port) = ports { Some(port) } else { None };
-        all.extend(target.ports.split().into_iter().map(|ports| (network, port(ports))));
+        all.extend(target.ports.split().into_iter().map(|ports| (network, ports.single())));
     }
     if all.len() > MOST_RULES { BTreeSet::from([(EVERYWHERE, None)]) } else { all }
 }

@@ -16,7 +16,6 @@ use bytes::Bytes;
 use h2::client::SendRequest;
 use rustix::process::{Resource, Rlimit};
 use sandtree_error::{Context, Result};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket, UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -26,6 +25,7 @@ use super::wire::{Door, Failure, MAX_FRAME, MOST_STREAMS, Order, Purpose, WHOLE_
 use super::{RESOLVER, TUNNELLED_AGENT};
 use crate::doors::{LOOPBACKS, connect_on_loopback, listen_on, plain_socket};
 use crate::hangup;
+use crate::names::answer_stream;
 use crate::relay::reset_on_close;
 use crate::state::{PATIENCE, accept_all, in_time};
 
@@ -109,7 +109,10 @@ fn listen(near: &Near, door: &Door) -> io::Result<JoinSet<()>> {
             let (datagrams, streams) = (std::net::UdpSocket::bind(address)?, tcp(address)?);
             datagrams.set_nonblocking(true)?;
             tasks.spawn(answer_datagrams(near.clone(), UdpSocket::from_std(datagrams)?));
-            let take = move |(client, _)| _ = tokio::spawn(answer_stream(near.clone(), client));
+            let take = move |(client, _)| {
+                let near = near.clone();
+                tokio::spawn(answer_stream(client, move |query| look_up(near.clone(), query)));
+            };
             tasks.spawn(async move { accept_all(|| streams.accept(), take).await });
         }
         Door::StandIn(address) => {
@@ -208,17 +211,5 @@ async fn answer_datagrams(near: Near, socket: UdpSocket) {
             let _place = place;
             socket.send_to(&asking.await?, client).await
         });
-    }
-}
-
-async fn answer_stream(near: Near, mut client: TcpStream) -> io::Result<()> {
-    loop {
-        in_time(PATIENCE, async {
-            let mut query = vec![0; client.read_u16().await?.into()];
-            client.read_exact(&mut query).await?;
-            let answer = look_up(near.clone(), query).await?;
-            client.write_all(&[&(answer.len() as u16).to_be_bytes(), &answer[..]].concat()).await
-        })
-        .await?;
     }
 }

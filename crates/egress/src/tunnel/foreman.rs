@@ -90,8 +90,10 @@ impl Tunnel {
 
 fn allowed_ports<'a>(reach: &'a Reach, host: &'a Host) -> impl Iterator<Item = u16> {
     let named = reach.allowed().iter().filter(|target| target.host.matches(host));
-    let single = |ports| if let Ports::One(port) = ports { Some(port) } else { None };
-    named.flat_map(|target| target.ports.split()).filter_map(single).filter(|&port| reach.admit(host, port).is_ok())
+    named
+        .flat_map(|target| target.ports.split())
+        .filter_map(Ports::single)
+        .filter(|&port| reach.admit(host, port).is_ok())
 }
 
 impl Foreman {

@@ -162,6 +162,11 @@ impl Ports {
         self == Self::Any || self == other || matches!((self, other), (Self::Web, Self::One(80 | 443)))
     }
 
+    /// The port, where it is just one.
+    pub fn single(self) -> Option<u16> {
+        if let Self::One(port) = self { Some(port) } else { None }
+    }
+
     /// The same as single ports, where they can be listed.
     pub fn split(self) -> Vec<Self> {
         if self == Self::Web { vec![Self::One(80), Self::One(443)] } else { vec![self] }
