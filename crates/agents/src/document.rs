@@ -56,9 +56,7 @@ pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<Value> {
             let parsed = jsonc_parser::parse_to_value(&text, &Default::default());
             Ok(parsed.map_err(|cause| cause.line_display())?.map_or(Value::Null, from_jsonc))
         }),
-        Format::Toml => toml::from_str(&text).map(from_toml).map_err(|cause| {
-            1 + text.bytes().take(cause.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count()
-        }),
+        Format::Toml => toml::from_str(&text).map(from_toml).map_err(|cause| line_of(&cause, &text)),
         Format::Yaml => crate::yaml::parse(&text),
         Format::Variables => Ok(text.lines().filter_map(assignment).collect()),
     });
@@ -74,6 +72,10 @@ pub(crate) fn parse(file: &Path, bytes: &[u8]) -> Result<Value> {
             ))
         }
     }
+}
+
+pub(crate) fn line_of(fault: &toml::de::Error, text: &str) -> usize {
+    sandtree_policy::line_at(text.as_bytes(), fault.span().map_or(0, |span| span.start))
 }
 
 fn from_jsonc(value: jsonc_parser::JsonValue) -> Value {

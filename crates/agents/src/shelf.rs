@@ -8,6 +8,7 @@ use sandtree_files::optional;
 use sandtree_policy::{Anchors, NO_AGENT, Rule, Source};
 
 use crate::Preset;
+use crate::document::line_of;
 use crate::launch::GOAL;
 use crate::preset::Data;
 
@@ -87,7 +88,7 @@ impl Shelf<'_> {
     fn parse(&self, file: &Path, text: &str) -> Result<Preset> {
         let rules = sandtree_policy::parse_section(file, text, Source::Preset, &self.anchors)?;
         let data: Data = toml::from_str(text).map_err(|cause: toml::de::Error| {
-            let line = 1 + text.bytes().take(cause.span().map_or(0, |span| span.start)).filter(|&b| b == b'\n').count();
+            let line = line_of(&cause, text);
             invalid(file, &format!("line {line}: {}", cause.message()))
         })?;
         let is_movable = |moved: &String| moved.is_empty() || moved.starts_with('$');

@@ -24,6 +24,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
     if odd.is_empty() { Ok(text) } else { Err(line_at(text.as_bytes(), text.len())) }
 }
 
-pub(crate) fn line_at(bytes: &[u8], offset: usize) -> usize {
+/// Counted from 1.
+pub fn line_at(bytes: &[u8], offset: usize) -> usize {
     1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count()
 }

@@ -35,6 +35,7 @@ pub use backend::{Backend, BackendKind, DOCKERFILE, NO_IMAGE, SERVICES};
 pub use cluster::{Cluster, Pods};
 pub use combine::{Places, Trust};
 pub use document::{parse, parse_section, text_of};
+pub use encoding::line_at;
 pub use import::{Finding, Format, Imported, Machine, import};
 pub use keys::key_named;
 pub use narrow::Parent;

@@ -3,9 +3,10 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::event::PollFlags;
+use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -116,16 +117,20 @@ impl Channel {
     }
 
     /// As [`Self::wait`], but `None` also means that no message has come by `deadline`.
-    pub fn wait_until<T: DeserializeOwned>(&mut self, deadline: std::time::Instant) -> io::Result<Option<T>> {
+    pub fn wait_until<T: DeserializeOwned>(&mut self, deadline: Instant) -> io::Result<Option<T>> {
+        self.wait_for(Some(deadline))
+    }
+
+    fn wait_for<T: DeserializeOwned>(&mut self, deadline: Option<Instant>) -> io::Result<Option<T>> {
         loop {
             self.flush();
             let message = self.take()?;
-            if message.is_some() || self.peer_is_done || std::time::Instant::now() >= deadline {
+            if message.is_some() || self.peer_is_done || deadline.is_some_and(|at| Instant::now() >= at) {
                 return Ok(message);
             }
             let mut waiting = crate::Waiting::default();
             self.interests().for_each(|(fd, flags)| waiting.add(fd, flags, ()));
-            waiting.until(Some(deadline))?;
+            waiting.until(deadline)?;
             self.fill();
         }
     }
@@ -163,23 +168,14 @@ impl Channel {
             return Err(io::Error::other("a message is too long"));
         }
         let Some(body) = rest.get(..length) else { return Ok(None) };
-        let message = postcard::from_bytes(body).map_err(io::Error::other)?;
+        let message = unframe(body)?;
         consume(&mut self.incoming, 4 + length);
         Ok(Some(message))
     }
 
     /// Flushes and waits until a message arrives. `None` means that the peer has gone.
     pub fn wait<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        loop {
-            self.flush();
-            let message = self.take()?;
-            if message.is_some() || self.peer_is_done {
-                return Ok(message);
-            }
-            let mut awaited = Vec::from_iter(self.interests().map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)));
-            retry_on_intr(|| poll(&mut awaited, None))?;
-            self.fill();
-        }
+        self.wait_for(None)
     }
 }
 

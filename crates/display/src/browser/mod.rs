@@ -100,6 +100,10 @@ fn ended(code: &'static str, what: &str) -> Error {
     Error::new(code, format!("{what}, and its pages are lost"), "the next call starts a new browser")
 }
 
+fn crashed() -> Error {
+    ended("browser_crashed", "the browser has crashed, or was closed")
+}
+
 impl Browser {
     pub fn start(
         order: &Order,
@@ -204,7 +208,7 @@ impl Browser {
     /// Takes in what it has said.
     pub fn attend(&mut self) {
         let Ok(messages) = self.pipe.receive() else {
-            return self.give_up(ended("browser_crashed", "the browser has crashed, or was closed"));
+            return self.give_up(crashed());
         };
         for message in messages {
             match message.id {
@@ -217,7 +221,6 @@ impl Browser {
     /// Gives the id of the answer, which is dropped unless it is awaited.
     fn tell(&mut self, session: &str, method: &str, params: Value) -> u64 {
         let sent = self.pipe.send(session, method, &params);
-        sent.inspect_err(|_| self.give_up(ended("browser_crashed", "the browser has crashed, or was closed")))
-            .unwrap_or(0)
+        sent.inspect_err(|_| self.give_up(crashed())).unwrap_or(0)
     }
 }

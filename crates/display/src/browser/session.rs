@@ -64,6 +64,11 @@ impl<'a> Session<'a> {
         self.tab().map(|tab| tab.session.clone())
     }
 
+    /// The same, where that waits for its next document.
+    fn navigating_page(&self) -> Option<String> {
+        self.tab().ok().filter(|tab| tab.is_navigating).map(|tab| tab.session.clone())
+    }
+
     /// Gives whether that came to be so in time.
     pub(super) fn wait_for(&mut self, until: Instant, is_so: impl Fn(&Browser) -> bool) -> Result<bool> {
         loop {
@@ -73,8 +78,7 @@ impl<'a> Session<'a> {
             }
             if crate::wait(self.caller, Some(self.browser), Some(until)).doing(|| "wait for the browser")? {
                 // The page would answer nothing until its server has.
-                let waiting = self.tab().ok().filter(|tab| tab.is_navigating).map(|tab| tab.session.clone());
-                waiting.inspect(|session| _ = self.browser.tell(session, "Page.stopLoading", json!({})));
+                self.navigating_page().inspect(|session| _ = self.browser.tell(session, "Page.stopLoading", json!({})));
                 return Err(crate::cancelled());
             }
         }
@@ -121,7 +125,7 @@ impl<'a> Session<'a> {
 
     /// For when the browser has not done something in time. Only a server that is slow leaves it in working order.
     pub(super) fn overdue(&mut self) -> Error {
-        if let Some(session) = self.tab().ok().filter(|tab| tab.is_navigating).map(|tab| tab.session.clone()) {
+        if let Some(session) = self.navigating_page() {
             let (id, until) = (self.post(&session, "Page.stopLoading", json!({})), Instant::now() + LEAST);
             let _ = self.collect::<Value>(&session, id, until);
             let id = self.post(&session, "Runtime.evaluate", json!({ "expression": "0" }));

@@ -39,11 +39,12 @@ impl Keyboard {
 impl Screen {
     /// Its key, and whether that takes Shift.
     fn key_for(&mut self, keysym: Keysym) -> Result<(Keycode, bool)> {
+        if let Some(found) = self.keyboard.find(keysym) {
+            return Ok(found);
+        }
         let spare = &mut self.keyboard.spare;
         let at = spare.iter().position(|it| it.0 == keysym);
-        if let Some(found) = self.keyboard.layout.iter().find(|it| it.0 == keysym) {
-            return Ok((found.1, found.2));
-        } else if spare.is_empty() {
+        if spare.is_empty() {
             return Err(Error::new("key_unavailable", "the screen's keyboard has no key to spare", "type ASCII"));
         }
         let (_, code) = spare.remove(at.unwrap_or(0));
