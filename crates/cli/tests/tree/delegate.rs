@@ -291,9 +291,11 @@ fn output_that_nobody_reads_holds_up_no_other_command() {
 fn a_check_ends_with_its_client() {
     let fixture = delegating("");
     fixture.agent("sandtree fork main child; sandtree exec child -- touch new; mkfifo /tmp/up").ok();
+    // A shell that has a trap can lose a signal while it forks, so the process that says it is up is the one that waits.
+    let check = r#"sh -c "echo; exec sleep 600""#;
     for (signal, status) in [("TERM", 1), ("KILL", 137)] {
         let script = format!(
-            "sandtree merge child --check 'echo; sleep 600' 2>/tmp/up & exec 3</tmp/up; read _ <&3; kill -{signal} $!; wait $!"
+            "sandtree merge child --check '{check}' 2>/tmp/up & exec 3</tmp/up; read _ <&3; kill -{signal} $!; wait $!"
         );
         fixture.agent(&script).exits(status);
     }
