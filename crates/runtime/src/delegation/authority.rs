@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use sandtree_error::{Error, Result};
 use sandtree_files::{ByteString, Progress};
@@ -15,7 +15,7 @@ use sandtree_policy::{Rule, Stated};
 use sandtree_protocol::{Call, Leftovers, Program};
 
 use super::Claim;
-use crate::policy::follow_with;
+use crate::links::{follow_with, tidy};
 use crate::{Connection, Name, Project, Sandbox, Summary, Wishes};
 
 /// The keys that a fork may be given from inside. A new key is refused until it is listed here.
@@ -40,15 +40,6 @@ pub struct Authority {
 /// `what` is a command or a flag, as it is typed.
 pub fn refused(what: &str, hint: &str) -> Error {
     Error::new("not_delegated", format!("{what} is not available inside a sandbox"), hint)
-}
-
-/// By its names alone: it may exist only in the sandbox, and the host is not to be asked about it.
-pub(crate) fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::from("/");
-    for part in path.components() {
-        if part == Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
-    }
-    tidy.components().collect()
 }
 
 impl Sandbox<'_> {
@@ -123,11 +114,9 @@ impl Authority {
     pub fn recover(&self) -> Result<Option<Recovery>> {
         let mut last = None;
         for name in self.project.names()? {
-            let has_journal = land::journal(&self.project.sandboxes_folder().join(name.as_str())).exists();
+            let has_journal = land::journal(&self.project.folder_of(&name)).exists();
             if let Some(sandbox) = has_journal.then(|| self.in_subtree(&name).ok()).flatten() {
-                let recovery = sandbox.lock_family().and_then(|_lock| sandbox.recover_merge());
-                let failed = |error| Some(Recovery { failure: Some(error), ..Recovery::default() });
-                last = recovery.unwrap_or_else(failed).or(last);
+                last = sandbox.try_to_recover().or(last);
             }
         }
         Ok(last)
@@ -189,7 +178,7 @@ impl Authority {
         let mut names = self.project.descendants(&self.name)?;
         names.extend(self.is_owners.then(|| self.name.clone()));
         names.retain(|name| self.in_subtree(name).is_ok());
-        Ok(crate::tree::arrange(names.iter().filter_map(|name| self.project.summary(name, progress)).collect()))
+        Ok(crate::summary::arrange(names.iter().filter_map(|name| self.project.summary(name, progress)).collect()))
     }
 
     /// Admits `call` for a descendant.
