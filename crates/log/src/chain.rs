@@ -18,6 +18,7 @@ use crate::{Event, FileChange, What};
 
 const HASH_KEY: &[u8] = br#","hash":""#;
 const LINE_END: &[u8] = b"\"}\n";
+const SEAL_LENGTH: usize = HASH_KEY.len() + 64 + LINE_END.len();
 
 #[derive(Clone, Debug)]
 pub struct Log {
@@ -38,6 +39,9 @@ pub struct Head {
     /// The head was lost once, so a truncation before that cannot be ruled out.
     #[serde(default)]
     pub is_rebuilt: bool,
+    /// No event from this offset up to `length` has files.
+    #[serde(default)]
+    quiet_since: Option<u64>,
 }
 
 /// The log, locked.
@@ -54,8 +58,17 @@ fn link(previous: Option<Digest>, body: &[u8]) -> Digest {
 
 /// The hash that `line` ends in, where that follows from `previous`.
 fn follow(previous: Option<Digest>, line: &[u8]) -> Option<Digest> {
-    let (body, end) = line.split_at(line.len().checked_sub(HASH_KEY.len() + 64 + LINE_END.len())?);
+    let (body, end) = line.split_at(line.len().checked_sub(SEAL_LENGTH)?);
     Some(link(previous, body)).filter(|hash| end == [HASH_KEY, hash.to_string().as_bytes(), LINE_END].concat())
+}
+
+/// Whether `line` is certain to have no files. Most have none, and parsing one costs ten times as much as reading it.
+pub(crate) fn is_quiet(line: &[u8]) -> bool {
+    line[..line.len().saturating_sub(SEAL_LENGTH)].ends_with(br#","files":[]"#)
+}
+
+pub(crate) fn parse(line: &[u8]) -> Result<Event> {
+    serde_json::from_slice(line).map_err(|_| broken("a line is no event"))
 }
 
 fn open_to_write(path: &Path) -> io::Result<File> {
@@ -100,6 +113,19 @@ impl Log {
         Reader { path: self.events.clone(), file: None, offset }
     }
 
+    /// The events from `offset` on that may have files. Those since the last one that has any are not even read.
+    pub(crate) fn changes(&self, offset: u64) -> impl Iterator<Item = Result<Event>> {
+        let quiet = self.head().and_then(|head| Some(head.quiet_since?..head.length)).unwrap_or_default();
+        let mut reader = self.reader(offset);
+        let lines = std::iter::from_fn(move || {
+            if quiet.contains(&reader.offset) {
+                reader = self.reader(quiet.end);
+            }
+            reader.line().transpose()
+        });
+        lines.filter(|line| !line.as_ref().is_ok_and(|line| is_quiet(line))).map(|line| parse(&line?))
+    }
+
     /// Gives how many events there are, unless one has been edited, removed or put in.
     pub fn verify(&self) -> Result<u64> {
         // A log that has lines has a head before it has them, so the two are looked at in the other order.
@@ -140,7 +166,7 @@ impl Writer {
             && let Some(hash) = follow(self.head.hash, &line)
         {
             serde_json::from_slice::<Event>(&line).into_iter().for_each(|event| self.head.learn(&event.what));
-            self.head.advance(hash, std::mem::take(&mut line).len());
+            self.head.advance(hash, &std::mem::take(&mut line));
         }
         let ends_line = |end: u64| {
             let mut last = *b"\n";
@@ -150,6 +176,7 @@ impl Writer {
             self.events.set_len(self.head.length)?;
         } else {
             // Someone has been at it. New events go on a line of their own, after all that is there.
+            self.head.quiet_since = None;
             self.head.length =
                 if ends_line(length)? { length } else { self.events.write_at(b"\n", length)? as u64 + length };
         }
@@ -166,7 +193,7 @@ impl Writer {
             line.extend([HASH_KEY, hash.to_string().as_bytes(), LINE_END].concat());
             self.events.write_all_at(&line, self.head.length)?;
             self.head.learn(&event.what);
-            self.head.advance(hash, line.len());
+            self.head.advance(hash, &line);
             self.write_head()
         };
         append().doing(|| "write the event log")
@@ -191,8 +218,10 @@ impl Writer {
 }
 
 impl Head {
-    fn advance(&mut self, hash: Digest, length: usize) {
-        (self.events, self.length, self.hash) = (self.events + 1, self.length + length as u64, Some(hash));
+    fn advance(&mut self, hash: Digest, line: &[u8]) {
+        let end = self.length + line.len() as u64;
+        self.quiet_since = Some(if is_quiet(line) { self.quiet_since.unwrap_or(self.length) } else { end });
+        (self.events, self.length, self.hash) = (self.events + 1, end, Some(hash));
     }
 
     fn learn(&mut self, what: &What) {
@@ -207,12 +236,13 @@ impl Head {
 pub struct Reader {
     path: PathBuf,
     file: Option<BufReader<File>>,
-    offset: u64,
+    /// Of the next line.
+    pub(crate) offset: u64,
 }
 
 impl Reader {
     /// A last line that is torn, or still being written, is not given.
-    fn line(&mut self) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn line(&mut self) -> Result<Option<Vec<u8>>> {
         let mut read = || {
             if self.file.is_none() {
                 self.file = optional(File::open(&self.path))?.map(BufReader::new);
@@ -236,14 +266,16 @@ impl Iterator for Reader {
     type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let parse = |line: Vec<u8>| serde_json::from_slice(&line).map_err(|_| broken("a line is no event"));
-        Some(self.line().transpose()?.and_then(parse))
+        Some(self.line().transpose()?.and_then(|line| parse(&line)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use sandtree_files::RelPath;
+
     use super::*;
+    use crate::State;
 
     fn log_of_three() -> (tempfile::TempDir, Log) {
         let folder = tempfile::tempdir().unwrap();
@@ -286,6 +318,24 @@ mod tests {
                 assert_eq!(log.verify().is_ok(), is_restored, "at {at}");
             }
         }
+    }
+
+    #[test]
+    fn changes_are_found_without_reading_the_quiet_end_and_also_beyond_a_stale_head() {
+        let (_folder, log) = log_of_three();
+        let change = || {
+            let made = FileChange::new(&RelPath::root(), None, Some(State::Folder { mode: 0 }), false);
+            log.lock().unwrap().append(What::Discard, Vec::from_iter(made), None).unwrap();
+        };
+        let found = || Vec::from_iter(log.changes(0).map(|event| event.unwrap().seq));
+        change();
+        log.note(What::Discard).unwrap();
+        let (head, end) = (fs::read(&log.head).unwrap(), log.head().unwrap().length);
+        change();
+        assert_eq!(found(), [4, 6]);
+        fs::write(&log.head, head).unwrap();
+        open_to_write(&log.events).unwrap().write_all_at(b"unread", end - SEAL_LENGTH as u64 - 6).unwrap();
+        assert_eq!(found(), [4, 6]);
     }
 
     #[test]

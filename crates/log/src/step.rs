@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sandtree_error::Result;
 use sandtree_files::RelPath;
+use serde::Deserialize;
 
+use crate::chain::{is_quiet, parse};
 use crate::{Event, Log, Lost, Rewind, What};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +25,7 @@ pub enum Author {
 
 pub struct Step {
     pub author: Author,
+    /// In order.
     pub events: Vec<u64>,
     pub rewind: Rewind,
     /// The paths that have been edited since, in events that still stand.
@@ -44,9 +47,36 @@ struct Standing {
     ends: BTreeMap<u64, u64>,
     /// The calls that may have made each event's changes, where those were found between the ends of calls.
     suspects: BTreeMap<u64, Vec<u64>>,
+    /// Where each event with changes is in the log.
+    offsets: BTreeMap<u64, u64>,
+}
+
+/// All that counts of an event that has no files, unless it is an undo.
+#[derive(Deserialize)]
+struct Gist<'a> {
+    seq: u64,
+    event: &'a str,
+    call: Option<u64>,
 }
 
 impl Standing {
+    fn of(log: &Log) -> Result<Self> {
+        let (mut standing, mut reader) = (Self::default(), log.reader(0));
+        while let Some(line) = reader.line()? {
+            match is_quiet(&line).then(|| serde_json::from_slice(&line)) {
+                Some(Ok(Gist { seq, event: "call", call: Some(call) })) => drop(standing.ends.insert(call, seq)),
+                Some(Ok(Gist { event, .. })) if event != "undo" => {}
+                _ => {
+                    let event = parse(&line)?;
+                    standing.offsets.insert(event.seq, reader.offset - line.len() as u64);
+                    standing.learn(event);
+                }
+            }
+        }
+        standing.settle_authors();
+        Ok(standing)
+    }
+
     fn learn(&mut self, event: Event) {
         let author = match event.what {
             What::Call(ended) => {
@@ -59,7 +89,7 @@ impl Standing {
                 newest
             }
             What::Merge { child, kept_as, .. } => Author::Merge { child, kept_as },
-            What::Undo { events, .. } => return self.events.retain(|seq, _| !events.contains(seq)),
+            What::Undo { events, .. } => return events.iter().for_each(|seq| drop(self.events.remove(seq))),
             What::Start(_)
             | What::Merged { .. }
             | What::Refused { .. }
@@ -113,18 +143,17 @@ impl Standing {
 
 impl Step {
     pub fn last(log: &Log) -> Result<Option<Self>> {
-        let mut standing = Standing::default();
-        log.reader(0).try_for_each(|event| event.map(|event| standing.learn(event)))?;
-        standing.settle_authors();
+        let standing = Standing::of(log)?;
         let Some((author, events)) = standing.last() else { return Ok(None) };
         let (rewind, edited, candidates, spared) = Default::default();
-        let is_own = |(seq, other): (&u64, &Author)| *other == author && !events.contains(seq);
+        let is_own = |(seq, other): (&u64, &Author)| *other == author && events.binary_search(seq).is_err();
         let is_part = author != Author::Unknown && standing.events.iter().any(is_own);
         let passes_over = events.last().is_some_and(|&last| standing.passes_over(last));
+        let start = events.first().and_then(|first| standing.offsets.get(first)).copied().unwrap_or(0);
         let mut step = Self { author, events, rewind, edited, candidates, spared, is_part, passes_over };
-        for event in log.reader(0) {
+        for event in log.changes(start) {
             let Event { seq, files, .. } = event?;
-            if step.events.contains(&seq) {
+            if step.events.binary_search(&seq).is_ok() {
                 let others = files.iter().flat_map(|file| &file.candidates);
                 step.candidates.extend(others.filter(|&&call| step.author != Author::Call(call)));
                 step.rewind.add(files);

@@ -177,10 +177,11 @@ impl<'a> Look<'a> {
         let action = || format!("read {folder}");
         let mut entries = BTreeMap::<RelPath, Option<Status>>::new();
         let start = if folder.is_root() { Vec::new() } else { [folder.as_bytes(), b"/"].concat() };
-        let near = self.tracker.seen.range(folder..).map(|(path, _)| path);
+        // No name sorts before this one.
+        let near = self.tracker.seen.range(folder.join("\x01")..).map(|(path, _)| path);
         let is_child =
             |path: &&RelPath| path.as_bytes().strip_prefix(&start[..]).is_some_and(|name| !name.contains(&b'/'));
-        let known = near.take_while(|path| path.as_bytes().starts_with(folder.as_bytes())).filter(is_child);
+        let known = near.take_while(|path| path.as_bytes().starts_with(&start)).filter(is_child);
         entries.extend(known.map(|path| (path.clone(), None)));
         if showing.then && !showing.now {
             let names = self.tracker.tracked.below.names(folder).doing(action)?;

@@ -23,6 +23,9 @@ use crate::{Below, FileChange, Kept, Log, State};
 /// A layer with no more entries is read whole each time. A user has few groups of fanotify.
 const FEW: usize = 64;
 
+/// About what one path takes in the saved memory.
+const BYTES_PER_PATH: u64 = 256;
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Seen {
     state: Option<State>,
@@ -54,6 +57,8 @@ pub struct Tracker {
     tracked: Tracked,
     seen: BTreeMap<RelPath, Seen>,
     unsaved: usize,
+    /// The offset in the saved memory.
+    saved_at: u64,
     hints: Option<Hints>,
     has_tried_hints: bool,
 }
@@ -62,14 +67,14 @@ impl Tracker {
     pub fn open(tracked: Tracked, log: &Log) -> Result<Self> {
         let saved: Memory<Vec<(RelPath, Seen)>> = durable::load(&tracked.memory).ok().flatten().unwrap_or_default();
         let (mut seen, mut unsaved) = (BTreeMap::from_iter(saved.paths), 0);
-        for FileChange { path, before, after, .. } in log.reader(saved.offset).flatten().flat_map(|event| event.files) {
+        for FileChange { path, before, after, .. } in log.changes(saved.offset).flatten().flat_map(|event| event.files) {
             let was_open =
                 before.is_some_and(|state| state.is_folder()) && seen.get(&path).is_none_or(|old| !old.covers);
             let covers = !(was_open && after.as_ref().is_some_and(State::is_folder));
             seen.insert(path, Seen { state: after, covers, mark: None });
             unsaved += 1;
         }
-        Ok(Self { tracked, seen, unsaved, hints: None, has_tried_hints: false })
+        Ok(Self { tracked, seen, unsaved, saved_at: saved.offset, hints: None, has_tried_hints: false })
     }
 
     /// Writes the memory for a top layer that starts blank, at this point of `log`.
@@ -90,10 +95,11 @@ impl Tracker {
     }
 
     /// For when all that it has found is in the first `offset` bytes of the log. Saving costs by the layer, so it is
-    /// done once a good part of that has changed.
+    /// done once a good part of that has changed, or the log since is more to read than the memory.
     pub fn save(&mut self, offset: u64) {
-        if self.unsaved > self.seen.len() / 8 {
-            self.unsaved = 0;
+        let size = (self.seen.len() + FEW) as u64 * BYTES_PER_PATH;
+        if self.unsaved > self.seen.len() / 8 || offset.saturating_sub(self.saved_at) > size {
+            (self.unsaved, self.saved_at) = (0, offset);
             let _ = durable::save_unsynced(&self.tracked.memory, &Memory { offset, paths: Vec::from_iter(&self.seen) });
         }
     }
