@@ -115,6 +115,7 @@ impl Version {
             Content::None => return Ok(None),
             Content::Memory(bytes) => return Ok(Some(bytes.to_vec())),
             Content::Tree(tree, at) => {
+                bytes.reserve_exact(size as usize + 1);
                 tree.open_file(at).and_then(|file| file.take(size + 1).read_to_end(&mut bytes)).map(drop)
             }
             Content::Packed(file, offset) => {

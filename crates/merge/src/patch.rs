@@ -4,6 +4,7 @@
 //! patch, so that the output is safe to show wherever it ends up.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use imara_diff::Hunk;
 use sandtree_error::{Context, Result};
@@ -125,8 +126,11 @@ impl FilePatch<'_> {
             _ if self.is_same => {}
             Some(([], [])) => {}
             Some((before, after)) if text::is_text(before) && text::is_text(after) => {
-                let lines = unified(before, after);
-                if self.audience == Audience::Program && lines.iter().any(|(_, line)| could_steer_a_terminal(line)) {
+                let (hunks, mut is_unsafe) = (text::hunks(before, after), false);
+                if self.audience == Audience::Program {
+                    unified(before, after, &hunks, &mut |_, line| is_unsafe |= could_steer_a_terminal(line));
+                }
+                if is_unsafe {
                     return self.binary(old, new).map(|()| true);
                 }
                 // The tab tells where a name with spaces ends.
@@ -134,7 +138,7 @@ impl FilePatch<'_> {
                     |name: &str| if name.contains(' ') && self.audience == Audience::Program { "\t" } else { "" };
                 let headers = [format!("--- {a}{}", ending(a)), format!("+++ {b}{}", ending(b))];
                 headers.iter().for_each(|header| self.line(Style::Header, header));
-                lines.iter().for_each(|(style, line)| (self.sink)(*style, line));
+                unified(before, after, &hunks, self.sink);
             }
             Some(_) if self.audience == Audience::Program => self.binary(old, new)?,
             _ => self.line(Style::Context, &format!("Binary files {a} and {b} differ")),
@@ -168,37 +172,53 @@ fn could_steer_a_terminal(line: &[u8]) -> bool {
     })
 }
 
-fn unified(before: &[u8], after: &[u8]) -> Vec<(Style, Vec<u8>)> {
-    let (old, new) = (text::lines(before), text::lines(after));
-    let mut out = Vec::new();
-    for group in text::hunks(before, after).chunk_by(|a, b| b.before.start - a.before.end <= 2 * CONTEXT) {
+/// One side's lines, taken in order, so that a large text is not held a second time.
+struct Lines<'a> {
+    rest: &'a [u8],
+    /// The number of the first line in `rest`.
+    number: u32,
+}
+
+impl Lines<'_> {
+    fn show(&mut self, range: Range<u32>, (style, sign): (Style, u8), sink: Sink) {
+        let mut signed = Vec::new();
+        for (number, line) in (self.number..range.end).zip(self.rest.split_inclusive(|&byte| byte == b'\n')) {
+            (self.rest, self.number) = (&self.rest[line.len()..], number + 1);
+            if number >= range.start {
+                signed.clear();
+                signed.push(sign);
+                signed.extend_from_slice(line.strip_suffix(b"\n").unwrap_or(line));
+                sink(style, &signed);
+                if !line.ends_with(b"\n") {
+                    sink(Style::Context, b"\\ No newline at end of file");
+                }
+            }
+        }
+    }
+}
+
+fn unified(before: &[u8], after: &[u8], hunks: &[Hunk], sink: Sink) {
+    const SAME: (Style, u8) = (Style::Context, b' ');
+    let ([mut old, mut new], old_count) = ([before, after].map(|rest| Lines { rest, number: 0 }), text::count_lines(before));
+    for group in hunks.chunk_by(|a, b| b.before.start - a.before.end <= 2 * CONTEXT) {
         let (first, last) = (&group[0], &group[group.len() - 1]);
-        let (lead, trail) = (CONTEXT.min(first.before.start), CONTEXT.min(old.len() as u32 - last.before.end));
+        let (lead, trail) = (CONTEXT.min(first.before.start), CONTEXT.min(old_count - last.before.end));
         let mut position = String::from("@@");
         for (sign, start, end) in [('-', first.before.start, last.before.end), ('+', first.after.start, last.after.end)]
         {
             let count = end + trail - (start - lead);
             let _ = write!(position, " {sign}{},{count}", start - lead + u32::from(count > 0));
         }
-        out.push((Style::Position, (position + " @@").into_bytes()));
-        let mut add = |style, sign: &[u8], lines: &[&[u8]], range: std::ops::Range<u32>| {
-            for line in &lines[range.start as usize..range.end as usize] {
-                out.push((style, [sign, line.strip_suffix(b"\n").unwrap_or(line)].concat()));
-                if !line.ends_with(b"\n") {
-                    out.push((Style::Context, b"\\ No newline at end of file".to_vec()));
-                }
-            }
-        };
+        sink(Style::Position, (position + " @@").as_bytes());
         let mut shown = first.before.start - lead;
         for hunk in group {
-            add(Style::Context, b" ", &old, shown..hunk.before.start);
-            add(Style::Removed, b"-", &old, hunk.before.clone());
-            add(Style::Added, b"+", &new, hunk.after.clone());
+            old.show(shown..hunk.before.start, SAME, sink);
+            old.show(hunk.before.clone(), (Style::Removed, b'-'), sink);
+            new.show(hunk.after.clone(), (Style::Added, b'+'), sink);
             shown = hunk.before.end;
         }
-        add(Style::Context, b" ", &old, shown..shown + trail);
+        old.show(shown..shown + trail, SAME, sink);
     }
-    out
 }
 
 /// Up to 52 bytes as a line of a binary patch: a letter for their number, then five digits for every four.

@@ -20,7 +20,14 @@ pub fn lines(bytes: &[u8]) -> Vec<&[u8]> {
     bytes.split_inclusive(|&byte| byte == b'\n').collect()
 }
 
+pub fn count_lines(bytes: &[u8]) -> u32 {
+    bytes.split_inclusive(|&byte| byte == b'\n').count() as u32
+}
+
 pub fn hunks(before: &[u8], after: &[u8]) -> Vec<Hunk> {
+    if before.is_empty() != after.is_empty() {
+        return vec![Hunk { before: 0..count_lines(before), after: 0..count_lines(after) }];
+    }
     let input = InternedInput::new(before, after);
     let mut diff = Diff::compute(Algorithm::Histogram, &input);
     diff.postprocess_lines(&input);
