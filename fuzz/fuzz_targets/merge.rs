@@ -50,13 +50,15 @@ fn applied(old: &[u8], patch: &Patch) -> Vec<u8> {
 fuzz_target!(|bytes: &[u8]| {
     let [base, ours, theirs] = parts(bytes);
     for (one, other) in [(base, ours), (ours, base), (ours, ours)] {
-        let merged = merge(base, one, other, Resolution::Markers);
+        let merged = merge(base, one, other, Resolution::Markers, "project");
         assert!(!merged.has_conflicts && merged.bytes == ours);
     }
-    let (merged, mirrored) =
-        (merge(base, ours, theirs, Resolution::Ours), merge(base, theirs, ours, Resolution::Theirs));
+    let (merged, mirrored) = (
+        merge(base, ours, theirs, Resolution::Ours, "project"),
+        merge(base, theirs, ours, Resolution::Theirs, "project"),
+    );
     assert!(merged.bytes == mirrored.bytes && merged.has_conflicts == mirrored.has_conflicts);
-    assert_eq!(merge(base, ours, theirs, Resolution::Markers).bytes != merged.bytes, merged.has_conflicts);
+    assert_eq!(merge(base, ours, theirs, Resolution::Markers, "project").bytes != merged.bytes, merged.has_conflicts);
     let is_known = |line: &[u8]| [base, ours, theirs].into_iter().flat_map(lines).any(|known| known == line);
     assert!(lines(&merged.bytes).all(is_known), "no two lines are joined");
     if only_adds_to(base, ours, theirs) {

@@ -14,10 +14,18 @@ pub enum Decision {
     },
 }
 
-/// `ours` is the parent's version, last changed at `ours_changed`.
-pub fn decide(change: &Change, ours: &Version, ours_changed: i64, resolution: Resolution) -> Result<Decision> {
+/// The parent's side of one path.
+pub struct Ours<'a> {
+    pub version: &'a Version,
+    /// Its ctime.
+    pub changed: i64,
+    /// For conflict markers.
+    pub name: &'a str,
+}
+
+pub fn decide(change: &Change, parent: &Ours, resolution: Resolution) -> Result<Decision> {
     use Entry::{Absent, File, Folder, Special};
-    let theirs = &change.new;
+    let (ours, theirs) = (parent.version, &change.new);
     let base = change.base.as_ref().map(|base| &base.entry);
     let reason = match (base, &ours.entry, &theirs.entry) {
         _ if ours.entry == theirs.entry => return Ok(Decision::Clean(ours.clone())),
@@ -28,7 +36,7 @@ pub fn decide(change: &Change, ours: &Version, ours_changed: i64, resolution: Re
         (Some(Folder { .. }), Folder { .. }, Folder { .. }) => "both changed its mode",
         (_, Folder { .. }, Folder { .. }) => return Ok(Decision::Clean(ours.clone())),
         (None, Absent, Folder { .. }) => return Ok(Decision::Clean(theirs.clone())),
-        (_, File { .. }, File { .. }) => return decide_files(change, ours, ours_changed, resolution),
+        (_, File { .. }, File { .. }) => return decide_files(change, parent, resolution),
         (None, ..) => UNKNOWN_BASE,
         (_, Absent, _) => "deleted in the project, changed in the sandbox",
         (_, _, Absent) => "changed in the project, deleted in the sandbox",
@@ -59,7 +67,8 @@ pub fn three_way<T: PartialEq>(base: Option<T>, ours: T, theirs: T) -> Option<T>
 }
 
 /// Mode and contents merge apart.
-fn decide_files(change: &Change, ours: &Version, ours_changed: i64, resolution: Resolution) -> Result<Decision> {
+fn decide_files(change: &Change, parent: &Ours, resolution: Resolution) -> Result<Decision> {
+    let ours = parent.version;
     let parts = |version: &Version| match version.entry {
         Entry::File { mode, digest, .. } => Some((mode, digest)),
         _ => None,
@@ -70,7 +79,7 @@ fn decide_files(change: &Change, ours: &Version, ours_changed: i64, resolution: 
     let base = change.base.as_ref().and_then(parts);
     let contents = match three_way(base.map(|base| base.1), our_digest, their_digest) {
         Some(digest) => Decision::Clean(if digest == our_digest { ours } else { &change.new }.clone()),
-        None => merge_contents(change, ours, ours_changed, resolution)?,
+        None => merge_contents(change, parent, resolution)?,
     };
     let mode = three_way(base.map(|base| base.0), our_mode, their_mode);
     let settled_mode = mode.or(pick(resolution, our_mode, their_mode));
@@ -87,7 +96,8 @@ fn decide_files(change: &Change, ours: &Version, ours_changed: i64, resolution: 
     })
 }
 
-fn merge_contents(change: &Change, ours: &Version, ours_changed: i64, resolution: Resolution) -> Result<Decision> {
+fn merge_contents(change: &Change, parent: &Ours, resolution: Resolution) -> Result<Decision> {
+    let ours = parent.version;
     let text_of = |version: &Version| Ok(version.bytes(&change.path, MAX_TEXT)?.filter(|bytes| text::is_text(bytes)));
     let (Some(our_text), Some(their_text)) = (text_of(ours)?, text_of(&change.new)?) else {
         let reason = "both changed it, and it is binary or too large to merge by line";
@@ -98,10 +108,10 @@ fn merge_contents(change: &Change, ours: &Version, ours_changed: i64, resolution
         Some(base) => text_of(base)?.map_or((None, UNKNOWN_BASE), |text| (Some(text), "both changed the same lines")),
         None => (None, UNKNOWN_BASE),
     };
-    let merged = text::merge(base_text.as_deref().unwrap_or_default(), &our_text, &their_text, resolution);
+    let merged = text::merge(base_text.as_deref().unwrap_or_default(), &our_text, &their_text, resolution, parent.name);
     // The sandbox follows the project, so it may have started from the parent's present version. That is proved where
     // its file is the younger and has all of that version in it.
-    let is_younger = change.born.is_some_and(|born| born > ours_changed);
+    let is_younger = change.born.is_some_and(|born| born > parent.changed);
     Ok(match base_text {
         Some(_) if !merged.has_conflicts => Decision::Clean(Version::in_memory(0, merged.bytes)),
         Some(base) if is_younger && text::only_adds_to(&base, &our_text, &their_text) => {

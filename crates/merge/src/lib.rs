@@ -14,7 +14,7 @@ mod text;
 mod unshown;
 
 pub use admission::{Admission, Protection};
-pub use plan::{Item, Outcome, Plan, Resolution};
+pub use plan::{Item, Outcome, PROJECT, Plan, Resolution};
 
 /// For the targets in `fuzz/`.
 #[doc(hidden)]

@@ -199,7 +199,8 @@ impl Lines<'_> {
 
 fn unified(before: &[u8], after: &[u8], hunks: &[Hunk], sink: Sink) {
     const SAME: (Style, u8) = (Style::Context, b' ');
-    let ([mut old, mut new], old_count) = ([before, after].map(|rest| Lines { rest, number: 0 }), text::count_lines(before));
+    let ([mut old, mut new], old_count) =
+        ([before, after].map(|rest| Lines { rest, number: 0 }), text::count_lines(before));
     for group in hunks.chunk_by(|a, b| b.before.start - a.before.end <= 2 * CONTEXT) {
         let (first, last) = (&group[0], &group[group.len() - 1]);
         let (lead, trail) = (CONTEXT.min(first.before.start), CONTEXT.min(old_count - last.before.end));

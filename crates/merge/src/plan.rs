@@ -13,7 +13,10 @@ use sandtree_layers::{Change, ChangeSet, Entry, Version};
 use sandtree_policy::protected::Caution;
 
 use crate::Admission;
-use crate::decide::{Decision, decide};
+use crate::decide::{Decision, Ours, decide};
+
+/// What conflict markers call a parent that is no sandbox.
+pub const PROJECT: &str = "project";
 
 /// How to settle a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +83,7 @@ pub struct Plan {
 struct Planner<'a> {
     plan: Plan,
     parent: &'a Rc<Tree>,
+    parent_name: &'a str,
     changes: &'a ChangeSet,
     admission: &'a Admission,
     /// What the paths that were not selected would come to, since a selected path may need one as its folder.
@@ -89,13 +93,13 @@ struct Planner<'a> {
 impl Plan {
     pub fn new(
         changes: &ChangeSet,
-        parent: &Rc<Tree>,
+        (parent, parent_name): (&Rc<Tree>, &str),
         admission: &Admission,
         resolution: Option<Resolution>,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let plan = Self { items: BTreeMap::new(), resolution };
-        let mut planner = Planner { plan, parent, changes, admission, unselected: BTreeMap::new() };
+        let mut planner = Planner { plan, parent, parent_name, changes, admission, unselected: BTreeMap::new() };
         for change in &changes.changes {
             progress.advance("planning the merge");
             planner.add(change)?;
@@ -136,14 +140,14 @@ impl Planner<'_> {
         let Change { path, new, .. } = change;
         let (parent, changed) = self.current(path)?;
         let resolution = self.plan.resolution;
-        let (mut outcome, mut conflict) =
-            match decide(change, &parent, changed, resolution.unwrap_or(Resolution::Markers))? {
-                Decision::Clean(version) => (Outcome::Merge(version), None),
-                Decision::Conflict { reason, settled: Some(version) } if resolution.is_some() => {
-                    (Outcome::Merge(version), Some(reason))
-                }
-                Decision::Conflict { reason, settled } => (Outcome::Unsettled(settled), Some(reason)),
-            };
+        let ours = Ours { version: &parent, changed, name: self.parent_name };
+        let (mut outcome, mut conflict) = match decide(change, &ours, resolution.unwrap_or(Resolution::Markers))? {
+            Decision::Clean(version) => (Outcome::Merge(version), None),
+            Decision::Conflict { reason, settled: Some(version) } if resolution.is_some() => {
+                (Outcome::Merge(version), Some(reason))
+            }
+            Decision::Conflict { reason, settled } => (Outcome::Unsettled(settled), Some(reason)),
+        };
         let is_link = [&parent.entry, &new.entry].iter().any(|entry| matches!(entry, Entry::Symlink { .. }));
         let caution = self.admission.caution(path, is_link);
         if parent.entry != new.entry {

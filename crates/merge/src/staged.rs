@@ -69,7 +69,7 @@ fn merge_staged(scratch: &Scratch, edit: &Difference, now: Option<Staged>) -> Re
     if !texts.iter().all(|bytes| text::is_text(bytes)) {
         return Ok(None);
     }
-    let merged = text::merge(&texts[0], &texts[1], &texts[2], Resolution::Markers);
+    let merged = text::merge(&texts[0], &texts[1], &texts[2], Resolution::Markers, crate::PROJECT);
     (!merged.has_conflicts).then(|| Ok(Staged { mode, oid: scratch.write_blob(&merged.bytes)? })).transpose()
 }
 

@@ -60,7 +60,8 @@ impl<'a> Side<'a> {
     }
 }
 
-pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8], resolution: Resolution) -> Merged {
+/// Markers call our side `our_name`.
+pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8], resolution: Resolution, our_name: &str) -> Merged {
     let base_lines = lines(base);
     let (mut ours, mut theirs) = (Side::new(base, ours), Side::new(base, theirs));
     let mut merged = Merged { bytes: Vec::new(), has_conflicts: false };
@@ -82,7 +83,7 @@ pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8], resolution: Resolution) ->
             _ if their == was || our == their => our.concat(),
             Resolution::Ours => our.concat(),
             Resolution::Theirs => their.concat(),
-            Resolution::Markers => mark(our, their),
+            Resolution::Markers => mark(our, their, our_name),
         });
     }
     merged.bytes.extend(base_lines[done..].concat());
@@ -90,12 +91,12 @@ pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8], resolution: Resolution) ->
 }
 
 /// Both versions between conflict markers, with the lines that they start and end with in common left outside.
-fn mark(ours: &[&[u8]], theirs: &[&[u8]]) -> Vec<u8> {
+fn mark(ours: &[&[u8]], theirs: &[&[u8]], our_name: &str) -> Vec<u8> {
     let head = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
     let tail = ours[head..].iter().rev().zip(theirs[head..].iter().rev()).take_while(|(a, b)| a == b).count();
     let end: &[u8] = if ours.iter().chain(theirs).any(|line| line.ends_with(b"\r\n")) { b"\r\n" } else { b"\n" };
     let mut marked = ours[..head].concat();
-    for (marker, side) in [("<<<<<<< project", ours), ("=======", theirs)] {
+    for (marker, side) in [(&*format!("<<<<<<< {our_name}"), ours), ("=======", theirs)] {
         marked.extend([marker.as_bytes(), end, &side[head..side.len() - tail].concat()].concat());
         if !marked.ends_with(b"\n") {
             marked.extend(end);
@@ -122,7 +123,7 @@ mod tests {
     use super::*;
 
     fn merged(base: &str, ours: &str, theirs: &str, resolution: Resolution) -> (String, bool) {
-        let merged = merge(base.as_bytes(), ours.as_bytes(), theirs.as_bytes(), resolution);
+        let merged = merge(base.as_bytes(), ours.as_bytes(), theirs.as_bytes(), resolution, crate::PROJECT);
         (String::from_utf8(merged.bytes).unwrap(), merged.has_conflicts)
     }
 

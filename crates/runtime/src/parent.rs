@@ -42,6 +42,11 @@ impl Parent<'_> {
         self.sandbox.as_ref().map_or(&self.project.tree, |(_, opened)| &opened.tree)
     }
 
+    /// What conflict markers call it.
+    pub fn name(&self) -> &str {
+        self.sandbox.as_ref().map_or(sandtree_merge::PROJECT, |(sandbox, _)| sandbox.name.as_str())
+    }
+
     /// On a site, it is the keeper that pauses them, when it is told of the writing.
     fn pause(&self) -> Option<Pause> {
         self.sandbox

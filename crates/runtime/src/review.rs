@@ -108,7 +108,7 @@ impl Sandbox<'_> {
         let listing = sandtree_layers::capture(&self.capture(), &self.origin(), progress)?;
         admission.study_links(&project.root, &listing.protected_links()?);
         admission.study_changes(&changes, tree);
-        let plan = Plan::new(&changes, tree, &admission, resolution, progress)?;
+        let plan = Plan::new(&changes, (tree, parent.name()), &admission, resolution, progress)?;
         let mut report = Report::new(self.name.as_str(), &plan, &changes);
         for (path, _) in plan
             .items

@@ -3,14 +3,13 @@
 //! Each is a merge of the reverse, so it is all or nothing and keeps later edits.
 
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use sandtree_error::{Error, Result};
 use sandtree_files::{Progress, RelPath, Tree};
 use sandtree_layers::ChangeSet;
 use sandtree_log::{Author, Lost, Sources, Step, What, is_in_git_folder};
 use sandtree_merge::land::{Cause, History};
-use sandtree_merge::{Admission, Plan, Protection, Resolution};
+use sandtree_merge::{Admission, PROJECT, Plan, Protection, Resolution};
 use serde::Serialize;
 
 use crate::merge::verdict;
@@ -69,7 +68,7 @@ impl Sandbox<'_> {
         require_all(&not_restored, options.is_partial, "--partial takes back the rest, and leaves these as they are")?;
         require_no_git_lock(&changes, own.tree())?;
         let mut notes = self.notes_on(&step);
-        let plan = plan_within(&mut changes, own.tree(), options.resolution, &mut notes, progress)?;
+        let plan = plan_within(&mut changes, &own, options.resolution, &mut notes, progress)?;
         let mut report = Report::new(name.as_str(), &plan, &changes);
         let (result, git_files) = (verdict(&plan, &report), report.speak_of_undo());
         let (call, child) = match step.author {
@@ -143,13 +142,13 @@ fn require_no_git_lock(changes: &ChangeSet, workspace: &Tree) -> Result<()> {
 /// git's files go back together or not at all, and never get markers.
 fn plan_within(
     changes: &mut ChangeSet,
-    workspace: &Rc<Tree>,
+    own: &Parent,
     resolution: Option<Resolution>,
     notes: &mut Vec<String>,
     progress: &dyn Progress,
 ) -> Result<Plan> {
-    let plan =
-        |changes: &ChangeSet| Plan::new(changes, workspace, &Admission::within_one_sandbox(), resolution, progress);
+    let admission = Admission::within_one_sandbox();
+    let plan = |changes: &ChangeSet| Plan::new(changes, (own.tree(), own.name()), &admission, resolution, progress);
     let whole = plan(changes)?;
     let has_git_moved = whole.items.iter().any(|(path, item)| item.conflict.is_some() && is_in_git_folder(path));
     if !(has_git_moved && matches!(resolution, Some(Resolution::Markers | Resolution::Ours))) {
@@ -173,8 +172,8 @@ impl Project {
         let _lock = self.state.exists().then(|| self.lock()).ok_or_else(nothing)??;
         let history = History::new(&self.state);
         let past = history.last_merge()?.ok_or_else(nothing)?;
-        let plan =
-            Plan::new(&past.changes, &self.tree, &Admission::new(Vec::new(), Protection::Allow), resolution, progress)?;
+        let admission = Admission::new(Vec::new(), Protection::Allow);
+        let plan = Plan::new(&past.changes, (&self.tree, PROJECT), &admission, resolution, progress)?;
         let report = Report::new(&past.subject.name, &plan, &past.changes);
         let mut merged = Merged { result: verdict(&plan, &report), report, notes: Vec::new() };
         if merged.result == Verdict::Conflict {

@@ -24,6 +24,7 @@ fn a_conflict_writes_nothing_to_the_parent_and_flags_settle_it() {
     );
     fixture.sandtree(&["merge", "child"]).exits(1).says("a: both changed the same lines");
     fixture.exec("main", "head -1 a; ls -A").ok().prints("parent\n.git\na\nd\n");
+    fixture.script("st diff child | grep '^+[<>]'").prints("+<<<<<<< main\n+>>>>>>> sandbox\n");
     fixture.script("st merge child --theirs --rm; st exec main -c 'head -1 a; ls'").prints("child\na\nd\nnew\n");
 }
 

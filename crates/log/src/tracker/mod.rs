@@ -67,7 +67,8 @@ impl Tracker {
     pub fn open(tracked: Tracked, log: &Log) -> Result<Self> {
         let saved: Memory<Vec<(RelPath, Seen)>> = durable::load(&tracked.memory).ok().flatten().unwrap_or_default();
         let (mut seen, mut unsaved) = (BTreeMap::from_iter(saved.paths), 0);
-        for FileChange { path, before, after, .. } in log.changes(saved.offset).flatten().flat_map(|event| event.files) {
+        for FileChange { path, before, after, .. } in log.changes(saved.offset).flatten().flat_map(|event| event.files)
+        {
             let was_open =
                 before.is_some_and(|state| state.is_folder()) && seen.get(&path).is_none_or(|old| !old.covers);
             let covers = !(was_open && after.as_ref().is_some_and(State::is_folder));
