@@ -39,8 +39,16 @@ pub fn sync_folder(path: &Path) -> io::Result<()> {
 
 /// Reads `path`, or gives `None` where there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let bytes = crate::optional(fs::read(path)).doing(|| format!("read {}", path.display()))?;
+    let bytes = match crate::optional(fs::read(path)) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => return Err(damaged(path, "it is a folder")),
+        read => read.doing(|| format!("read {}", path.display()))?,
+    };
     bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(|cause| damaged(path, cause))).transpose()
+}
+
+/// For a file that is no sandbox's. Gives an error of [`damaged`] the way out that fits, and passes any other.
+pub fn if_damaged(error: Error, hint: impl FnOnce() -> String) -> Error {
+    if error.code == "state_damaged" { Error { hint: hint(), ..error } } else { error }
 }
 
 pub fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {

@@ -207,16 +207,21 @@ impl Store {
         for id in self.ids("images")?.into_iter().filter(|id| is_hex(id)) {
             let record = self.image_folder(&id).join(RECORD);
             let status = if_present(fs::metadata(&record)).doing(|| format!("read {}", record.display()))?;
-            let (Some(status), Some(image)) = (status, self.find_image(&id)?) else { continue };
+            let own = match self.find_image(&id) {
+                // It may have any of the layers.
+                Err(_) if self.is_damaged(&id) => Some(layers.keys().cloned().collect()),
+                found => found?.map(|image| image.layers),
+            };
+            let (Some(status), Some(own)) = (status, own) else { continue };
             let flattened = self.flattened_bytes(&id)?;
             let listed = Listed {
                 names: names.remove(&id).into_iter().flatten().collect(),
                 id,
-                bytes: flattened + image.layers.iter().filter_map(|id| layers.get(id)).sum::<u64>(),
+                bytes: flattened + own.iter().filter_map(|id| layers.get(id)).sum::<u64>(),
                 used: status.modified().unwrap_or(SystemTime::UNIX_EPOCH),
                 sandboxes: status.nlink().saturating_sub(1),
             };
-            images.push(Held { listed, layers: image.layers, flattened });
+            images.push(Held { listed, layers: own, flattened });
         }
         images.sort_by_key(|held| held.listed.used);
         Ok(Inventory { images, layers })

@@ -6,7 +6,7 @@
 use std::io::Read;
 use std::path::Path;
 
-use sandtree_error::{Error, Result};
+use sandtree_error::{Context, Error, Result};
 
 use crate::archive::{Archive, Layout, is_layout};
 use crate::cache::too_large;
@@ -84,7 +84,8 @@ impl Pull<'_, '_> {
                 self.fetch(&registry, registry.plan()?)
             }
             Place::Engine(engine, name) => {
-                if let Some(image) = store.cached(self.source)? {
+                let is_damaged = store.name(self.source)?.is_some_and(|name| store.is_damaged(&name.image));
+                if !is_damaged && let Some(image) = store.cached(self.source)? {
                     return Ok(image);
                 }
                 engine.save(name, self.stamp.as_deref().unwrap_or(name), &made)?;
@@ -108,7 +109,7 @@ impl Pull<'_, '_> {
     fn fetch(&self, origin: &dyn Origin, plan: Plan) -> Result<Image> {
         let (mut stack, mut pins, of) = (Stack::default(), Vec::new(), plan.layers.len());
         let known = Pin::shared(&self.store.image_folder(&plan.image.id))?;
-        if known.is_some() {
+        if known.is_some() && !self.store.is_damaged(&plan.image.id) {
             (1..=of).for_each(|layer| self.report.tell(Progress::AlreadyHere { layer, of }));
             return self.commit(self.store.image(&plan.image.id)?);
         }
@@ -174,13 +175,19 @@ impl Pull<'_, '_> {
     fn commit(&self, image: Image) -> Result<Image> {
         let store = self.store;
         let lock = store.lock()?;
+        let record = serde_json::to_vec(&image).unwrap_or_default();
+        if store.is_damaged(&image.id) {
+            // In place, since its other links are the leases.
+            let path = store.image_folder(&image.id).join(RECORD);
+            std::fs::write(&path, &record).doing(|| format!("mend {}", path.display()))?;
+        }
         // A pull from another source may have brought the same image meanwhile.
         let known = store.find_image(&image.id)?;
         let image = known.clone().unwrap_or(image);
         store.make_room(&image, &lock)?;
         if known.is_none() {
             let scratch = store.scratch()?;
-            scratch.write(RECORD, &serde_json::to_vec(&image).unwrap_or_default())?;
+            scratch.write(RECORD, &record)?;
             scratch.publish(&store.image_folder(&image.id))?;
         }
         store.mark_used(&image.id);

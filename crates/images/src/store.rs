@@ -69,7 +69,17 @@ impl Store {
 
     pub(crate) fn find_image(&self, id: &str) -> Result<Option<Image>> {
         let path = self.image_folder(id).join(RECORD);
-        read(&path)?.map(|bytes| serde_json::from_slice(&bytes).map_err(|why| damaged(&path, why))).transpose()
+        let hint =
+            || format!("`sandtree image pull` of the image {id:.12} mends it; `sandtree image ls` has its names");
+        let parse = |bytes: Vec<u8>| {
+            serde_json::from_slice(&bytes).map_err(|why| Error { hint: hint(), ..damaged(&path, why) })
+        };
+        read(&path)?.map(parse).transpose()
+    }
+
+    /// Whether the image's record is a file that cannot be parsed.
+    pub(crate) fn is_damaged(&self, id: &str) -> bool {
+        fs::read(self.image_folder(id).join(RECORD)).is_ok_and(|bytes| serde_json::from_slice::<Image>(&bytes).is_err())
     }
 
     pub(crate) fn mark_used(&self, id: &str) {
@@ -81,7 +91,14 @@ impl Store {
 
     /// Whether the store has been made. One of another format is an error.
     pub(crate) fn exists(&self) -> Result<bool> {
-        match read(&self.folder.join("format"))? {
+        let path = self.folder.join("format");
+        let is_number =
+            |text: &[u8]| str::from_utf8(text).is_ok_and(|it| it.trim_end().parse::<u32>().is_ok_and(|it| it > 1));
+        match read(&path)? {
+            Some(format) if format != FORMAT && !is_number(&format) => Err(Error {
+                hint: "unless a newer sandtree made the store, write the line 1 to that file".into(),
+                ..damaged(&path, "it names no format")
+            }),
             Some(format) if format != FORMAT => Err(Error::new(
                 "image_store_format",
                 format!("the image store {} has a format that this version cannot read", self.folder.display()),
@@ -119,7 +136,10 @@ impl Store {
 }
 
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
-    if_present(fs::read(path)).doing(|| format!("read {}", path.display()))
+    match if_present(fs::read(path)) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => Err(damaged(path, "it is a folder")),
+        read => read.doing(|| format!("read {}", path.display())),
+    }
 }
 
 pub fn not_here(name: &str) -> Error {
@@ -127,6 +147,7 @@ pub fn not_here(name: &str) -> Error {
 }
 
 pub fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
-    let hint = "discard the sandboxes that use images and delete the image store; images are pulled again";
+    let hint =
+        "merge or discard the sandboxes that use images, and then delete the image store; images are pulled again";
     Error::new("image_store_damaged", format!("cannot use {}: {why}", path.display()), hint)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use sandtree_backends::site;
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{Lock, Progress, optional, random_hex, remove_tree, remove_tree_showing};
+use sandtree_files::{Lock, Progress, durable, optional, random_hex, remove_tree, remove_tree_showing};
 
 use crate::create::DRAFT;
 use crate::{Name, Project, Sandbox, Selection, Wishes};
@@ -35,7 +35,7 @@ pub struct Freed {
     pub logs: usize,
     pub pods: usize,
     pub hosted: usize,
-    /// Why a cluster or a service could not be swept.
+    /// Why the image store, a cluster or a service could not be swept.
     pub unswept: Vec<Error>,
 }
 
@@ -163,8 +163,12 @@ impl Project {
     pub fn collect_garbage(&self, progress: &dyn Progress) -> Result<Freed> {
         self.sweep(progress);
         self.release_frozen()?;
-        self.images_under(&Default::default()).0.collect_garbage()?;
         let mut freed = Freed { logs: self.free_logs(), ..Freed::default() };
+        match self.images_under(&Default::default()).0.collect_garbage() {
+            // The store is every project's, so damage to it holds up none of them.
+            Err(error) if error.code == "image_store_damaged" => freed.unswept.push(error),
+            swept => drop(swept?),
+        }
         self.sweep_elsewhere(&mut freed);
         for sandbox in self.names()?.iter().filter_map(|name| self.sandbox(name).ok()) {
             let mut free = || {
@@ -182,9 +186,10 @@ impl Project {
     fn sweep_elsewhere(&self, freed: &mut Freed) {
         let (state, policy) = (&self.user.host.state, self.policy(&Wishes::default()).unwrap_or_default());
         let named = policy.backends().cloned().chain(policy.backend().ok());
-        for (count, swept) in
-            [(&mut freed.pods, site::pod::drain_all(state)), (&mut freed.hosted, site::sweep_hosted(state, named))]
-        {
+        let way_out = || "remove its folder; the cluster deletes that pool's pods when their lease is over".into();
+        let drained = site::pod::drain_all(state).into_iter();
+        let drained = drained.map(|pool| pool.map_err(|error| durable::if_damaged(error, way_out))).collect();
+        for (count, swept) in [(&mut freed.pods, drained), (&mut freed.hosted, site::sweep_hosted(state, named))] {
             swept.into_iter().for_each(|outcome| outcome.map_or_else(|it| freed.unswept.push(it), |it| *count += it));
         }
     }

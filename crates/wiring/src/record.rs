@@ -38,13 +38,12 @@ pub(crate) fn place(state: &Path, agent: &str, folder: &Path) -> PathBuf {
 }
 
 pub(crate) fn load(place: &Path) -> Result<Option<Record>> {
-    let hint = format!("remove {}; `unwire` then takes out what it can tell for sandtree's", place.display());
+    let hint = || format!("remove {}; `unwire` then takes out what it can tell for sandtree's", place.display());
     match durable::load::<Record>(place) {
         Ok(Some(record)) if record.format > FORMAT => {
             Err(Error::new("state_newer", format!("{} is from a newer sandtree", place.display()), "use that one"))
         }
-        Err(error) if error.code == "state_damaged" => Err(Error { hint, ..error }),
-        loaded => loaded,
+        loaded => loaded.map_err(|error| durable::if_damaged(error, hint)),
     }
 }
 

@@ -50,7 +50,7 @@ const FILES: &[(&str, Damage)] = &[
 const CODES: &[&str] = &["state_damaged", "log_broken", "not_restorable", "nothing_to_undo"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Damage {
+pub enum Damage {
     Cut,
     Empty,
     Zeros,
@@ -58,7 +58,7 @@ enum Damage {
 }
 
 impl Damage {
-    fn do_to(self, file: &Path) {
+    pub fn do_to(self, file: &Path) {
         let (old, random) = (fs::read(file).unwrap(), &mut fastrand::Rng::with_seed(1));
         let new = match self {
             Self::Cut => old[..old.len() / 2].to_vec(),
@@ -71,7 +71,7 @@ impl Damage {
     }
 }
 
-fn files(fixture: &Fixture, patterns: &str) -> Vec<PathBuf> {
+pub fn files(fixture: &Fixture, patterns: &str) -> Vec<PathBuf> {
     let found = fixture.script(&format!("cd ../state/projects/*; realpath -e {patterns}")).ok().stdout();
     found.lines().map(PathBuf::from).collect()
 }

@@ -15,6 +15,7 @@ mod lies;
 mod links;
 mod mounts;
 mod sizes;
+mod stores;
 #[path = "../merge/tracing.rs"]
 #[allow(dead_code, reason = "nothing is killed here")]
 mod tracing;

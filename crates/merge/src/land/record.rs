@@ -135,18 +135,14 @@ impl Record {
     }
 
     pub fn load(folder: &Path) -> Result<Option<Self>> {
-        let with_way_out = |error: Error| match error.code.as_str() {
-            "state_damaged" => {
-                let hint = format!(
-                    "that merge can be neither finished nor taken back; look over the files, and any .sandtree-merge-* \
-                     folder among them, and then remove {}",
-                    folder.display()
-                );
-                Error { hint, ..error }
-            }
-            _ => error,
+        let way_out = || {
+            format!(
+                "that merge can be neither finished nor taken back; look over the files, and any .sandtree-merge-* \
+                 folder among them, and then remove {}",
+                folder.display()
+            )
         };
-        match durable::load::<Self>(&folder.join(RECORD)).map_err(with_way_out)? {
+        match durable::load::<Self>(&folder.join(RECORD)).map_err(|error| durable::if_damaged(error, way_out))? {
             Some(record) if record.format > FORMAT => Err(Error::new(
                 "format_newer",
                 format!("a newer sandtree wrote {}", folder.display()),

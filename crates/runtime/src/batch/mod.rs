@@ -136,7 +136,15 @@ impl<'a> Batch<'a> {
     }
 
     fn load(project: &'a Project, name: Name) -> Result<Option<Self>> {
-        match durable::load::<Spec>(&project.state.join(BATCHES).join(name.as_str()).join(SPEC))? {
+        let folder = project.state.join(BATCHES).join(name.as_str());
+        let way_out = || {
+            format!(
+                "the batch cannot go on; `sandtree ls --label {BATCH_LABEL}={name}` lists its sandboxes, to merge or \
+                 discard; take any results and logs out of {}, and then remove that folder",
+                folder.display()
+            )
+        };
+        match durable::load::<Spec>(&folder.join(SPEC)).map_err(|error| durable::if_damaged(error, way_out))? {
             Some(spec) if spec.format > FORMAT => Err(Error::new(
                 "format_newer",
                 format!("a newer sandtree made the batch \"{name}\""),
