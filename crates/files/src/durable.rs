@@ -1,7 +1,7 @@
 //! State files as JSON. A file is replaced whole, so a reader finds the old contents or the new.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter};
 use std::path::Path;
 
 use sandtree_error::{Context, Error, Result};
@@ -25,9 +25,9 @@ pub fn save_unsynced(path: &Path, value: &impl Serialize) -> Result<()> {
 fn replace(path: &Path, value: &impl Serialize, settle: fn(&File) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{}.new", std::process::id()));
     let write = || {
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(value)?)?;
-        settle(&file)?;
+        let mut file = BufWriter::with_capacity(1 << 16, File::create(&draft)?);
+        serde_json::to_writer(&mut file, value)?;
+        settle(&file.into_inner()?)?;
         fs::rename(&draft, path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft)))

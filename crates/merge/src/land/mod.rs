@@ -16,6 +16,7 @@ mod record;
 mod repository;
 mod stage;
 mod steps;
+mod volumes;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -29,6 +30,7 @@ use sandtree_files::{Progress, RelPath, Tree, durable, optional, remove_tree};
 use sandtree_layers::Ledger;
 
 use self::record::Record;
+use self::volumes::Volumes;
 use crate::Plan;
 use crate::commits::Landing;
 
@@ -88,10 +90,11 @@ impl Destination<'_> {
         fs::create_dir(self.journal()).doing(|| "start the merge's journal")?;
         let committed = Record::write(self, plan, landings, cause).and_then(|record| {
             repository::deliver(self, landings)?;
-            stage::fill(self.tree, &record, plan, progress)?;
+            let volumes = Volumes::of(self.tree, &record);
+            stage::fill(self.tree, &record, plan, volumes.as_ref(), progress)?;
             self.mark(STAGED)?;
             let locked = repository::lock(self, &record)?;
-            steps::apply(self.tree, &record, progress)?;
+            steps::apply(self.tree, &record, volumes.as_ref(), progress)?;
             self.mark(COMMITTED)?;
             Ok((record, locked))
         });

@@ -105,14 +105,18 @@ impl Record {
         let mut pack = Pack::create(&journal, id.clone())?;
         let mut amendment =
             Amendment { paths: Vec::new(), refs: landings.iter().flat_map(|landing| landing.landed.clone()).collect() };
-        let mut written = Vec::new();
+        let mut written = Vec::<Written>::new();
         for (path, item) in &plan.items {
             let Outcome::Merge(result) = &item.outcome else { continue };
             let merged = pack.store(path, &item.sandbox)?;
             if item.write().is_some() {
                 let after = if result.entry == item.sandbox.entry { merged.clone() } else { pack.store(path, result)? };
-                let stage =
-                    stage::place_for(destination.tree, path).doing(|| format!("look at {path} in the project"))?;
+                let stage = match written.last().filter(|last| last.path.parent() == path.parent()) {
+                    Some(sibling) => sibling.stage.clone(),
+                    None => {
+                        stage::place_for(destination.tree, path).doing(|| format!("look at {path} in the project"))?
+                    }
+                };
                 written.push(Written { path: path.clone(), before: item.parent.entry.clone(), after, stage });
             }
             amendment.paths.push((path.clone(), Some(merged)));

@@ -14,6 +14,7 @@ use sandtree_files::{Kind, Progress, RelPath, Status, Tree, copy_contents, optio
 use sandtree_layers::Entry;
 
 use super::record::Record;
+use super::volumes::Volumes;
 use crate::Plan;
 
 /// Files are synced in batches, so that the disk gets many writes at once.
@@ -52,32 +53,44 @@ pub(super) fn place_for(tree: &Tree, path: &RelPath) -> io::Result<RelPath> {
     Ok(top.0)
 }
 
-pub(super) fn fill(tree: &Tree, record: &Record, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+pub(super) fn fill(
+    tree: &Tree,
+    record: &Record,
+    plan: &Plan,
+    volumes: Option<&Volumes>,
+    progress: &dyn Progress,
+) -> Result<()> {
     let folders = record.staging_folders();
     folders
         .iter()
         .try_for_each(|folder| tree.create_folder(folder, 0o700).doing(|| format!("write in {}", folder.parent())))?;
-    let mut batch = Vec::new();
-    for (number, (path, _, version)) in plan.writes().enumerate() {
+    let (mut batch, mut last_model) = (Vec::new(), None);
+    for (number, (path, item, version)) in plan.writes().enumerate() {
         progress.advance("staging files");
         let (slot, action) = (record.slots(number).new, || format!("write the new version of {path}"));
         match &version.entry {
             Entry::File { mode, .. } => {
                 let file = tree.create_file(&slot, *mode).doing(action)?;
                 version.write_to(path, &file)?;
-                // This starts the write without waiting for it.
-                let _ = sandtree_sys::disk::start_writing(&file);
-                batch.push(file);
+                if volumes.is_none() {
+                    // This starts the write without waiting for it.
+                    let _ = sandtree_sys::disk::start_writing(&file);
+                    batch.push(file);
+                }
             }
             Entry::Symlink { target } => tree.create_link(&slot, target).doing(action)?,
             _ => continue,
         }
-        inherit_owner(tree, &slot, path);
+        let near = if item.parent.entry == Entry::Absent { path.parent() } else { path.clone() };
+        let model = last_model.take_if(|(last, _)| *last == near).map_or_else(|| nearest(tree, &near), |(_, it)| it);
+        take_owner(tree, &slot, model);
+        last_model = Some((near, model));
         if batch.len() == BATCH {
             sync_all(&mut batch)?;
         }
     }
     sync_all(&mut batch)?;
+    volumes.map_or(Ok(()), Volumes::sync).doing(|| "sync the staged files")?;
     folders
         .iter()
         .flat_map(|folder| [folder.clone(), folder.parent()])
@@ -89,15 +102,24 @@ fn sync_all(files: &mut Vec<File>) -> Result<()> {
     files.drain(..).try_for_each(|file| file.sync_all()).doing(|| "sync the staged files")
 }
 
-/// Gives `made` the owner and group that a write in place at `path` would have left, as far as the user may.
-pub(super) fn inherit_owner(tree: &Tree, made: &RelPath, path: &RelPath) {
+/// What is at `path`, or else the nearest folder above it.
+fn nearest(tree: &Tree, path: &RelPath) -> Option<Status> {
+    let mut nearest_first = [path.clone()].into_iter().chain(path.ancestors().rev()).chain([RelPath::root()]);
+    nearest_first.find_map(|near| tree.status(&near).ok().flatten())
+}
+
+pub(super) fn inherit_owner(tree: &Tree, folder: &RelPath) {
+    take_owner(tree, folder, nearest(tree, &folder.parent()));
+}
+
+/// Gives `made` the owner and group that a write to `model`, or in it, would have left, as far as the user may.
+fn take_owner(tree: &Tree, made: &RelPath, model: Option<Status>) {
+    let Some(model) = model else { return };
     let is_root = rustix::process::geteuid().is_root();
-    let mut nearest_first =
-        [path.clone()].into_iter().chain(path.ancestors().rev()).chain([RelPath::root()]).filter(|near| near != made);
-    let Some(model) = nearest_first.find_map(|near| tree.status(&near).ok().flatten()) else { return };
-    let takes_group = is_root || !model.is_folder() || model.mode & 0o2000 != 0;
-    let (owner, group) =
-        (is_root.then(|| Uid::from_raw(model.owner.0)), takes_group.then(|| Gid::from_raw(model.owner.1)));
+    if !is_root && model.is_folder() && model.mode & 0o2000 == 0 {
+        return;
+    }
+    let (owner, group) = (is_root.then(|| Uid::from_raw(model.owner.0)), Some(Gid::from_raw(model.owner.1)));
     let _ = tree.at(made, |folder, name| {
         Ok(rustix::fs::chownat(folder, name, owner, group, rustix::fs::AtFlags::SYMLINK_NOFOLLOW)?)
     });

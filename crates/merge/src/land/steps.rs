@@ -14,6 +14,7 @@ use sandtree_layers::Entry;
 
 use super::record::{Record, Written};
 use super::stage::{Slots, inherit_owner};
+use super::volumes::Volumes;
 
 /// The mode of a new folder until it is given its own.
 const UNFINISHED: u32 = 0o700;
@@ -65,7 +66,7 @@ fn steps(record: &Record) -> Vec<(&RelPath, Step<'_>)> {
     removals.into_iter().rev().chain(additions).chain(modes.into_iter().rev()).collect()
 }
 
-pub(super) fn apply(tree: &Tree, record: &Record, progress: &dyn Progress) -> Result<()> {
+pub(super) fn apply(tree: &Tree, record: &Record, volumes: Option<&Volumes>, progress: &dyn Progress) -> Result<()> {
     for (path, step) in steps(record) {
         progress.advance("merging files");
         match take(tree, path, &step) {
@@ -77,7 +78,7 @@ pub(super) fn apply(tree: &Tree, record: &Record, progress: &dyn Progress) -> Re
             }
         }
     }
-    sync(tree, record)
+    sync(tree, record, volumes)
 }
 
 fn is_a_race(error: &io::Error) -> bool {
@@ -102,7 +103,7 @@ fn take(tree: &Tree, path: &RelPath, step: &Step) -> io::Result<bool> {
             .or_else(|error| if is_a_race(&error) && !is_needed { Ok(()) } else { Err(error) })?,
         Step::MakeFolder => {
             tree.create_folder(path, UNFINISHED)?;
-            inherit_owner(tree, path, path);
+            inherit_owner(tree, path);
         }
         Step::SetMode { from, to } => return set_mode(tree, path, *from, *to),
     }
@@ -149,9 +150,12 @@ fn set_mode(tree: &Tree, path: &RelPath, from: Option<u32>, to: u32) -> io::Resu
     status.map_or(Ok(false), |status| tree.set_mode(path, status.mode & 0o7000 | to).map(|()| true))
 }
 
-fn sync(tree: &Tree, record: &Record) -> Result<()> {
+fn sync(tree: &Tree, record: &Record, volumes: Option<&Volumes>) -> Result<()> {
+    volumes.map_or(Ok(()), Volumes::sync).doing(|| "sync the merged files")?;
     let mut folders: BTreeSet<RelPath> = record.staging_folders();
-    for written in &record.written {
+    // A folder that only gets another mode may be the top of another mount.
+    let is_due = |it: &&Written| volumes.is_none() || (it.before.is_folder() && it.after.entry.is_folder());
+    for written in record.written.iter().filter(is_due) {
         folders.insert(written.path.parent());
         folders.extend(written.after.entry.is_folder().then(|| written.path.clone()));
     }
@@ -178,13 +182,13 @@ pub(super) fn take_back(tree: &Tree, record: &Record) -> Result<Vec<RelPath>> {
             _ => {}
         }
     }
-    sync(tree, record)?;
+    sync(tree, record, None)?;
     Ok(edited)
 }
 
 fn restore_folder(tree: &Tree, path: &RelPath, mode: u32) -> io::Result<bool> {
     match tree.create_folder(path, UNFINISHED) {
-        Ok(()) => inherit_owner(tree, path, path),
+        Ok(()) => inherit_owner(tree, path),
         // It was never removed, or a recovery that was cut short has made it.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
         Err(error) => return Err(error),
