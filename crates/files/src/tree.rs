@@ -6,14 +6,16 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IoSliceMut, Read};
 use std::mem::MaybeUninit;
+use std::num::NonZero;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, RawDir, ResolveFlags};
-use rustix::io::Errno;
+use rustix::fs::{Advice, Mode, OFlags, RawDir, ResolveFlags, fadvise};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use crate::{Kind, RelPath, Status};
 
@@ -82,6 +84,22 @@ impl Tree {
             Some(_loan) => File::open(fd_path(handle.as_fd())),
             None => Err(error),
         })
+    }
+
+    /// Has the disk start on all the files among these entries of `folder`, unless the first is in memory. Small files
+    /// that are read in turn otherwise wait for it one by one.
+    pub fn read_ahead<'a>(&self, folder: &RelPath, entries: impl Iterator<Item = (&'a OsString, &'a Status)>) {
+        const FILES: Range<usize> = 4..4096;
+        // To open a closed file would change its ctime.
+        let wanted = entries.filter(|(_, it)| it.kind == Kind::File && it.size > 0 && it.mode & 0o400 != 0);
+        let names = Vec::from_iter(wanted.take(FILES.end).map(|(name, _)| name.as_bytes()));
+        let mut files = names.iter().filter_map(|name| self.open_file(&folder.join(name)).ok());
+        let is_cold = |file: File| {
+            preadv2(file, &mut [IoSliceMut::new(&mut [0])], 0, ReadWriteFlags::NOWAIT) == Err(Errno::AGAIN)
+        };
+        if names.len() >= FILES.start && files.next().is_some_and(is_cold) {
+            files.for_each(|file| _ = fadvise(file, 0, NonZero::new(64 << 10), Advice::WillNeed));
+        }
     }
 
     /// The contents of a regular file, or an error where it is longer than `limit`.

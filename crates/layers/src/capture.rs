@@ -86,6 +86,10 @@ impl Walk<'_> {
         self.writer.record(path.clone(), seen);
         let Some(entries) = entries else { return Ok(()) };
         let is_intact = was_here && tree.status(&path).ok().flatten().is_some_and(|now| created.follows(&now));
+        // With git, few files are read.
+        if self.indexes.is_empty() && self.writer.bytes_kept() < MAX_KEPT {
+            tree.read_ahead(&path, entries.iter().map(|(name, status)| (name, status)));
+        }
         for (name, status) in entries.iter().filter(|(name, _)| !is_dot_git(name.as_bytes())) {
             let path = path.join(name.as_bytes());
             let is_old = was_here && created.follows(status);

@@ -121,6 +121,10 @@ impl Scan<'_> {
         if !entries.values().all(|(_, status)| overlay::is_whiteout(status)) {
             self.set.filled_folders.insert(folder.clone());
         }
+        for tree in self.layer.trees().iter().filter(|_| !matches!(self.form, Form::Copy(_))) {
+            let own = entries.iter().filter(|(_, (holder, _))| Rc::ptr_eq(holder, tree));
+            tree.read_ahead(folder, own.map(|(name, (_, status))| (name, status)));
+        }
         for (name, (tree, status)) in &entries {
             let path = folder.join(name.as_bytes());
             if is_dot_git(name.as_bytes()) {

@@ -190,6 +190,9 @@ impl<'a> Look<'a> {
         if is_folder {
             self.tracker.hints.iter_mut().for_each(|hints| hints.watch(&self.top, folder));
             let own = optional(self.top.list(folder)).doing(action)?.unwrap_or_default();
+            if entries.is_empty() && !folder.is_root() && !self.ignores.is_ignored(folder, true)? {
+                self.top.read_ahead(folder, own.iter().map(|(name, status)| (name, status)));
+            }
             entries.extend(own.into_iter().map(|(name, status)| (folder.join(name.as_bytes()), Some(status))));
         }
         entries.into_iter().try_for_each(|(path, status)| self.visit(&path, status, showing, Reach::Changed))
