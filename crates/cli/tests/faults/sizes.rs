@@ -1,6 +1,6 @@
-//! Files of a terabyte that are all holes, and paths longer than the kernel takes.
+//! Files of a terabyte that are all holes, many files, and paths longer than the kernel takes.
 
-use sandtree_testkit::fixture;
+use sandtree_testkit::{fixture, has_programs};
 
 use crate::Steps;
 
@@ -25,6 +25,21 @@ fn huge_sparse_files_are_forked_copied_merged_and_undone_without_being_filled_in
     fixture.exec("box", "printf x | dd of=d/3 bs=1M seek=5000 conv=notrunc").ok();
     fixture.script("st diff box --name-status").ok().prints("M\td/3\n");
     fixture.script("st undo --project; st discard --force box; git status --short").ok().prints("");
+}
+
+#[test]
+fn a_merge_of_many_files_syncs_them_before_the_first_is_in_place() {
+    if !has_programs(&["strace"]) {
+        return;
+    }
+    let fixture = fixture!().with_files(&[("1", "old\n")]);
+    fixture.run("box", "for n in $(seq 1000); do echo $n >$n; done").ok();
+    let trace = "strace -qf --seccomp-bpf -o ../trace -e syncfs,fsync,renameat2 $SANDTREE merge box; cat ../trace";
+    let trace = fixture.script(trace).ok().stdout();
+    let (before, after) = trace.split_once("renameat2(").unwrap();
+    let is_whole = before.contains("syncfs(") && after.contains("syncfs(");
+    assert!(is_whole || before.matches("fsync(").count() > 1000, "{before}");
+    fixture.script("cat 1 1000; st undo --project; cat *").ok().prints("1\n1000\nold\n");
 }
 
 /// Makes a path of 6,000 bytes, with a file at its end.
