@@ -51,8 +51,13 @@ impl Index {
             || first_at(&folder).is_some_and(|found| found.starts_with(&folder))
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &[u8]> {
-        self.state.iter().flat_map(|state| state.entries().iter().map(|entry| entry.path(state).as_bytes()))
+    /// The tracked paths that begin with `start`.
+    pub fn paths<'a>(&'a self, start: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        self.state.iter().flat_map(move |state| {
+            let first = state.entries().partition_point(|entry| entry.path(state) < start);
+            let paths = state.entries()[first..].iter().map(|entry| entry.path(state).as_bytes());
+            paths.take_while(move |path| path.starts_with(start))
+        })
     }
 
     /// The blob of the regular file at `path`, where `status` proves that it has not changed since it was staged.

@@ -161,10 +161,14 @@ impl Walk<'_> {
         let Some(at) = Repository::holding(self.origin.repositories, &folder.join("x")) else { return };
         let repository = &self.origin.repositories[at];
         let depth = folder.components().count();
-        let tracked =
-            self.indexes[at].paths().filter_map(RelPath::new).map(|path| repository.worktree.join(path.as_bytes()));
+        let start =
+            if *folder == repository.worktree { Vec::new() } else { [repository.relative(folder), b"/"].concat() };
+        let tracked = self.indexes[at]
+            .paths(&start)
+            .filter_map(RelPath::new)
+            .map(|path| repository.worktree.join(path.as_bytes()));
         let mut last = None;
-        for path in tracked.filter(|path| path.is_within(folder)) {
+        for path in tracked {
             let child = path.components().nth(depth).map(|name| folder.join(name));
             if child != last {
                 child.iter().for_each(|child| self.writer.record(child.clone(), Seen::TooLate));

@@ -319,19 +319,19 @@ impl Scan<'_> {
 
     /// Only files of a deleted file's size are read. Empty ones are all alike, and hold nothing to lose.
     fn find_moves_to_ignored(&mut self) {
-        let mut deleted = BTreeMap::<u64, Vec<_>>::new();
-        for change in self.set.changes.iter().filter(|change| change.new.entry == Entry::Absent) {
+        let mut deleted = BTreeMap::<u64, BTreeMap<_, Vec<_>>>::new();
+        for change in self.set.changes.iter().rev().filter(|change| change.new.entry == Entry::Absent) {
             if let Some(Entry::File { size: size @ 1.., digest, .. }) = change.base.as_ref().map(|base| &base.entry) {
-                deleted.entry(*size).or_default().push((&change.path, *digest));
+                deleted.entry(*size).or_default().entry(*digest).or_default().push(&change.path);
             }
         }
         for (to, size) in &self.ignored_files {
             if let Some(candidates) = deleted.get_mut(size)
                 && let Ok(Found::In(tree, _)) = self.layer.find(to)
                 && let Ok(Entry::File { digest, .. }) = Entry::read(&tree, to)
-                && let Some(found) = candidates.iter().position(|(_, deleted)| *deleted == digest)
+                && let Some(from) = candidates.get_mut(&digest).and_then(Vec::pop)
             {
-                self.set.moved_to_ignored.push((candidates.remove(found).0.clone(), to.clone()));
+                self.set.moved_to_ignored.push((from.clone(), to.clone()));
             }
         }
     }
