@@ -1,7 +1,7 @@
 //! State files as JSON. A file is replaced whole, so a reader finds the old contents or the new.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter};
 use std::path::Path;
 
 use sandtree_error::{Context, Error, Result};
@@ -25,9 +25,9 @@ pub fn save_unsynced(path: &Path, value: &impl Serialize) -> Result<()> {
 fn replace(path: &Path, value: &impl Serialize, settle: fn(&File) -> io::Result<()>) -> io::Result<()> {
     let draft = path.with_added_extension(format!("{}.new", std::process::id()));
     let write = || {
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(value)?)?;
-        settle(&file)?;
+        let mut file = BufWriter::with_capacity(1 << 16, File::create(&draft)?);
+        serde_json::to_writer(&mut file, value)?;
+        settle(&file.into_inner()?)?;
         fs::rename(&draft, path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft)))
@@ -39,8 +39,16 @@ pub fn sync_folder(path: &Path) -> io::Result<()> {
 
 /// Reads `path`, or gives `None` where there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let bytes = crate::optional(fs::read(path)).doing(|| format!("read {}", path.display()))?;
+    let bytes = match crate::optional(fs::read(path)) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => return Err(damaged(path, "it is a folder")),
+        read => read.doing(|| format!("read {}", path.display()))?,
+    };
     bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(|cause| damaged(path, cause))).transpose()
+}
+
+/// For a file that is no sandbox's. Gives an error of [`damaged`] the way out that fits, and passes any other.
+pub fn if_damaged(error: Error, hint: impl FnOnce() -> String) -> Error {
+    if error.code == "state_damaged" { Error { hint: hint(), ..error } } else { error }
 }
 
 pub fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {

@@ -86,6 +86,10 @@ impl Walk<'_> {
         self.writer.record(path.clone(), seen);
         let Some(entries) = entries else { return Ok(()) };
         let is_intact = was_here && tree.status(&path).ok().flatten().is_some_and(|now| created.follows(&now));
+        // With git, few files are read.
+        if self.indexes.is_empty() && self.writer.bytes_kept() < MAX_KEPT {
+            tree.read_ahead(&path, entries.iter().map(|(name, status)| (name, status)));
+        }
         for (name, status) in entries.iter().filter(|(name, _)| !is_dot_git(name.as_bytes())) {
             let path = path.join(name.as_bytes());
             let is_old = was_here && created.follows(status);
@@ -157,10 +161,14 @@ impl Walk<'_> {
         let Some(at) = Repository::holding(self.origin.repositories, &folder.join("x")) else { return };
         let repository = &self.origin.repositories[at];
         let depth = folder.components().count();
-        let tracked =
-            self.indexes[at].paths().filter_map(RelPath::new).map(|path| repository.worktree.join(path.as_bytes()));
+        let start =
+            if *folder == repository.worktree { Vec::new() } else { [repository.relative(folder), b"/"].concat() };
+        let tracked = self.indexes[at]
+            .paths(&start)
+            .filter_map(RelPath::new)
+            .map(|path| repository.worktree.join(path.as_bytes()));
         let mut last = None;
-        for path in tracked.filter(|path| path.is_within(folder)) {
+        for path in tracked {
             let child = path.components().nth(depth).map(|name| folder.join(name));
             if child != last {
                 child.iter().for_each(|child| self.writer.record(child.clone(), Seen::TooLate));

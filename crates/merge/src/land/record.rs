@@ -105,14 +105,18 @@ impl Record {
         let mut pack = Pack::create(&journal, id.clone())?;
         let mut amendment =
             Amendment { paths: Vec::new(), refs: landings.iter().flat_map(|landing| landing.landed.clone()).collect() };
-        let mut written = Vec::new();
+        let mut written = Vec::<Written>::new();
         for (path, item) in &plan.items {
             let Outcome::Merge(result) = &item.outcome else { continue };
             let merged = pack.store(path, &item.sandbox)?;
             if item.write().is_some() {
                 let after = if result.entry == item.sandbox.entry { merged.clone() } else { pack.store(path, result)? };
-                let stage =
-                    stage::place_for(destination.tree, path).doing(|| format!("look at {path} in the project"))?;
+                let stage = match written.last().filter(|last| last.path.parent() == path.parent()) {
+                    Some(sibling) => sibling.stage.clone(),
+                    None => {
+                        stage::place_for(destination.tree, path).doing(|| format!("look at {path} in the project"))?
+                    }
+                };
                 written.push(Written { path: path.clone(), before: item.parent.entry.clone(), after, stage });
             }
             amendment.paths.push((path.clone(), Some(merged)));
@@ -135,18 +139,14 @@ impl Record {
     }
 
     pub fn load(folder: &Path) -> Result<Option<Self>> {
-        let with_way_out = |error: Error| match error.code.as_str() {
-            "state_damaged" => {
-                let hint = format!(
-                    "that merge can be neither finished nor taken back; look over the files, and any .sandtree-merge-* \
-                     folder among them, and then remove {}",
-                    folder.display()
-                );
-                Error { hint, ..error }
-            }
-            _ => error,
+        let way_out = || {
+            format!(
+                "that merge can be neither finished nor taken back; look over the files, and any .sandtree-merge-* \
+                 folder among them, and then remove {}",
+                folder.display()
+            )
         };
-        match durable::load::<Self>(&folder.join(RECORD)).map_err(with_way_out)? {
+        match durable::load::<Self>(&folder.join(RECORD)).map_err(|error| durable::if_damaged(error, way_out))? {
             Some(record) if record.format > FORMAT => Err(Error::new(
                 "format_newer",
                 format!("a newer sandtree wrote {}", folder.display()),
