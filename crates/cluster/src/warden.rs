@@ -9,7 +9,6 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandtree_backends::site::pod::{ARGUMENT, CHARTER, Charter, Model, Wish};
 use sandtree_error::{Error, Result};
 use sandtree_files::durable;
@@ -46,9 +45,7 @@ fn live(listener: OwnedFd) -> io::Result<()> {
     rustix::process::setsid()?;
     rustix::thread::set_name(c"sandtree")?;
     sandtree_sys::signals::unblock_all()?;
-    let files = getrlimit(Resource::Nofile);
-    // With fewer, it only seats fewer sandboxes at once.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    sandtree_sys::process::raise_file_limit();
     let charter =
         durable::load::<Charter>(Path::new(CHARTER)).map_err(io::Error::other)?.ok_or(io::ErrorKind::NotFound)?;
     let listener = std::os::unix::net::UnixListener::from(listener);

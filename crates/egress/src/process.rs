@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{DumpableBehavior, Resource};
+use rustix::process::DumpableBehavior;
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{ByteString, HostPath};
 use sandtree_log::Log;
@@ -133,8 +133,7 @@ fn run(seclude: fn() -> io::Result<()>, keeper: &mut Channel, start: Start) -> R
     let surroundings = &outside.surroundings;
     let agent = sockets.agent.as_ref().map(|_| Agent::new(&rules.ssh_hosts, surroundings, home)).transpose()?;
     seclude().doing(starting)?;
-    let files = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files });
+    sandtree_sys::process::raise_file_limit();
     let dialler = Dialler::new(surroundings)?;
     let has_authorities = rules.reach.inspects_any() || (prepares && trust::has_own_trust(surroundings));
     let mut trusted = if has_authorities { trust::load(surroundings)? } else { Vec::new() };

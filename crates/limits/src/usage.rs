@@ -11,7 +11,7 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, Rlimit, Signal};
+use rustix::process::{Pid, Signal};
 use rustix::time::{ClockId, clock_gettime};
 use sandtree_error::Result;
 use sandtree_sys::process::Namespaces;
@@ -53,8 +53,7 @@ pub(crate) fn start(limits: usize, members: &dyn Fn() -> Result<Vec<Member>>) ->
         let mut children = if members.iter().any(|it| !it.inits.is_empty()) { children() } else { HashMap::new() };
         let deleted: Vec<u64> = members.iter().map(|member| deleted_files(member, &mut children)).collect();
         let _ = pass_all_modes();
-        let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-        let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        sandtree_sys::process::raise_file_limit();
         let mut bytes = vec![0_u64; limits];
         for (member, deleted) in members.iter().zip(deleted) {
             // Layers share files by hard links, which a fork can make, or a layer move, during the walk.

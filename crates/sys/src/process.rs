@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 pub use rustix::thread::UnshareFlags as Namespaces;
 
 const PANICKED: i32 = 101;
@@ -55,6 +55,12 @@ pub fn adopt_orphans() -> Result<bool, rustix::io::Errno> {
         Err(rustix::io::Errno::INVAL) => Ok(false),
         set => set.map(|()| true),
     }
+}
+
+/// Lets this process open as many files as it may. With fewer, it only does less at once.
+pub fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Lets this process run only when a core has nothing else to do.

@@ -34,7 +34,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use listen::Address;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, PidfdFlags, Resource, getrlimit, pidfd_open, setrlimit};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::Lock;
 use sandtree_runtime::Project;
@@ -132,9 +132,7 @@ impl Gateway {
 }
 
 fn run(gateway: Arc<Gateway>, listeners: Vec<Listener>) -> Result<u8> {
-    let files = getrlimit(Resource::Nofile);
-    // With fewer, it only serves fewer clients at once.
-    let _ = setrlimit(Resource::Nofile, rustix::process::Rlimit { current: files.maximum, ..files });
+    sandtree_sys::process::raise_file_limit();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(|| "start the server")?;
     runtime.block_on(async {
         let router = route::router(&gateway);

@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use rustix::process::{Resource, Rlimit};
 use sandtree_error::{Context, Result};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket, UnixListener, UnixStream};
 use tokio::sync::Semaphore;
@@ -45,8 +44,7 @@ struct SocketFile {
 /// Where it cannot listen, the near side hears of that and reports it.
 pub fn serve_doorman(stream: std::os::unix::net::UnixStream) -> Result<()> {
     let serving = || "serve the sandbox's network";
-    let files = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    sandtree_sys::process::raise_file_limit();
     stream.set_nonblocking(true).doing(serving)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().doing(serving)?;
     runtime.block_on(async {

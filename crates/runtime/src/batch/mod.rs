@@ -98,11 +98,16 @@ fn seconds_of(ending: &Ending) -> f64 {
 }
 
 impl Project {
-    /// The newest first.
-    pub fn batches(&self) -> Result<Vec<Batch<'_>>> {
+    /// Each by itself, in no order, so that one that is damaged need not stop the others.
+    pub fn each_batch(&self) -> Result<impl Iterator<Item = Result<Batch<'_>>>> {
         let entries = optional(fs::read_dir(self.state.join(BATCHES))).doing(|| "list the batches")?;
         let names = entries.into_iter().flatten().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
-        let mut all = names.filter_map(|name| Batch::load(self, name).transpose()).collect::<Result<Vec<_>>>()?;
+        Ok(names.filter_map(|name| Batch::load(self, name).transpose()))
+    }
+
+    /// The newest first.
+    pub fn batches(&self) -> Result<Vec<Batch<'_>>> {
+        let mut all = self.each_batch()?.collect::<Result<Vec<_>>>()?;
         all.sort_by(|a, b| b.spec.created.total_cmp(&a.spec.created));
         Ok(all)
     }

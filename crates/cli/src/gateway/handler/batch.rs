@@ -49,10 +49,11 @@ impl Handler<'_> {
 
     /// For a gateway that starts again. In a container, its batches have ended with it.
     pub(super) fn resume_batches(&self) -> Result<()> {
-        for batch in self.authority.project().batches()?.iter().filter(|it| it.awaits_gateway() == Ok(true)) {
+        let (sound, damaged): (Vec<_>, Vec<_>) = self.authority.project().each_batch()?.partition(Result::is_ok);
+        for batch in sound.iter().flatten().filter(|it| it.awaits_gateway() == Ok(true)) {
             conductor(batch.name(), "--resume").spawn().doing(|| format!("resume the batch \"{}\"", batch.name()))?;
         }
-        output::json(&())
+        damaged.into_iter().try_for_each(|batch| batch.map(drop)).and_then(|()| output::json(&()))
     }
 }
 
