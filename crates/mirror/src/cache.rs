@@ -4,7 +4,7 @@
 //! nothing fails because it does. It can be over its cap during a transfer, and by a sixteenth for each site.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::change::Time;
 use crate::content::Content;
-use crate::dir::Dir;
+use crate::dir::{Dir, weight_of};
 
 /// The least that a file takes on disk.
 pub const BLOCK: u64 = 4096;
@@ -44,21 +44,21 @@ impl Cache {
         Some(file)
     }
 
-    pub fn keep(&mut self, content: Content, from: impl Read) {
+    pub fn keep(&mut self, content: Content, from: &File) {
         // One file must not push out all the others.
-        if content.size > self.cap / 2 {
+        if content.weight > self.cap / 2 {
             return;
         }
         if self.add(content, from).is_err() {
             let _ = self.dir.remove(&self.draft);
         }
         self.grew = true;
-        self.added = self.added.map(|added| added + content.size.next_multiple_of(BLOCK));
+        self.added = self.added.map(|added| added + content.weight.next_multiple_of(BLOCK));
     }
 
-    fn add(&self, content: Content, from: impl Read) -> io::Result<()> {
-        let mut file = self.dir.create(&self.draft)?;
-        if !content.copy_verified(from, &mut file)? {
+    fn add(&self, content: Content, from: &File) -> io::Result<()> {
+        let file = self.dir.create(&self.draft)?;
+        if !content.copy_verified(from, &file)? {
             return Err(io::ErrorKind::InvalidData.into());
         }
         // The file system's own clock is too coarse to tell which is older.
@@ -74,7 +74,7 @@ impl Cache {
         self.added = Some(0);
         let measure = |name: Vec<u8>| {
             let stat = self.dir.stat(&name).ok()?;
-            Some((Time::modified(&stat), stat.st_size.unsigned_abs().next_multiple_of(BLOCK), name))
+            Some((Time::modified(&stat), weight_of(&stat).next_multiple_of(BLOCK), name))
         };
         let ours = |name: &Vec<u8>| name.starts_with(b"draft-") || blake3::Hash::from_hex(name).is_ok();
         let mut files: Vec<_> = self.dir.names().into_iter().flatten().filter(ours).filter_map(measure).collect();

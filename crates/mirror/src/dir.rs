@@ -34,6 +34,11 @@ pub fn file_type(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
+/// About the size of a file less its holes.
+pub fn weight_of(stat: &Stat) -> u64 {
+    stat.st_size.unsigned_abs().min(stat.st_blocks.unsigned_abs().saturating_mul(512))
+}
+
 /// Whether this says that a name is not, or no longer, of the kind that was asked for.
 pub fn is_absent(error: Errno) -> bool {
     matches!(error, Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NXIO)

@@ -63,7 +63,7 @@ impl Ledger {
 
     /// About how much of a disk all of it takes.
     pub fn size(&self) -> u64 {
-        let size = |entry: &Entry| if let Kind::File(content) = entry.node.kind { content.size } else { 0 };
+        let size = |entry: &Entry| if let Kind::File(content) = entry.node.kind { content.weight } else { 0 };
         self.entries.values().fold(0, |sum, entry| size(entry).saturating_add(sum).saturating_add(BLOCK))
     }
 

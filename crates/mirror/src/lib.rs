@@ -43,7 +43,7 @@ pub struct Tally {
     pub changes: u64,
     /// Files whose content crossed the link. Content that the other side had does not count.
     pub files: u64,
-    /// The size of those files.
+    /// The size of those files, less their holes.
     pub bytes: u64,
     /// Paths that changed while they were read, or that their side may not read. The next call tries them again.
     pub deferred: u64,

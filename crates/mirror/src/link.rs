@@ -49,7 +49,10 @@ pub enum Message {
     Want(usize),
     Wanted,
     /// This many bytes follow.
-    Piece(usize),
+    Piece {
+        at: u64,
+        length: usize,
+    },
     Whole,
     /// The file is no longer as it was offered.
     Withdrawn,
@@ -80,6 +83,10 @@ impl Link {
         let body = body.ok_or_else(|| self.refuse("a message is too long"))?;
         self.outgoing.extend_from_slice(&(body.len() as u32).to_le_bytes());
         self.queue(&body)
+    }
+
+    pub fn send_piece(&mut self, at: u64, piece: &[u8]) -> Result<()> {
+        self.send(&Message::Piece { at, length: piece.len() }).and_then(|()| self.queue(piece))
     }
 
     fn queue(&mut self, bytes: &[u8]) -> Result<()> {
@@ -166,19 +173,6 @@ impl Link {
     fn end(&mut self, error: Error) -> Error {
         let _ = self.stream.get_ref().shutdown(Shutdown::Both);
         self.broken.get_or_insert(error).clone()
-    }
-}
-
-/// Sends what is written as pieces.
-impl Write for Link {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let piece = &bytes[..bytes.len().min(PIECE)];
-        self.send(&Message::Piece(piece.len())).and_then(|()| self.queue(piece)).map_err(io::Error::other)?;
-        Ok(piece.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Link::flush(self).map_err(io::Error::other)
     }
 }
 

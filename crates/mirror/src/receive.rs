@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
 
 use rustix::io::Errno;
 use sandtree_error::{Context, Result};
@@ -13,7 +13,7 @@ use crate::Tally;
 use crate::apply::{apply, prune};
 use crate::cache::Cache;
 use crate::change::{Change, Edit, Kind, Node};
-use crate::content::Content;
+use crate::content::{Content, Namer};
 use crate::link::{Link, Message};
 use crate::path::Subpath;
 use crate::stage::{Stage, seal};
@@ -94,7 +94,7 @@ impl Arrival<'_> {
                 root.make().doing(|| format!("make {}", root.shown))?;
             }
             let stage = Stage::new(root).doing(|| format!("make a folder beside {}", root.shown))?;
-            let bytes = changes.iter().filter_map(Change::content).fold(0, |sum, next| next.size.saturating_add(sum));
+            let bytes = changes.iter().filter_map(Change::content).fold(0, |sum, next| next.weight.saturating_add(sum));
             if !stage.has_room_for(bytes) {
                 return Err(Errno::NOSPC).doing(|| format!("take {bytes} bytes into {}", root.shown));
             }
@@ -108,7 +108,7 @@ impl Arrival<'_> {
         for (number, content) in firsts {
             let own = known.get(&content).and_then(|&(tree, path)| reader.read(self.trees, tree, path).ok());
             let cached = || self.cache.as_ref().and_then(|cache| cache.find(content));
-            let staged = self.fill(number, content, (content.size == 0).then(io::empty))?
+            let staged = self.make_blank(number, content)?
                 || self.fill(number, content, own)?
                 || self.fill(number, content, cached())?
                 || self.fill(number, content, self.below(&mut reader, number, content))?;
@@ -163,11 +163,20 @@ impl Arrival<'_> {
     }
 
     /// Stages a file from `source`, and tells whether that had the content.
-    fn fill(&self, number: usize, content: Content, source: Option<impl Read>) -> Result<bool> {
+    fn fill(&self, number: usize, content: Content, source: Option<File>) -> Result<bool> {
         let Some(source) = source else { return Ok(false) };
-        let mut file = self.create(number)?;
-        let verified = content.copy_verified(source, &mut file).doing(|| self.action(number))?;
+        let file = self.create(number)?;
+        let verified = content.copy_verified(&source, &file).doing(|| self.action(number))?;
         self.seal(number, &file).map(|()| verified)
+    }
+
+    /// The same where the content has nothing but zeros.
+    fn make_blank(&self, number: usize, content: Content) -> Result<bool> {
+        if content.weight > 0 || content != Namer::default().finish(content.size) {
+            return Ok(false);
+        }
+        let file = self.create(number)?;
+        content.extend(&file).doing(|| self.action(number)).and_then(|()| self.seal(number, &file)).map(|()| true)
     }
 
     /// The outer error is the link's, and the inner one this side's.
@@ -178,15 +187,16 @@ impl Arrival<'_> {
         content: Content,
         mut file: Result<File>,
     ) -> Result<Result<()>> {
-        let mut hasher = blake3::Hasher::new();
+        let mut namer = Namer::default();
         loop {
             match link.receive().map_err(|_| link.out_of_turn())? {
-                Message::Piece(length) if length > 0 && length as u64 <= content.size - hasher.count() => {
+                Message::Piece { at, length } if namer.awaits(content, at, length) => {
                     let piece = link.receive_piece(length)?;
-                    hasher.update(piece);
-                    file = file.and_then(|mut file| file.write_all(piece).map(|()| file).doing(|| self.action(number)));
+                    namer.add(at, piece);
+                    file =
+                        file.and_then(|file| file.write_all_at(piece, at).map(|()| file).doing(|| self.action(number)));
                 }
-                Message::Whole if Content::hashed_by(&hasher) == content => break,
+                Message::Whole if namer.finish(content.size) == content => break,
                 Message::Withdrawn => {
                     self.withdrawn.insert(content);
                     return Ok(file.map(drop));
@@ -195,11 +205,12 @@ impl Arrival<'_> {
             }
         }
         self.tally.files += 1;
-        self.tally.bytes += content.size;
+        self.tally.bytes += content.weight;
+        let file = file.and_then(|file| content.extend(&file).map(|()| file).doing(|| self.action(number)));
         if let Some(cache) = &mut self.cache
             && let Ok(staged) = self.stages[&self.changes[number].tree].read(number)
         {
-            cache.keep(content, staged);
+            cache.keep(content, &staged);
         }
         Ok(file.and_then(|file| self.seal(number, &file)))
     }

@@ -12,7 +12,7 @@ use sandtree_layers::overlay;
 
 use crate::change::{Change, Edit, Kind, Node, Time};
 use crate::content::Content;
-use crate::dir::{Dir, Purpose, file_type, is_absent};
+use crate::dir::{Dir, Purpose, file_type, is_absent, weight_of};
 use crate::ledger::{Entry, Ledger, Stamp};
 use crate::path::Subpath;
 use crate::tree::{Cursor, Root, Tree};
@@ -225,14 +225,14 @@ impl<'a> Scan<'a> {
             return Ok(());
         }
         if self.takes_stock && Stamp::of(stat).settled_by(self.began) {
-            let unread = Content { hash: [0; 32], size: stat.st_size.unsigned_abs() };
+            let unread = Content { hash: [0; 32], size: stat.st_size.unsigned_abs(), weight: weight_of(stat) };
             self.found(path, Node::new(Kind::File(unread), stat), Some(Stamp::of(stat)));
             return Ok(());
         }
         // This stamp is from before the reading, so a write during it shows the next time.
         let (file, stat) = dir.read(name)?;
         let size = stat.st_size.unsigned_abs();
-        let content = Content::copy(file, &mut io::sink(), size)?;
+        let content = Content::read(&file, size, |_, _| Ok(()))?;
         if content.size != size {
             return Err(Errno::AGAIN.into());
         }

@@ -1,7 +1,7 @@
 //! The sender's half of a transfer. A change counts as agreed only once the receiver has said that it is applied.
 
 use std::collections::BTreeSet;
-use std::io::Seek;
+use std::io;
 
 use sandtree_error::Result;
 
@@ -50,19 +50,16 @@ fn exchange(
     for (number, content) in wants(link, findings)? {
         let (change, _) = &findings.changes[number];
         let file = reader.read(trees, change.tree, &change.path).ok();
-        let Some(mut file) = file.filter(|file| content.copy_verified(file, link).unwrap_or(false)) else {
+        let send = |at, piece: &[u8]| link.send_piece(at, piece).map_err(io::Error::other);
+        let Some(file) = file.filter(|file| content.verify(file, send).unwrap_or(false)) else {
             link.send(&Message::Withdrawn)?;
             withdrawn.insert(content);
             continue;
         };
         link.send(&Message::Whole)?;
         tally.files += 1;
-        tally.bytes += content.size;
-        if let Some(cache) = &mut cache
-            && file.rewind().is_ok()
-        {
-            cache.keep(content, file);
-        }
+        tally.bytes += content.weight;
+        cache.iter_mut().for_each(|cache| cache.keep(content, &file));
     }
     drop(reader);
     match link.receive()? {

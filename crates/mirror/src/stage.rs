@@ -85,8 +85,8 @@ impl Stage {
         if let Kind::Symlink(target) = &node.kind {
             return make_symlink(to, &self.name, target, node);
         }
-        let mut file = to.create(&self.name)?;
-        io::copy(&mut self.read(number)?, &mut file)?;
+        let (Kind::File(content), file) = (&node.kind, to.create(&self.name)?) else { return Err(Errno::INVAL.into()) };
+        content.copy_verified(&self.read(number)?, &file)?.then_some(()).ok_or(Errno::IO)?;
         seal(&file, node)
     }
 }

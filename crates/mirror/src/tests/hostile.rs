@@ -33,7 +33,7 @@ fn put(kind: Kind) -> Edit {
 }
 
 fn file(size: u64) -> Edit {
-    put(Kind::File(Content { hash: blake3::hash(b"data").into(), size }))
+    put(Kind::File(Content { size, weight: size, ..content_of(b"data") }))
 }
 
 fn offered() -> Vec<u8> {
@@ -41,7 +41,7 @@ fn offered() -> Vec<u8> {
 }
 
 fn data(bytes: &[u8]) -> Vec<u8> {
-    [say(Message::Piece(bytes.len())), bytes.into(), say(Message::Whole)].concat()
+    [say(Message::Piece { at: 0, length: bytes.len() }), bytes.into(), say(Message::Whole)].concat()
 }
 
 /// `work` comes back and holds a symlink, `exit`, to `outside`. `tools` only flows out.
@@ -106,11 +106,16 @@ fn no_change_goes_through_a_symlink() {
 fn a_transfer_that_breaks_a_rule_changes_nothing() {
     let delete = || change(0, "file", Edit::Delete);
     let new = |size| [delete(), change(0, "new", file(size)), offered()].concat();
+    let folder = Node { kind: Kind::Folder, ..Node::WHITEOUT };
+    let light = put(Kind::File(Content { weight: 3, ..content_of(b"data") }));
     for (why, script) in [
         ("a wrong hash", [new(4), data(b"evil")]),
         ("too little", [new(4), data(b"dat")]),
         ("too much", [new(3), data(b"data")]),
-        ("a huge piece", [new(1 << 20), say(Message::Piece(1 << 20))]),
+        ("a huge piece", [new(1 << 20), say(Message::Piece { at: 0, length: 1 << 20 })]),
+        ("a crumb, which takes a block", [new(1 << 20), say(Message::Piece { at: 0, length: 1 })]),
+        ("a piece beyond the end", [new(4), say(Message::Piece { at: 1 << 20, length: 4 })]),
+        ("more than it said it weighs", [[change(0, "new", light), offered()].concat(), data(b"data")]),
         ("a huge message", [delete(), u32::MAX.to_le_bytes().into()]),
         ("nonsense", [delete(), frame(&[255; 9])]),
         ("out of turn", [delete(), say(Message::Want(0))]),
@@ -118,6 +123,7 @@ fn a_transfer_that_breaks_a_rule_changes_nothing() {
         ("the folder itself", [change(0, "", Edit::Delete), offered()]),
         ("a folder that flows out", [change(1, "file", Edit::Delete), offered()]),
         ("no such folder", [change(2, "file", Edit::Delete), offered()]),
+        ("a cover for the folder itself", [change(0, "", Edit::Cover(folder)), offered()]),
         ("an empty target", [delete(), change(0, "link", put(Kind::Symlink(vec![])))]),
     ] {
         assert_eq!(Victim::new().pull(&script).unwrap_err().code, "link_refused", "{why}");

@@ -219,7 +219,7 @@ fn a_stage_on_another_file_system_still_delivers() {
     let path = Subpath::default().join(b"work").unwrap();
     let root = crate::tree::Root { base: Dir::open(memory.path()).unwrap(), path, shown: String::new() };
     let (stage, to) = (Stage::new(&root).unwrap(), Dir::open(&scratch.0).unwrap());
-    let content = crate::content::Content::hashed_by(blake3::Hasher::new().update(b"text"));
+    let content = content_of(b"text");
     let node = Node { kind: Kind::File(content), mode: 0o440, mtime: Time(Time::SECOND) };
     let mut file = stage.create(0).unwrap();
     file.write_all(b"text").and_then(|()| seal(&file, &node)).unwrap();
@@ -236,11 +236,33 @@ fn serving_ends_with_the_stream_and_a_site_that_cannot_be_made_is_named() {
     write(scratch.0.join("local/file"), "text");
     for (site, failure) in [("site", None), ("local/file/site", Some("mirror_failed"))] {
         let ((near, far), site, cache) = (pair(), scratch.0.join(site), scratch.0.join("cache"));
-        let server = std::thread::spawn(move || serve(far, &site, &cache));
+        let server = std::thread::spawn(move || serve(far, &site, Some(&cache)));
         let folder = Folder::new("work", scratch.0.join("local"), Flow::Both);
         let error = Near::new(near, vec![folder]).push().err();
         assert_eq!(error.as_ref().map(|error| error.code.as_str()), failure);
         assert!(error.is_none_or(|error| error.message.contains("local/file/site")));
         assert_eq!(server.join().unwrap().is_ok(), failure.is_none());
     }
+}
+
+#[test]
+fn holes_are_neither_sent_nor_filled_in() {
+    use std::os::unix::fs::{FileExt, MetadataExt};
+    const PIECE: u64 = crate::content::PIECE as u64;
+    let mut rig = Rig::new();
+    rig.near.push().unwrap();
+    let spots = [("ends", &[0, (1 << 40) - 2][..]), ("middle", &[(1 << 30) - 1]), ("none", &[])];
+    for (name, spots) in spots {
+        let file = fs::File::create(rig.far.join(name)).unwrap();
+        file.set_len((1 << 40) + 1).unwrap();
+        spots.iter().for_each(|&at| file.write_all_at(b"xy", at).unwrap());
+    }
+    assert_eq!(rig.near.pull().unwrap().bytes, 4 * PIECE);
+    for (name, spots) in spots {
+        let (file, mut bytes) = (fs::File::open(rig.local.join(name)).unwrap(), [0; 3]);
+        let status = file.metadata().unwrap();
+        assert!(status.len() == (1 << 40) + 1 && status.blocks() * 512 < 3 * PIECE, "{name}");
+        assert!(spots.iter().all(|&at| file.read_exact_at(&mut bytes, at).is_ok() && bytes == *b"xy\0"), "{name}");
+    }
+    assert_eq!((rig.near.push().unwrap(), rig.near.pull().unwrap()), Default::default());
 }

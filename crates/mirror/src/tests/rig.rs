@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, CWD};
 
 use crate::cache::Cache;
 use crate::change::Time;
+use crate::content::{Content, Namer};
 use crate::far::serve_with;
 use crate::{Flow, Folder, Near};
 
@@ -197,4 +198,10 @@ pub fn remove(path: &Path) {
     chmod(path, 0o700);
     names(path).iter().for_each(|name| remove(&path.join(name)));
     fs::remove_dir(path).unwrap();
+}
+
+pub fn content_of(bytes: &[u8]) -> Content {
+    let mut namer = Namer::default();
+    namer.add(0, bytes);
+    namer.finish(bytes.len() as u64)
 }
