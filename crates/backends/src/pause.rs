@@ -102,19 +102,31 @@ impl Pause {
 
     /// The names of the files that a command can write through a mapping.
     pub fn mapped_names(&self) -> BTreeSet<OsString> {
-        let mut names = BTreeSet::new();
-        for maps in self.processes.iter().flat_map(|process| fs::read(format!("/proc/{process}/maps"))) {
-            let is_shared =
-                |line: &&[u8]| line.split(|&byte| byte == b' ').nth(1).is_some_and(|rights| rights.ends_with(b"s"));
-            let shared = maps.split(|&byte| byte == b'\n').filter(is_shared);
-            names.extend(
-                shared
-                    .filter_map(|line| line.rsplit(|&byte| byte == b'/').next())
-                    .map(|name| OsStr::from_bytes(name).into()),
-            );
-        }
-        names
+        mapped_by(self.processes.iter().copied())
     }
+}
+
+/// The same for all processes below `top`, which go on meanwhile.
+pub(crate) fn mapped_names_below(top: Pid) -> BTreeSet<OsString> {
+    let mut pending = children(top);
+    mapped_by(
+        std::iter::from_fn(|| pending.pop().inspect(|&process| pending.extend(children(process)))).map(Pid::as_raw_pid),
+    )
+}
+
+fn mapped_by(processes: impl Iterator<Item = i32>) -> BTreeSet<OsString> {
+    let mut names = BTreeSet::new();
+    for maps in processes.flat_map(|process| fs::read(format!("/proc/{process}/maps"))) {
+        let is_shared =
+            |line: &&[u8]| line.split(|&byte| byte == b' ').nth(1).is_some_and(|rights| rights.ends_with(b"s"));
+        let shared = maps.split(|&byte| byte == b'\n').filter(is_shared);
+        names.extend(
+            shared
+                .filter_map(|line| line.rsplit(|&byte| byte == b'/').next())
+                .map(|name| OsStr::from_bytes(name).into()),
+        );
+    }
+    names
 }
 
 impl Drop for Pause {

@@ -1,6 +1,10 @@
 //! The side that has the copies. It only answers, and follows no symlink beneath its site.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::DirBuilder;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -19,13 +23,16 @@ use crate::watch::{WORTHWHILE, Watch};
 
 const CACHE_CAP: u64 = 4 << 30;
 
+/// Lists the names of the files that can be written through a mapping, which need not change their stamps.
+pub type Mapped<'a> = &'a dyn Fn() -> BTreeSet<OsString>;
+
 /// Serves one [`Near`](crate::Near), with its folders at `site/<place>`, until the stream ends. That is an error only
 /// in the middle of a transfer. `site` and `cache` are made if they are missing, and are left in place.
-pub fn serve(stream: UnixStream, site: &Path, cache: Option<&Path>) -> Result<()> {
-    serve_with(stream, site, cache.and_then(|cache| Cache::open(cache, CACHE_CAP).ok()))
+pub fn serve(stream: UnixStream, site: &Path, cache: Option<&Path>, mapped: Mapped) -> Result<()> {
+    serve_with(stream, site, cache.and_then(|cache| Cache::open(cache, CACHE_CAP).ok()), mapped)
 }
 
-pub fn serve_with(stream: UnixStream, site: &Path, mut cache: Option<Cache>) -> Result<()> {
+pub fn serve_with(stream: UnixStream, site: &Path, mut cache: Option<Cache>, mapped: Mapped) -> Result<()> {
     let (mut link, mut trees) = (Link::new(stream), Vec::<Tree>::new());
     let (mut watch, mut has_tried_watching) = (None::<Watch>, false);
     while !link.has_ended()? {
@@ -49,7 +56,9 @@ pub fn serve_with(stream: UnixStream, site: &Path, mut cache: Option<Cache>) -> 
                     watch = can_hear.then(Watch::new).flatten();
                 }
                 watch.take_if(|watch| watch.is_deaf);
-                match scan_watching(&mut trees, |tree| tree.comes_back, watch.as_mut(), is_thorough) {
+                let names = LazyCell::new(mapped);
+                let is_mapped = |name: &[u8]| names.contains(OsStr::from_bytes(name));
+                match scan_watching(&mut trees, |tree| tree.comes_back, (watch.as_mut(), &is_mapped), is_thorough) {
                     Ok(findings) => send(&mut link, &mut trees, findings, cache.as_mut()),
                     Err(error) => Err(link.fail(error)),
                 }

@@ -18,6 +18,8 @@ use crate::path::Subpath;
 use crate::tree::{Cursor, Root, Tree};
 use crate::watch::{Spot, Watch};
 
+type IsMapped<'a> = &'a dyn Fn(&[u8]) -> bool;
+
 #[derive(Default)]
 pub struct Findings {
     /// In the order of their trees, then of their paths.
@@ -27,7 +29,7 @@ pub struct Findings {
 }
 
 pub fn scan(trees: &mut [Tree], wanted: impl Fn(&Tree) -> bool) -> Result<Findings> {
-    scan_watching(trees, wanted, None, true)
+    scan_watching(trees, wanted, (None, &|_| false), true)
 }
 
 /// Takes what `tree` has now as agreed. It reads only the files whose stamps have not settled.
@@ -44,7 +46,7 @@ pub fn take_stock(tree: &mut Tree) -> Result<()> {
 pub fn scan_watching(
     trees: &mut [Tree],
     wanted: impl Fn(&Tree) -> bool,
-    mut watch: Option<&mut Watch>,
+    (mut watch, is_mapped): (Option<&mut Watch>, IsMapped),
     is_thorough: bool,
 ) -> Result<Findings> {
     let is_agreed = trees.iter().all(|tree| tree.ledger.doubts.is_empty());
@@ -53,6 +55,7 @@ pub fn scan_watching(
     let (mut findings, mut has_new_links) = (Findings::default(), false);
     for (index, tree) in trees.iter_mut().enumerate().filter(|(_, tree)| wanted(tree)) {
         let (mut scan, root) = Scan::new(index, tree, &mut findings, watch.as_deref_mut());
+        scan.is_mapped = is_mapped;
         match &hints {
             Some(hints) => scan.at_hints(root, hints)?,
             None => scan.whole(root)?,
@@ -63,7 +66,7 @@ pub fn scan_watching(
     }
     // Nothing says where a new link's other names are.
     if hints.is_some() && has_new_links {
-        return scan_watching(trees, wanted, watch, true);
+        return scan_watching(trees, wanted, (watch, is_mapped), true);
     }
     watch.into_iter().for_each(|watch| watch.is_current = !watch.is_deaf && findings.deferred + findings.too_deep == 0);
     findings.changes.sort_by(|(a, _), (b, _)| (a.tree, &a.path).cmp(&(b.tree, &b.path)));
@@ -83,6 +86,7 @@ struct Scan<'a> {
     has_marks: bool,
     left_out: &'a BTreeSet<Subpath>,
     takes_stock: bool,
+    is_mapped: IsMapped<'a>,
 }
 
 impl<'a> Scan<'a> {
@@ -108,6 +112,7 @@ impl<'a> Scan<'a> {
             has_marks,
             left_out,
             takes_stock: false,
+            is_mapped: &|_| false,
         };
         (scan, upper.as_ref().unwrap_or(root))
     }
@@ -231,12 +236,13 @@ impl<'a> Scan<'a> {
         }
         // This stamp is from before the reading, so a write during it shows the next time.
         let (file, stat) = dir.read(name)?;
+        // A mapping that is made after this question changes the stamp with its first write.
+        let stamp = Some(Stamp::of(&stat)).filter(|stamp| stamp.settled_by(self.began) && !(self.is_mapped)(name));
         let size = stat.st_size.unsigned_abs();
         let content = Content::read(&file, size, |_, _| Ok(()))?;
         if content.size != size {
             return Err(Errno::AGAIN.into());
         }
-        let stamp = Some(Stamp::of(&stat)).filter(|stamp| stamp.settled_by(self.began));
         self.found(path, Node::new(Kind::File(content), &stat), stamp);
         Ok(())
     }

@@ -175,7 +175,16 @@ impl<'a> Courier<'a> {
         while let Answer::Lacks(number) = answer {
             let parcel = supply.parcel(number).filter(|_| number >= least);
             self.start_over(parcel.ok_or_else(|| Trouble::Seen("it asks for a layer that was not offered".into()))?);
-            self.push()?;
+            // Another reader's loan of a permission can get in the way for a moment.
+            for _ in 0..3 {
+                self.push()?;
+                if self.is_pushed {
+                    break;
+                }
+            }
+            if !self.is_pushed && supply.is_layer(number) {
+                return Err(Trouble::Seen("some of its files cannot be read here".into()));
+            }
             least = number + 1;
             answer = self.ask(&Order::Shelve { size: self.size(), is_whole: self.is_pushed }, MIRROR_PATIENCE)?;
         }
@@ -240,7 +249,8 @@ impl<'a> Courier<'a> {
             self.push()?;
         }
         let (is_equal, size) = (self.pull()? && self.is_pushed, self.size());
-        if let Some(supply) = self.supply.filter(|_| is_equal) {
+        // One who had it paused may still be writing here.
+        if let Some(supply) = self.supply.filter(|_| is_equal && !self.is_paused) {
             supply.label_top(|key| self.order(&Order::Keep { key, size }).is_ok());
         }
         Ok(())

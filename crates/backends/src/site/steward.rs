@@ -138,7 +138,10 @@ impl Household {
         // First, so that the mirror will see the overlay.
         self.stock = brief.consignment.clone().map_or(Ok(None), |wanted| lodging.stock(wanted)).doing(|| STOCKING)?;
         let (keep, blobs) = ([stream.as_raw_fd()], lodging.blobs());
-        let serve = || i32::from(sandtree_mirror::serve(stream.into(), &lodging.folder, blobs.as_deref()).is_err());
+        let steward = getpid();
+        let mapped = || pause::mapped_names_below(steward);
+        let serve =
+            || i32::from(sandtree_mirror::serve(stream.into(), &lodging.folder, blobs.as_deref(), &mapped).is_err());
         self.mirror = Some(fork(Namespaces::empty(), &keep, serve).doing(|| "start a process")?);
         self.stock.as_mut().map_or(Ok(Answer::Done), Stock::gather).doing(|| STOCKING)
     }

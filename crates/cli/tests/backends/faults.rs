@@ -6,7 +6,7 @@ use std::process::{Child, Stdio};
 use rustix::process::{Signal, kill_process};
 use sandtree_testkit::images::{Entry, TestImage};
 use sandtree_testkit::registry::Registry;
-use sandtree_testkit::{Fixture, Run, eventually};
+use sandtree_testkit::{Fixture, Run, eventually, has_programs};
 
 use crate::roots::{self, archive, layer, small};
 use crate::scene::{Kind, Scene, configure, project};
@@ -169,4 +169,26 @@ fn a_link_in_place_of_a_mirrored_workspace_does_not_come_back() {
     fixture.sandtree(&["diff", "main", "--name-status"]).ok().prints("A\tmade\n");
     fixture.sandtree(&["fork", "main", "child"]).ok();
     fixture.run("child", "cat made; test ! -e key").ok().prints("work\n");
+}
+
+#[test]
+fn a_write_through_a_mapping_comes_back_though_it_changes_no_time() {
+    let fixture = project();
+    let Some(scene) = Scene::new(&fixture, Kind::Command, || None).filter(|_| has_programs(&["python3"])) else {
+        return;
+    };
+    let program = "import mmap, os\nfile = open('db', 'r+b'); shown = mmap.mmap(file.fileno(), 0); shown[:] = b'old'\n\
+                   open('/tmp/up', 'w').close(); open('/tmp/go').read(); shown[:] = b'new'; open('/tmp/up', 'w').close()";
+    fixture.write("program.py", program);
+    scene.create("main", &[]).ok();
+    // The pause lets the file's stamp settle.
+    fixture
+        .exec(
+            "main",
+            "printf 123 >db; mkfifo /tmp/up /tmp/go; python3 program.py >/dev/null 2>&1 & cat /tmp/up; sleep 0.2",
+        )
+        .ok();
+    fixture.exec("main", ": >/tmp/go; cat /tmp/up").ok();
+    fixture.host("$SANDTREE stop main && $SANDTREE merge main").ok();
+    assert_eq!(fixture.read("db"), "new");
 }

@@ -236,7 +236,7 @@ fn serving_ends_with_the_stream_and_a_site_that_cannot_be_made_is_named() {
     write(scratch.0.join("local/file"), "text");
     for (site, failure) in [("site", None), ("local/file/site", Some("mirror_failed"))] {
         let ((near, far), site, cache) = (pair(), scratch.0.join(site), scratch.0.join("cache"));
-        let server = std::thread::spawn(move || serve(far, &site, Some(&cache)));
+        let server = std::thread::spawn(move || serve(far, &site, Some(&cache), &Default::default));
         let folder = Folder::new("work", scratch.0.join("local"), Flow::Both);
         let error = Near::new(near, vec![folder]).push().err();
         assert_eq!(error.as_ref().map(|error| error.code.as_str()), failure);

@@ -77,7 +77,7 @@ impl Rig {
         let threads = vec![
             relay(near_end.try_clone().unwrap(), far_end.try_clone().unwrap(), false, traffic.clone()),
             relay(far_end, near_end, true, traffic.clone()),
-            spawn(move || drop(serve_with(far_stream, &site, Some(cache)))),
+            spawn(move || drop(serve_with(far_stream, &site, Some(cache), &Default::default))),
         ];
         Self { near: Near::new(stream.try_clone().unwrap(), folders), local, far, traffic, stream, threads, scratch }
     }

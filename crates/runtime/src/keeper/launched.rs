@@ -103,6 +103,7 @@ fn underlay(sandbox: &Sandbox, view: &View) -> Result<Underlay> {
         pin: sandbox.pin(),
         withheld,
         scratch: sandbox.project.mount_point(),
+        is_dropped: || std::env::current_dir().is_ok_and(|it| discard::is_gone(&it) || discard::is_draft(&it)),
     })
 }
 

@@ -34,6 +34,8 @@ pub struct Underlay {
     pub withheld: Vec<HostPath>,
     /// An empty folder to mount on.
     pub scratch: PathBuf,
+    /// Whether it is known by now that it will never start again.
+    pub is_dropped: fn() -> bool,
 }
 
 /// The keys of what one start needs.

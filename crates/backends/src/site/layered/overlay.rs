@@ -17,7 +17,7 @@ use sandtree_protocol::descriptors;
 use sandtree_sys::process::{Namespaces, fork};
 
 use super::Underlay;
-use super::parcels::Supply;
+use super::parcels::{Supply, name_by};
 use crate::native::{OwnIds, overlay_unavailable};
 use crate::site::Outing;
 use crate::{FROZEN, View, Zone};
@@ -92,14 +92,17 @@ fn mask(folder: PathBuf, places: &[RelPath], layers: &Stack) -> io::Result<Optio
         return Ok(None);
     }
     let layer = fs::create_dir(&folder).and_then(|()| Tree::open(&folder))?;
+    let mut description = String::new();
     for place in places.iter().filter(|place| !place.ancestors().any(|above| places.binary_search(&above).is_ok())) {
         make_like(&layer, &place.parent(), layers).and_then(|()| overlay::write_whiteout(&layer, place))?;
+        let modes = place.ancestors().map(|folder| Ok(layer.status(&folder)?.map(|status| status.mode)));
+        description += &format!("{:?}", (place.as_bytes(), modes.collect::<io::Result<Vec<_>>>()?));
     }
-    Ok(Some(folder))
+    name_by(&folder, &description).map(|()| Some(folder))
 }
 
 impl Mounted {
-    pub fn new(outing: &Outing, Underlay { sealed, pin, withheld, scratch }: &Underlay) -> Result<Self> {
+    pub fn new(outing: &Outing, Underlay { sealed, pin, withheld, scratch, is_dropped }: &Underlay) -> Result<Self> {
         let Outing { view, top, work, .. } = outing;
         let prepare = || {
             fs::create_dir(work)?;
@@ -115,7 +118,7 @@ impl Mounted {
             let shown = stack(&[sealed, &base[1..]].concat())?;
             let tree = fs::create_dir_all(top).and_then(|()| Tree::open(top))?;
             view.own_zones().try_for_each(|zone| make_like(&tree, &zone.place(), &shown))?;
-            io::Result::Ok((lowers, Supply::new(outing, (&upper, &base), &kept_here)?))
+            io::Result::Ok((lowers, Supply::new(outing, (&upper, &base), &kept_here, *is_dropped)?))
         };
         let (lowers, supply) = prepare().doing(|| "prepare the sandbox's layers")?;
         let root = mount_apart(&lowers, top, &work.join("overlay"), scratch);

@@ -1,4 +1,4 @@
-//! On the near side: what a pod may ask for, and the key of each. Two parcels with one key have the same files.
+//! On the near side: what a pod may ask for, and the key of each. Two parcels with one key are equal in all that the mirror carries.
 //!
 //! A layer's key is random, and is an attribute of its folder. So it stays with a top layer that is sealed, and no copy
 //! of that, nor a layer that is compacted from it, has it too.
@@ -28,6 +28,7 @@ pub struct Supply {
     /// For each key.
     parcels: Vec<Vec<Folder>>,
     top: PathBuf,
+    is_dropped: fn() -> bool,
 }
 
 fn read(folder: &Path, attribute: &str) -> io::Result<Option<Vec<u8>>> {
@@ -47,6 +48,11 @@ fn read_or_give(folder: &Path, attribute: &str, new: impl Fn() -> io::Result<Str
         Ok(()) | Err(Errno::EXIST) => read(folder, attribute)?.ok_or(Errno::NODATA.into()),
         Err(error) => Err(error.into()),
     }
+}
+
+/// For a new layer that is made again at each start, and all of which `description` says.
+pub(super) fn name_by(layer: &Path, description: &str) -> io::Result<()> {
+    read_or_give(layer, OF_LAYER, || Ok(Digest::of(description.as_bytes()).to_string())).map(drop)
 }
 
 /// `choice` says which of what has that `name` is meant.
@@ -86,6 +92,7 @@ impl Supply {
         outing @ Outing { view, top, .. }: &Outing,
         (upper, base): (&[PathBuf], &[PathBuf; 2]),
         withheld: &[RelPath],
+        is_dropped: fn() -> bool,
     ) -> io::Result<Self> {
         let (mut keys, mut parcels) = (Vec::new(), Vec::new());
         for (layer, withheld) in upper.iter().map(|it| (it, &[][..])).chain(base.iter().map(|it| (it, withheld))) {
@@ -107,12 +114,17 @@ impl Supply {
         let name = read(top, OF_LAYER)?;
         name.iter().try_for_each(|_| rustix::fs::removexattr(top, OF_LAYER))?;
         let consignment = Consignment { keys, has_objects, top: name.map(|name| key(&name, &[])) };
-        Ok(Self { consignment, parcels, top: top.into() })
+        Ok(Self { consignment, parcels, top: top.into(), is_dropped })
     }
 
     /// The folders for the key with this number.
     pub fn parcel(&self, number: usize) -> Option<Vec<Folder>> {
         self.parcels.get(number).cloned()
+    }
+
+    /// The other is git's objects, among which the host's git may be at work.
+    pub fn is_layer(&self, number: usize) -> bool {
+        number + usize::from(self.consignment.has_objects) < self.parcels.len()
     }
 
     /// What is to be mirrored in place of `plain`, once the pod has all parcels.
@@ -131,7 +143,7 @@ impl Supply {
     /// For a sandbox that has ended, with both sides equal. `keep` has the pod keep its upper folder under a key.
     pub fn label_top(&self, keep: impl FnOnce(String) -> bool) {
         let name = random_hex(32);
-        if keep(key(name.as_bytes(), &[])) {
+        if !(self.is_dropped)() && keep(key(name.as_bytes(), &[])) {
             // Without it, the layer is sent again.
             let _ = rustix::fs::setxattr(&self.top, OF_LAYER, name.as_bytes(), XattrFlags::empty());
         }

@@ -1,7 +1,10 @@
 //! A sandbox in a shared pod has layers there, as a native one has here.
 
+use std::process::Stdio;
+
 use fastrand::Rng;
-use sandtree_testkit::Fixture;
+use rustix::process::{Pid, Signal, kill_process};
+use sandtree_testkit::{Fixture, eventually};
 
 use super::scene::{Namespace, WHOLE_PROC, pod_of};
 use crate::scene::project;
@@ -108,9 +111,11 @@ fn random_edits_forks_merges_and_stops_give_what_they_give_natively() {
         let (last, any) = (line[line.len() - 1], line[rng.usize(..line.len())]);
         both(&exec(any, &format!("{}; {LIST}", edits(&mut rng))));
         match rng.u8(..8) {
-            0 | 1 => both(&format!("$SANDTREE fork @{last} @{step}")),
-            2 => both(&format!("{}; $SANDTREE fork @{last} @{step}", exec(last, "sleep 1000 >/dev/null 2>&1 &"))),
-            3..6 if last > 0 => both(&format!(
+            0 | 1 if line.len() < 6 => both(&format!("$SANDTREE fork @{last} @{step}")),
+            2 if line.len() < 6 => {
+                both(&format!("{}; $SANDTREE fork @{last} @{step}", exec(last, "sleep 1000 >/dev/null 2>&1 &")))
+            }
+            0..6 if last > 0 => both(&format!(
                 "$SANDTREE diff @{last} --name-status && $SANDTREE merge @{last} --theirs >/dev/null; echo $?; $SANDTREE discard --force @{last}"
             )),
             6 => both(&format!("$SANDTREE stop @{any}")),
@@ -125,5 +130,30 @@ fn random_edits_forks_merges_and_stops_give_what_they_give_natively() {
     namespace.require_swept(&fixture);
     line.iter().for_each(|&number| both(&exec(number, LIST)));
     both("$SANDTREE discard --force @0");
+    namespace.require_swept(&fixture);
+}
+
+#[test]
+fn a_merge_that_outlives_its_parents_keeper_reaches_the_pod_whole() {
+    let fixture = project();
+    let Some(namespace) = shared(&fixture, "outlived") else { return };
+    fixture.host("$SANDTREE create main && $SANDTREE fork main child").ok();
+    fixture.run("child", "mkdir many; cd many; touch $(seq 900)").ok();
+    fixture.host("$SANDTREE stop child; $SANDTREE exec main -- true").ok();
+    let (courier, first) =
+        (fixture.titled("sandtree courier"), fixture.sandbox_folder("main").join("top/workspace/many"));
+    let keeper =
+        fixture.host(&format!("ps -o ppid= {courier}")).ok().stdout().trim().parse().ok().and_then(Pid::from_raw);
+    let mut merge = fixture.command(&fixture.binary).args(["merge", "child"]).stderr(Stdio::null()).spawn().unwrap();
+    while !first.exists() && merge.try_wait().unwrap().is_none() {}
+    kill_process(Pid::from_child(&merge), Signal::STOP).unwrap();
+    kill_process(keeper.unwrap(), Signal::KILL).unwrap();
+    eventually("the courier has ended", || {
+        std::fs::read(format!("/proc/{courier}/cmdline")).unwrap_or_default().is_empty()
+    });
+    kill_process(Pid::from_child(&merge), Signal::CONT).unwrap();
+    assert!(merge.wait().unwrap().success());
+    fixture.exec("main", "ls many | wc -l").ok().prints("900\n");
+    fixture.sandtree(&["discard", "--force", "main"]).ok();
     namespace.require_swept(&fixture);
 }
