@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
+use sandtree_sys::stat::Stat;
 use sandtree_sys::tracing::Held;
 
 /// How long a thread may stay in the kernel. It stops as it leaves, so it makes no further system call.
@@ -34,20 +35,13 @@ fn numbered(folder: &str) -> Vec<Pid> {
         .collect()
 }
 
-/// The state and the parent.
-fn stat(process: Pid) -> Option<(u8, Pid)> {
-    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
-    let (state, rest) = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.trim_start().split_once(' ')?;
-    Some((*state.as_bytes().first()?, numbers(rest).next()?))
-}
-
 pub fn children(process: Pid) -> Vec<Pid> {
     let list = |thread: Pid| fs::read_to_string(format!("/proc/{process}/task/{thread}/children"));
     // Not every kernel has that list.
     if list(process).is_err() {
         return numbered("/proc")
             .into_iter()
-            .filter(|&other| stat(other).is_some_and(|(_, parent)| parent == process))
+            .filter(|&other| Stat::of(other).is_ok_and(|stat| stat.parent() == Some(process)))
             .collect();
     }
     let lists = numbered(&format!("/proc/{process}/task")).into_iter().flat_map(list);
@@ -89,7 +83,7 @@ impl Pause {
     fn hold(&mut self, process: Pid, thread: Pid) {
         match Held::new(thread) {
             Ok(held) => self.held.push(held),
-            Err(_) if stat(thread).is_none_or(|(state, _)| matches!(state, b'T' | b't' | b'Z' | b'X')) => {}
+            Err(_) if Stat::of(thread).ok().is_none_or(|stat| stat.is_stopped() || stat.has_ended()) => {}
             Err(_) => self.signalled.extend(kill_process(process, Signal::STOP).ok().map(|()| process)),
         }
     }

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 use rustix::process::Pid;
+use sandtree_sys::stat::Stat;
 
 /// The paths, as the sandbox has them, of a program and then of its ancestors.
 pub type Lineage = Vec<String>;
@@ -26,8 +27,7 @@ fn inode(porter: Pid, port: u16, to: SocketAddrV4) -> Option<String> {
 }
 
 fn parent(process: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{process}/stat")).ok()?;
-    String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next()?).split_whitespace().nth(1)?.parse().ok()
+    Some(Stat::of(process).ok()?.parent()?.as_raw_pid().unsigned_abs())
 }
 
 /// One lineage for each process that has the socket. None where they have ended, or hide their descriptors.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{optional, random_hex, remove_tree};
+use sandtree_sys::stat::Stat;
 
 use crate::{Sandbox, limits};
 
@@ -25,10 +26,7 @@ pub fn this_boot() -> Result<String> {
 
 /// The start time of a process that has not ended, which together with its pid names it for one boot.
 pub fn started(pid: Pid) -> Option<String> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
-    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-    fields.nth(18).map(Into::into)
+    Stat::of(pid).ok().filter(|stat| !stat.has_ended())?.started()
 }
 
 fn names(folder: &Path) -> Result<Vec<String>> {

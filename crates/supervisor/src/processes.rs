@@ -7,6 +7,7 @@ use std::io::Read;
 use rustix::process::{Pid, Signal, kill_process};
 use sandtree_files::ByteString;
 use sandtree_protocol::MAX_LEFTOVERS;
+use sandtree_sys::stat::Stat;
 
 use crate::script::PREFIX;
 
@@ -50,8 +51,7 @@ pub fn describe_descendants(top: Pid) -> Vec<(i32, ByteString)> {
 
 /// The child of pid 1 that `process` is below.
 pub fn top_ancestor(process: Pid) -> Option<Pid> {
-    let parent =
-        |pid: &Pid| parent_in(&fs::read(format!("/proc/{pid}/stat")).ok()?).filter(|&parent| parent != Pid::INIT);
+    let parent = |pid: &Pid| Stat::of(pid).ok()?.parent().filter(|&parent| parent != Pid::INIT);
     std::iter::successors(Some(process), parent).last()
 }
 
@@ -59,10 +59,10 @@ fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
     let (mut children, is_init) = (HashMap::<Pid, Vec<Pid>>::new(), rustix::process::getpid() == Pid::INIT);
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         let Some(pid) = entry.file_name().to_str().and_then(parse_pid) else { continue };
-        let stat = fs::read(entry.path().join("stat")).unwrap_or_default();
+        let Ok(stat) = Stat::of(pid) else { continue };
         // Where no shepherd can adopt it, an orphan is still known by the session that its shepherd leads.
-        let leader = field(&stat, 3).filter(|&leader| leader != pid && !is_init);
-        if let Some(parent) = parent_in(&stat).map(|parent| leader.filter(|_| parent == Pid::INIT).unwrap_or(parent)) {
+        let leader = stat.session_leader().filter(|&leader| leader != pid && !is_init);
+        if let Some(parent) = stat.parent().map(|parent| leader.filter(|_| parent == Pid::INIT).unwrap_or(parent)) {
             children.entry(parent).or_default().push(pid);
         }
     }
@@ -71,24 +71,4 @@ fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
 
 fn parse_pid(text: &str) -> Option<Pid> {
     Pid::from_raw(text.parse().ok().filter(|&pid| pid > 0)?)
-}
-
-fn parent_in(stat: &[u8]) -> Option<Pid> {
-    field(stat, 1)
-}
-
-/// The process chooses its own name, so fields are counted from the last parenthesis.
-fn field(stat: &[u8], number: usize) -> Option<Pid> {
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    parse_pid(str::from_utf8(after_name).ok()?.split_whitespace().nth(number)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_cannot_forge_a_parent() {
-        assert_eq!(parent_in(b"7 (x) S 99 \xff) S 3 7 7"), Pid::from_raw(3));
-    }
 }

@@ -19,6 +19,7 @@ mod raw;
 pub mod seccomp;
 pub mod shepherd;
 pub mod signals;
+pub mod stat;
 pub mod tracing;
 pub mod witness;
 

@@ -72,11 +72,8 @@ impl Title {
     /// Zeroes the arguments and the environment, so that no process forked from here holds the user's variables.
     pub fn wipe() -> io::Result<Self> {
         crate::process::require_one_thread()?;
-        let stat = std::fs::read("/proc/self/stat")?;
-        let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        // Fields 48 to 51 of proc_pid_stat(5); the first field after the name is the third.
-        let text = String::from_utf8_lossy(after_name);
-        let bounds: Vec<usize> = text.split_whitespace().skip(45).take(4).filter_map(|n| n.parse().ok()).collect();
+        let stat = crate::stat::Stat::of("self")?;
+        let bounds: Vec<usize> = (48..=51).filter_map(|number| stat.field(number)).collect();
         let [arguments @ (1..), arguments_end, environment @ (1..), environment_end] = bounds[..] else {
             return Err(io::Error::other("/proc/self/stat does not say where the arguments are"));
         };
