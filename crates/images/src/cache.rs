@@ -48,6 +48,8 @@ struct Inventory {
     /// The least recently used first.
     images: Vec<Held>,
     layers: BTreeMap<String, u64>,
+    /// What each layer was unpacked from.
+    digests: BTreeMap<String, String>,
 }
 
 impl Inventory {
@@ -55,10 +57,14 @@ impl Inventory {
         self.layers.values().sum::<u64>() + self.images.iter().map(|held| held.flattened).sum::<u64>()
     }
 
-    /// Those of `layers` that no image has.
+    /// Those of `layers` that no image has. A mended record may name another copy of a layer than its sandboxes do,
+    /// so a leased image has every copy.
     fn unused<'a>(&self, layers: impl IntoIterator<Item = &'a String>) -> Vec<String> {
         let used: BTreeSet<&String> = self.images.iter().flat_map(|held| &held.layers).collect();
-        layers.into_iter().filter(|id| !used.contains(id)).cloned().collect()
+        let leased = self.images.iter().filter(|held| held.listed.sandboxes > 0).flat_map(|held| &held.layers);
+        let leased = BTreeSet::from_iter(leased.filter_map(|id| self.digests.get(id)));
+        let is_copy = |id: &String| self.digests.get(id).is_some_and(|digest| leased.contains(digest));
+        layers.into_iter().filter(|id| !used.contains(id) && !is_copy(id)).cloned().collect()
     }
 }
 
@@ -128,6 +134,8 @@ impl Store {
         let needed = layers.iter().filter_map(|id| inventory.layers.get(*id)).sum::<u64>()
             + staying.iter().map(|held| held.flattened).sum::<u64>();
         if needed > self.cap_bytes {
+            // One that is damaged counts as having every layer, and is then the better explanation.
+            staying.iter().try_for_each(|held| self.find_image(&held.listed.id).map(drop))?;
             let cap = size(self.cap_bytes);
             let message = format!("with the images in use it takes {}, and the cache's cap is {cap}", size(needed));
             let hint = "raise image_cache in the policy, or discard sandboxes that run on other images";
@@ -196,9 +204,13 @@ impl Store {
     }
 
     fn inventory(&self) -> Result<Inventory> {
-        // A layer whose record is lost must not keep its image from being listed and removed.
-        let bytes = |id: &str| self.open_layer(id).map_or(0, |layer| layer.record.bytes);
-        let layers: BTreeMap<_, _> = self.ids("layers")?.into_iter().map(|id| (id.clone(), bytes(&id))).collect();
+        let (mut layers, mut digests) = (BTreeMap::new(), BTreeMap::new());
+        for id in self.ids("layers")? {
+            // A layer whose record is lost must not keep its image from being listed and removed.
+            let record = self.open_layer(&id).ok().map(|layer| layer.record);
+            layers.insert(id.clone(), record.as_ref().map_or(0, |record| record.bytes));
+            digests.extend(record.map(|record| (id, record.diff_id)));
+        }
         let mut names: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         for name in self.names()? {
             names.entry(name.image).or_default().insert(name.source);
@@ -224,7 +236,7 @@ impl Store {
             images.push(Held { listed, layers: own, flattened });
         }
         images.sort_by_key(|held| held.listed.used);
-        Ok(Inventory { images, layers })
+        Ok(Inventory { images, layers, digests })
     }
 }
 

@@ -180,6 +180,7 @@ impl Pull<'_, '_> {
             // In place, since its other links are the leases.
             let path = store.image_folder(&image.id).join(RECORD);
             std::fs::write(&path, &record).doing(|| format!("mend {}", path.display()))?;
+            crate::scratch::sync(&path)?;
         }
         // A pull from another source may have brought the same image meanwhile.
         let known = store.find_image(&image.id)?;

@@ -116,3 +116,32 @@ fn a_store_of_another_format_is_left_alone() {
     ];
     assert_eq!(errors.map(|error| error.unwrap().code), ["image_store_format"; 4]);
 }
+
+/// Leases the image, and empties its record.
+fn lease_and_damage(bench: &Bench, image: &sandtree_images::Image) {
+    bench.store.lease(image, &bench.path("lease")).unwrap();
+    fs::write(bench.path("lease"), "").unwrap();
+}
+
+#[test]
+fn a_mended_image_keeps_the_layers_that_its_sandboxes_name() {
+    let bench = Bench::new();
+    let over = |mode| TestImage::of(&[Entry::folder("d").mode(mode)]).layer(&[Entry::file("d/x", "x")]);
+    let (a, b) = (bench.load("a", &over(0o755)).unwrap(), bench.load("b", &over(0o700)).unwrap());
+    bench.store.remove(&a.id).unwrap();
+    lease_and_damage(&bench, &b);
+    assert_ne!(bench.pull(&bench.text("b")).unwrap().layers, b.layers);
+    bench.store.collect_garbage().unwrap();
+    assert!(bench.store.layer(&b.layers[1]).join("d/x").exists());
+}
+
+#[test]
+fn a_pull_that_finds_no_room_beside_a_damaged_image_names_the_damage() {
+    let bench = Bench::capped(5 * UNIT as u64);
+    let used = bench.load("used", &sized("used", 1)).unwrap();
+    bench.load("a", &sized("a", 3)).unwrap();
+    lease_and_damage(&bench, &used);
+    assert_eq!(bench.load("b", &sized("b", 3)).unwrap_err().code, "image_store_damaged");
+    bench.pull(&bench.text("used")).unwrap();
+    bench.pull(&bench.text("b")).unwrap();
+}
