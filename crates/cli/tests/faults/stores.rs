@@ -36,6 +36,10 @@ fn damage_to_a_batch_runs_no_task_again_and_drops_no_work() {
     fixture.script("st exec task -- touch later; st stop task").ok();
     let results = file(&fixture, "batches/b/results.jsonl");
     let result = fs::read_to_string(&results).unwrap();
+    let mark = file(&fixture, "batches/b/ready");
+    fs::remove_file(&mark).unwrap();
+    fixture.script("st batch --resume --name b --json").ok().prints(&result);
+    fs::write(mark, "").unwrap();
     for journal in [&results, &file(&fixture, "batches/b/steps.jsonl")] {
         with_each_damage(journal, |is_folder| {
             let resumed = fixture.script("st batch --resume --name b --json");

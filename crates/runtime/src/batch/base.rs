@@ -51,9 +51,8 @@ impl<'a> Batch<'a> {
                 Creation { policy: self.spec.policy.clone(), command: self.spec.setup.clone(), tags: self.tags(None) };
             let place = self.place_for(None)?;
             let created = place.as_ref().unwrap_or(self.project).create(&self.name, &creation, progress);
-            // One that has only lost its mark has results and logs.
-            let is_unused = || self.board().is_ok_and(|board| board.rows.iter().all(|row| row.attempts == 0));
-            let base = created.inspect_err(|_| drop(is_unused().then(|| remove_tree(&self.folder))))?;
+            // A journal that cannot be read may hold results.
+            let base = created.inspect_err(|_| drop(self.board().map(|_| remove_tree(&self.folder))))?;
             base.notes.iter().for_each(|note| progress.tell(note));
             base.require_forkable()?;
             self.spec.setup.iter().try_for_each(|script| self.set_up(&base, script, client, is_off))?;

@@ -245,7 +245,8 @@ impl<'a> Batch<'a> {
 
     /// Whether it has a base, on which its set-up has passed.
     pub fn is_ready(&self) -> bool {
-        self.folder.join(READY).exists()
+        // A power cut can take the mark, and no task starts without it.
+        self.folder.join(READY).exists() || self.board().is_ok_and(|it| it.rows.iter().any(|row| row.attempts > 0))
     }
 
     pub fn mark_as_served(&self) -> Result<()> {
