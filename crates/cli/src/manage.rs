@@ -108,15 +108,19 @@ pub fn discard(project: &Project, discard: &Discard, progress: &dyn Progress) ->
     // Children go before their parents.
     let depth = |name: &Name| Some(project.sandbox(name).ok()?.record().family.as_ref()?.ancestors.len());
     names.sort_by_cached_key(|name| std::cmp::Reverse(depth(name)));
-    for name in &names {
-        let sandbox = project.sandbox(name);
-        project.discard(name, if discard.force { Force::Yes } else { Force::No }, progress)?;
+    let mut dropped = Vec::new();
+    for name in names {
+        let (sandbox, descendants) = (project.sandbox(&name), project.descendants(&name)?);
+        project.discard(&name, if discard.force { Force::Yes } else { Force::No }, progress)?;
         sandbox.iter().for_each(|sandbox| _ = summary::written_through(sandbox));
-        if !discard.format.json {
-            say(format_args!("sandtree: dropped \"{name}\""));
+        for name in descendants.into_iter().rev().chain([name]) {
+            if !discard.format.json {
+                say(format_args!("sandtree: dropped \"{name}\""));
+            }
+            dropped.push(name);
         }
     }
-    discard.format.json.then(|| output::json(&json!({ "discarded": names }))).transpose().map(|_| 0)
+    discard.format.json.then(|| output::json(&json!({ "discarded": dropped }))).transpose().map(|_| 0)
 }
 
 /// `NAME:PATH`. A path of the host with such a colon is written `./NAME:PATH`.

@@ -55,6 +55,7 @@ pub fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::new(
         "state_damaged",
         format!("{} is damaged: {cause}", path.display()),
-        "nothing was changed; a sandbox's files are in top/workspace in its state folder, and `discard --force` drops it",
+        "nothing was changed; what a sandbox wrote is in top/workspace and layers/*/workspace in its state folder, and \
+         `sandtree cp` may still reach it. `discard --force` drops it, and all its forks",
     )
 }

@@ -206,7 +206,8 @@ impl Sandbox<'_> {
         let mut has_refs = false;
         for folder in [&repository.git_dir, &repository.common_dir] {
             let (zone, place) = self.record.view.locate_git(folder);
-            let inherited = Layer { stack: Stack::new(self.stack(&zone, self.inherited_layers())?), form: Form::Upper };
+            let inherited =
+                Layer { stack: Stack::new(self.stack(&zone, self.inherited_layers()?)?), form: Form::Upper };
             has_refs |= inherited.git_activity(&place).doing(|| "read the git folder as it was at the fork")?.refs;
         }
         if !has_refs {

@@ -109,7 +109,7 @@ impl Sandbox<'_> {
         if !self.is_copy() {
             return Ok(());
         }
-        let (view, layers) = (&self.record.view, self.inherited_layers());
+        let (view, layers) = (&self.record.view, self.inherited_layers()?);
         copy_below(&self.below(layers.clone())?, &Zone::Workspace.in_layer(&self.top()), progress)?;
         let copy = |zone: Zone, folder: &Path, layers: Stack| {
             let to = zone.in_layer(&self.top());

@@ -59,7 +59,7 @@ fn unforkable(name: &Name, why: &str, hint: &str) -> Error {
 
 impl Project {
     /// Each after its parent. A sandbox whose record is damaged is nobody's.
-    pub(crate) fn descendants(&self, name: &Name) -> Result<Vec<Name>> {
+    pub fn descendants(&self, name: &Name) -> Result<Vec<Name>> {
         if !self.sandboxes_folder().join(name.as_str()).join("layers").exists() {
             return Ok(Vec::new());
         }

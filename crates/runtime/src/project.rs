@@ -196,7 +196,10 @@ impl Project {
 
     pub fn no_such(&self, name: &Name) -> Error {
         let message = format!("{} named \"{name}\"", self.has_none());
-        let usual = || format!("`sandtree ls` lists them; `sandtree create {name}` makes it");
+        let usual = || match self.has_folder() && self.here.join(name.as_str()).is_file() {
+            true => format!("`sandtree ls` lists them; a path comes after the name, as in `sandtree diff NAME {name}`"),
+            false => format!("`sandtree ls` lists them; `sandtree create {name}` makes it"),
+        };
         Error::new("sandbox_not_found", message, self.moved_hint().unwrap_or_else(usual))
     }
 

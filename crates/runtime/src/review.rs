@@ -171,7 +171,7 @@ impl Sandbox<'_> {
         let mut bases = Bases::new(&origin, (ledger, Packs::new(merges)), &capture, &read_blob, progress)?;
         if self.record.family.is_some() {
             let forked = (!self.is_on_frozen()).then_some(self.record.created);
-            bases = bases.of_child(self.project_stack(&Zone::Workspace, self.inherited_layers())?, forked);
+            bases = bases.of_child(self.project_stack(&Zone::Workspace, self.inherited_layers()?)?, forked);
         }
         ChangeSet::read(layer, parent, bases, bars, ignored)
     }

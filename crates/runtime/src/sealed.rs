@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use sandtree_backends::ids;
 use sandtree_backends::pause::Pause;
 use sandtree_error::{Context, Result};
+use sandtree_files::durable::damaged;
 use sandtree_files::{Lock, Progress, RelPath, Tree, optional, random_hex, remove_tree};
 use sandtree_layers::{Stack, delta, overlay, sealing};
 
@@ -82,21 +83,33 @@ impl Sandbox<'_> {
 
     /// Topmost first.
     pub(crate) fn own_layers(&self) -> Result<Vec<PathBuf>> {
-        Ok(self.spans()?.iter().map(|span| self.layers().join(name_of(span))).collect())
+        let spans = self.spans()?;
+        let ends_below = spans.iter().skip(1).map(|span| span.1).chain([0]);
+        match spans.iter().zip(ends_below).find(|(span, below)| span.0 > below + 1) {
+            Some((span, _)) => Err(damaged(&self.layers(), format!("the layer below {} is missing", name_of(span)))),
+            None => Ok(spans.iter().map(|span| self.layers().join(name_of(span))).collect()),
+        }
     }
 
-    pub(crate) fn inherited_layers(&self) -> Vec<PathBuf> {
-        self.record
-            .family
-            .iter()
-            .flat_map(|family| &family.layers)
-            .map(|layer| layer.under(&self.project.sandboxes_folder()))
-            .collect()
+    /// Those of its ancestors that its record names.
+    fn named_layers(&self) -> Vec<PathBuf> {
+        let layers = self.record.family.iter().flat_map(|family| &family.layers);
+        layers.map(|layer| layer.under(&self.project.sandboxes_folder())).collect()
+    }
+
+    pub(crate) fn inherited_layers(&self) -> Result<Vec<PathBuf>> {
+        let layers = self.named_layers();
+        match layers.iter().find(|layer| layer.try_exists().is_ok_and(|exists| !exists)) {
+            // They go after the sandbox does.
+            Some(_) if !self.folder.exists() => Err(self.project.no_such(&self.name)),
+            Some(layer) => Err(damaged(layer, format!("it is missing, and \"{}\" lies on it", self.name))),
+            None => Ok(layers),
+        }
     }
 
     /// All that is below the top layer.
     pub(crate) fn sealed_layers(&self) -> Result<Vec<PathBuf>> {
-        Ok([self.own_layers()?, self.inherited_layers()].concat())
+        Ok([self.own_layers()?, self.inherited_layers()?].concat())
     }
 
     /// The layers that show the sandbox's files as they are now, and will never change. The family's lock is held.
@@ -178,7 +191,7 @@ impl Sandbox<'_> {
         let mut used: BTreeSet<PathBuf> = self.own_layers()?.into_iter().collect();
         // A record that cannot be read may name any of them.
         for name in self.project.names()? {
-            used.extend(Sandbox::load(self.project, &name)?.iter().flat_map(Sandbox::inherited_layers));
+            used.extend(Sandbox::load(self.project, &name)?.iter().flat_map(Sandbox::named_layers));
         }
         // The next copy of a busy sandbox is made from the last.
         let last = self.last_copy()?.filter(|_| self.project.is_live(&self.name));

@@ -190,3 +190,21 @@ fn a_frozen_copy_in_use_outlasts_the_loss_of_its_hard_links() {
     fixture.script("st discard box").ok();
     assert_eq!(files(&fixture, "frozen/*.*").len(), 1);
 }
+
+#[test]
+fn a_layer_that_is_missing_is_named_and_nothing_runs_or_merges_without_it() {
+    let fixture = fixture!();
+    fixture.script("st run --name box -- touch 1; st fork box child; st exec child -- touch own; st stop child").ok();
+    fixture.script("st exec box -- touch 2; st fork box later").ok();
+    fixture.settle();
+    let layer = files(&fixture, "sandboxes/box/layers/1-1").remove(0);
+    fs::rename(&layer, fixture.root.join("aside")).unwrap();
+    fixture.script("st exec child -- true").refuses("state_damaged").says("\"child\" lies on it");
+    for command in ["st merge child", "st discard child", "st merge box", "st exec box -- true"] {
+        fixture.script(command).refuses("state_damaged");
+    }
+    fs::rename(fixture.root.join("aside"), layer).unwrap();
+    fixture.script("st merge child; st merge box; ls").ok().prints("1\n2\nown\n");
+    let dropped = fixture.script("st discard --force box --json").ok().json();
+    assert_eq!(dropped["discarded"], serde_json::json!(["later", "child", "box"]));
+}
