@@ -141,6 +141,9 @@ fn write_patch(screen: &mut Screen, sandbox: &Sandbox, plan: &Plan) -> Result<()
                 "note: {path} has control characters, so its patch is in binary form; on a terminal it shows as text"
             ));
         }
+        if audience == Audience::Program && patch::is_too_large(old, new) {
+            say(format_args!("note: {path} is too large for a patch, so `git apply` needs --exclude for it"));
+        }
         if screen.failure.is_err() {
             break;
         }

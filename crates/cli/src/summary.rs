@@ -53,6 +53,7 @@ fn branch(branch: &Commits) {
     some(commits.iter().map(|commit| format!("{:.10} {}", commit.id, String::from_utf8_lossy(&commit.subject))), SHOWN);
     if branch.leaves_files_uncommitted {
         say(format_args!("note: {lands_on} is not checked out{place}, so its files merge as uncommitted changes"));
+        say(format_args!("hint: to go on there after the merge, `git add` them and then `git switch {lands_on}`"));
     }
     let title = format!("caution: {lands_on}{place} gets changes that the diff does not show; `git log -p` has them:");
     section(&title, reasoned(unshown), usize::MAX);

@@ -67,6 +67,16 @@ pub fn count_lines(path: &RelPath, old: &Version, new: &Version) -> Result<Optio
     Ok(texts.map(|(old, new)| text::hunks(old, new).iter().fold((0, 0), sum)))
 }
 
+fn has_same_contents(old: &Version, new: &Version) -> bool {
+    matches!((&old.entry, &new.entry), (Entry::File { digest: old, .. }, Entry::File { digest: new, .. }) if old == new)
+}
+
+/// Whether a patch for a program only names the change, which `git apply` refuses.
+pub fn is_too_large(old: &Version, new: &Version) -> bool {
+    let is_large = |version: &Version| matches!(version.entry, Entry::File { size, .. } if size > MAX_IN_PATCH);
+    (is_large(old) || is_large(new)) && !has_same_contents(old, new)
+}
+
 /// Gives whether text had to go as binary, where nobody can read it.
 pub fn write(
     path: &RelPath,
@@ -76,8 +86,7 @@ pub fn write(
     sink: Sink,
 ) -> Result<bool> {
     let limit = if audience == Audience::Person { MAX_TEXT } else { MAX_IN_PATCH };
-    let digest = |version: &Version| if let Entry::File { digest, .. } = version.entry { Some(digest) } else { None };
-    let is_same = digest(old).is_some() && digest(old) == digest(new);
+    let is_same = has_same_contents(old, new);
     let limit = if is_same { 0 } else { limit };
     let mut file = FilePatch { path, audience, format, is_same, sink };
     match (blob(path, old, limit)?, blob(path, new, limit)?) {

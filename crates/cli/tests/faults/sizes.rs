@@ -68,3 +68,12 @@ fn folders_too_deep_to_copy_stop_the_fork_of_a_busy_parent_by_name_and_not_that_
     fixture.script("st fork box child").refuses("io").says("nested too deeply in").says("/tmp/deep");
     fixture.script("st stop box; st fork box child; st exec child -- ls /tmp/deep").ok().prints("d\n");
 }
+
+#[test]
+fn diff_says_which_file_is_too_large_for_its_patch() {
+    let fixture = fixture!();
+    let diff =
+        fixture.script("st run -- sh -c 'truncate -s 1G big; echo x >small' 2>/dev/null; st diff >../patch").ok();
+    assert!(!diff.says("big is too large for a patch").stderr().contains("small"));
+    fixture.script("git apply --exclude big ../patch; ls").ok().prints("small\n");
+}

@@ -125,4 +125,5 @@ fn tags_resets_and_files_of_another_branch_are_pointed_out() {
     project.work("git tag v1; git reset -q HEAD~; git switch -qc side; echo box > f; git commit -qam inside");
     let outcome = project.merge(&["--rm"]).ok().says("dropped");
     outcome.says("the tag v1 stays").says("the reset of main").says("side is not checked out");
+    project.edit("git add f; git switch -q side; git status --short; git log -1 --format=%s").prints("inside\n");
 }
