@@ -120,6 +120,13 @@ impl Fixture {
             .unwrap()
     }
 
+    /// The log of the sandbox `name`.
+    #[track_caller]
+    pub fn events(&self, name: &str) -> Vec<serde_json::Value> {
+        let log = self.sandtree(&["log", name, "--json"]).ok().stdout();
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// This fixture's keepers and their helpers, each of which works in its sandbox's state folder.
     pub fn keepers(&self) -> Vec<Pid> {
         let is_ours = |entry: &fs::DirEntry| {

@@ -105,8 +105,7 @@ impl<'a> Display<'a> {
     }
 
     pub fn events(&self) -> Vec<Value> {
-        let log = self.fixture.sandtree(&["log", self.name, "--json"]).ok().stdout();
-        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.fixture.events(self.name)
     }
 
     /// The host's ids of the processes in its network namespace whose commands have `words`.

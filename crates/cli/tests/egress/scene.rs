@@ -81,11 +81,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn events(&self, name: &str) -> Vec<Value> {
-        let log = self.fixture.sandtree(&["log", name, "--json"]).ok().stdout();
-        log.lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap())
-            .filter(|event| event["event"] == "network")
-            .collect()
+        self.fixture.events(name).into_iter().filter(|event| event["event"] == "network").collect()
     }
 
     /// Each request that a server has had, as "METHOD URL".

@@ -26,11 +26,7 @@ fn project() -> Fixture {
 
 /// The events of this kind that `log --json` prints.
 fn events(fixture: &Fixture, name: &str, kind: &str) -> Vec<Value> {
-    let log = fixture.sandtree(&["log", name, "--json"]).ok().stdout();
-    log.lines()
-        .map(|line| serde_json::from_str::<Value>(line).unwrap())
-        .filter(|event| event["event"] == kind)
-        .collect()
+    fixture.events(name).into_iter().filter(|event| event["event"] == kind).collect()
 }
 
 /// Each sandbox as in "main live".

@@ -10,7 +10,7 @@ use rustix::process::{Signal, kill_process};
 use sandtree_testkit::{Fixture, Outcome, eventually, fixture, has_programs};
 use serde_json::{Value, json};
 
-use crate::{Script, events, with_main};
+use crate::{Script, with_main};
 
 /// Runs a script in the artifact folder of the sandbox `name`, which stays live.
 #[track_caller]
@@ -35,7 +35,7 @@ fn logged(fixture: &Fixture, name: &str) -> Vec<String> {
         "artifact_refused" => Some(format!("{} {}", text(&event["path"]), text(&event["code"]))),
         _ => None,
     };
-    events(fixture, name).into_iter().filter_map(line).collect()
+    fixture.events(name).into_iter().filter_map(line).collect()
 }
 
 /// Harvests, and gives the names that are stored and the refusals that hold.

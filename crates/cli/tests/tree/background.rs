@@ -5,13 +5,13 @@ use std::process::{Child, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use sandtree_testkit::{Fixture, eventually};
 
-use crate::{Script, call, changes, events, with_main};
+use crate::{Script, call, changes, with_main};
 
 /// Starts a call that holds the queue until its input is closed.
 fn hold_queue(fixture: &Fixture) -> Child {
     let mut command = fixture.command(&fixture.binary);
     let holder = command.args(["exec", "main", "--", "cat"]).stdin(Stdio::piped()).stderr(Stdio::null()).spawn();
-    eventually("it has started", || !events(fixture, "main").is_empty());
+    eventually("it has started", || !fixture.events("main").is_empty());
     holder.unwrap()
 }
 

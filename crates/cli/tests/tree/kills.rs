@@ -7,7 +7,7 @@ use fastrand::Rng;
 use rustix::process::{Signal, kill_process};
 use sandtree_testkit::{Fixture, eventually};
 
-use crate::{Script, events, with_main};
+use crate::{Script, with_main};
 
 /// Kills the command within `span`, and now and then the keepers too. Gives whether it had succeeded by then.
 fn interrupt(fixture: &Fixture, random: &mut Rng, span: Duration, arguments: &[&str]) -> bool {
@@ -29,7 +29,7 @@ fn timed(fixture: &Fixture, arguments: &[&str]) -> Duration {
 #[test]
 fn after_a_keeper_is_lost_a_copy_out_is_repeated_once_and_a_command_never() {
     let fixture = with_main();
-    let started = || events(&fixture, "main").len();
+    let started = || fixture.events("main").len();
     // With pid 1 stopped, the call is taken and cannot end.
     let lose_keeper_under = |arguments: &[&str]| {
         fixture.exec("main", "true").ok();

@@ -8,7 +8,7 @@ use sandtree_files::Digest;
 use sandtree_testkit::{eventually, fixture, has_programs};
 use serde_json::json;
 
-use crate::{Script, call, changes, events, with_main};
+use crate::{Script, call, changes, with_main};
 
 #[test]
 fn a_call_is_logged_with_its_status_and_its_files() {
@@ -118,7 +118,7 @@ fn what_a_leftover_process_writes_between_calls_is_its_own_calls() {
     fixture.script("st exec main -c 'mkfifo /tmp/go; (read x </tmp/go; sleep 0.3; touch late; sleep 600) &'; st exec main -c 'echo >/tmp/go'");
     eventually("it has written", || fixture.sandtree(&["diff", "main", "--name-status"]).stdout().contains("late"));
     fixture.exec("main", "true").ok();
-    let late = events(&fixture, "main").into_iter().find(|event| changes(event) == ["created late"]).unwrap();
+    let late = fixture.events("main").into_iter().find(|event| changes(event) == ["created late"]).unwrap();
     let is_exact = late["event"] == "changes" && late["calls"] == json!([1]);
     assert!(is_exact || late["files"][0]["candidates"] == json!([1, 2]), "{late}");
     assert_eq!(call(&fixture, "main", 3)["files"], json!([]));
@@ -128,9 +128,9 @@ fn what_a_leftover_process_writes_between_calls_is_its_own_calls() {
 fn forks_and_merges_are_in_both_logs() {
     let fixture = with_main();
     fixture.script("st fork main child; st exec child -c 'echo c >c'; st merge child; st merge main");
-    let kinds = |name| events(&fixture, name).iter().map(|event| event["event"].clone()).collect::<Vec<_>>();
+    let kinds = |name| fixture.events(name).iter().map(|event| event["event"].clone()).collect::<Vec<_>>();
     assert_eq!([kinds("main"), kinds("child")], [["fork", "merge", "merged"], ["forked", "call", "merged"]]);
-    assert_eq!(changes(&events(&fixture, "main")[1]), ["created c"]);
+    assert_eq!(changes(&fixture.events("main")[1]), ["created c"]);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn a_log_outlives_its_sandbox_for_thirty_days() {
         .script("touch -d '-31 days' ../state/projects/*/logs/* ../state/projects/*/heads/*; st gc")
         .says("1 old log");
     fixture.sandtree(&["log", "main"]).refuses("sandbox_not_found");
-    assert_eq!(events(&fixture, "stays").len(), 1);
+    assert_eq!(fixture.events("stays").len(), 1);
 }
 
 #[test]

@@ -29,14 +29,9 @@ fn with_main() -> Fixture {
 }
 
 /// The events that `log --json` prints.
-fn events(fixture: &Fixture, name: &str) -> Vec<Value> {
-    let log = fixture.sandtree(&["log", name, "--json"]).ok().stdout();
-    log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
 /// The event for the end of a call.
 fn call(fixture: &Fixture, name: &str, number: u64) -> Value {
-    events(fixture, name).into_iter().find(|event| event["event"] == "call" && event["call"] == number).unwrap()
+    fixture.events(name).into_iter().find(|event| event["event"] == "call" && event["call"] == number).unwrap()
 }
 
 /// An event's changes outside git's folder, as in "created a".

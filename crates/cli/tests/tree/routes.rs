@@ -6,7 +6,7 @@ use rustix::process::{Signal, kill_process};
 use sandtree_testkit::{Fixture, eventually, fixture, has_programs};
 use serde_json::{Value, json};
 
-use crate::{Script, events};
+use crate::Script;
 
 /// A repository, with a folder of skills beside it.
 fn project() -> Fixture {
@@ -21,7 +21,7 @@ fn sharing() -> Fixture {
 }
 
 fn writes(fixture: &Fixture, name: &str) -> Vec<Value> {
-    events(fixture, name).into_iter().filter(|event| event["event"] == "shared").collect()
+    fixture.events(name).into_iter().filter(|event| event["event"] == "shared").collect()
 }
 
 /// As in "created file a".
