@@ -40,6 +40,12 @@ jobs:
           sudo apt-get install -y ./packages/*.deb
           cd "$(mktemp -d)" && git init -q
           sandtree run -- sh -c 'echo hello >hello.txt' && sandtree merge --rm && grep hello hello.txt
+      - name: Run it from the wheel
+        run: |
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          python3 -m venv "$RUNNER_TEMP/venv" && "$RUNNER_TEMP/venv/bin/pip" install packages/*.whl
+          cd "$(mktemp -d)" && git init -q && PATH=$RUNNER_TEMP/venv/bin:$PATH
+          sandtree run -- sh -c 'echo hello >hello.txt' && sandtree merge --rm && grep hello hello.txt
       - uses: actions/upload-artifact@v4
         with:
           name: packages-${{ matrix.machine }}

@@ -1,13 +1,20 @@
 //! `completions` and `manual`. Both come from the same definitions as `--help`.
 
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::Man;
 use sandtree_error::{Context, Result};
 
 use crate::arguments::Arguments;
 use crate::output;
+
+const SEE_ALSO: &str = ".SH \"SEE ALSO\"
+The manual is in /usr/share/doc/sandtree. Start with README.md; docs/commands.md has the exit statuses.
+";
 
 pub fn completions(shell: Shell) -> Result<u8> {
     let mut script = Vec::new();
@@ -21,10 +28,16 @@ fn with_usage_of_help(mut command: Command) -> Command {
     command.override_usage(usage.trim_start_matches("Usage: ").to_owned()).mut_subcommands(with_usage_of_help)
 }
 
+fn write_page(command: &Command, folder: &Path) -> io::Result<()> {
+    command.get_subcommands().filter(|it| !it.is_hide_set()).try_for_each(|it| write_page(it, folder))?;
+    let page =
+        Man::new(command.clone().after_help(None::<&str>)).source(concat!("sandtree ", env!("CARGO_PKG_VERSION")));
+    File::options().append(true).open(page.generate_to(folder)?)?.write_all(SEE_ALSO.as_bytes())
+}
+
 pub fn write(folder: &Path) -> Result<u8> {
     let mut command = Arguments::command().disable_help_subcommand(true);
     command.build();
-    let written =
-        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(with_usage_of_help(command), folder));
+    let written = fs::create_dir_all(folder).and_then(|()| write_page(&with_usage_of_help(command), folder));
     written.doing(|| format!("write the man pages in {}", folder.display())).map(|()| 0)
 }

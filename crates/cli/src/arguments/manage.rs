@@ -26,6 +26,7 @@ impl Tagging {
 
 #[derive(Args)]
 pub struct Create {
+    /// What to call it
     #[arg(value_parser = name)]
     pub name: Name,
     #[command(flatten)]

@@ -10,6 +10,7 @@ use crate::policy_flags::PolicyFlags;
 
 #[derive(Args)]
 pub struct Allow {
+    /// The sandbox
     #[arg(value_parser = name)]
     pub name: Name,
     /// As for --allow-host
@@ -24,6 +25,7 @@ pub struct Allow {
 
 #[derive(Args)]
 pub struct Deny {
+    /// The sandbox
     #[arg(value_parser = name)]
     pub name: Name,
     /// As for --deny-host
@@ -38,6 +40,7 @@ pub struct Deny {
 
 #[derive(Args)]
 pub struct Publish {
+    /// The sandbox
     #[arg(value_parser = name)]
     pub name: Name,
     /// A HOSTPORT of 0 takes a free one
