@@ -35,14 +35,14 @@ impl Reference {
         if !is_host(host) {
             return Err(format!("{host:?} is not a host"));
         }
-        if repository.len() > 255 || !repository.split('/').all(is_repository_part) {
+        let host = canonical_host(host);
+        let library = if host == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
+        if library.len() + repository.len() > 255 || !repository.split('/').all(is_repository_part) {
             return Err("a repository has lower-case letters and digits, with . _ - or / between them".into());
         }
         if tag.is_empty() || tag.len() > 128 || tag.starts_with(['.', '-']) || !is_made_of(tag, "._-") {
             return Err(format!("{tag:?} is not a tag"));
         }
-        let host = canonical_host(host);
-        let library = if host == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
         let version = match digest {
             Some(digest) => Version::Digest(digest.to_owned().try_into()?),
             None => Version::Tag(tag.into()),

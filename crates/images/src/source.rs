@@ -100,7 +100,11 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::Registry(reference) => reference.fmt(f),
+            Place::Registry(reference) => {
+                // A host with a port can look like a prefix, as `podman:5000` does.
+                let is_clear = Self::parse(&reference.to_string()).is_ok_and(|read| read.is_registry());
+                write!(f, "{}{reference}", if is_clear { "" } else { "docker://" })
+            }
             Place::Engine(engine, name) => write!(f, "{}{name}", engine.prefix),
             Place::Disk(form, path) => write!(f, "{}{}", form.prefix(), path.display()),
         }
@@ -121,6 +125,8 @@ mod tests {
             ("127.0.0.1:5000/x", "127.0.0.1:5000/x:latest"),
             (&format!("ghcr.io/a/b:1@{digest}"), &format!("ghcr.io/a/b@{digest}")),
             ("podman:a:1", "podman:a:1"),
+            ("docker://podman:5000/a", "docker://podman:5000/a:latest"),
+            ("OCI:5000/a", "docker://oci:5000/a:latest"),
             ("dir:/a/./b/", "dir:/a/b"),
         ] {
             let source = Source::parse(given).unwrap();
@@ -128,6 +134,13 @@ mod tests {
             assert_eq!(Source::parse(shown).unwrap(), source);
         }
         assert_eq!(Source::parse("./a").unwrap().path().unwrap(), std::env::current_dir().unwrap().join("a"));
+    }
+
+    #[test]
+    fn the_longest_name_that_is_taken_reads_back() {
+        let longest = Source::parse(&"a".repeat(255 - "library/".len())).unwrap();
+        assert_eq!(Source::parse(&longest.to_string()).unwrap(), longest);
+        assert_eq!(Source::parse(&"a".repeat(256 - "library/".len())).unwrap_err().code, "image_source");
     }
 
     #[test]
