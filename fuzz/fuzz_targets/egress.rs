@@ -1,10 +1,10 @@
-//! A client's first bytes, the scrubbing of replies, `known_hosts` and the ssh agent's messages.
+//! A client's first bytes, the scrubbing of replies, `known_hosts`, the ssh agent's messages, and netlink's.
 
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
 use memchr::memmem;
-use sandtree_egress::fuzzing::{Guess, Protocol, Scrubber, count_signatures, guess};
+use sandtree_egress::fuzzing::{Guess, Protocol, Refused, Scrubber, count_signatures, guess};
 use sandtree_fuzz::parts;
 
 /// What has been let through as no HTTP does not become HTTP with more bytes.
@@ -32,6 +32,7 @@ fn scrub(secrets: [&[u8]; 2], pieces: [&[u8]; 3]) {
 fuzz_target!(|bytes: &[u8]| {
     let [first, second, pieces @ ..] = parts::<5>(bytes);
     sniff(first);
+    Refused::parse(bytes);
     if first.len().max(second.len()) <= 32 {
         scrub([first, second], pieces);
     }

@@ -1,5 +1,8 @@
 //! What the targets share. A target reports a broken property by a panic.
 
+pub mod network;
+pub mod yard;
+
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 

@@ -38,7 +38,17 @@ pub use tunnel::{RESOLVER, TUNNELLED_AGENT, serve_doorman, tunnelled_resolver_fi
 /// For the targets in `fuzz/`.
 #[doc(hidden)]
 pub mod fuzzing {
+    pub use crate::dial::Dialler;
     pub use crate::http::Scrubber;
+    pub use crate::http::plain::carry;
+    pub use crate::inside::Refused;
+    pub use crate::journal::Journal;
+    pub use crate::link::Link;
+    pub use crate::names::Names;
     pub use crate::sniff::{Guess, Protocol, guess};
     pub use crate::ssh::count_signatures;
+    pub use crate::state::{Inside, State};
+    pub use crate::tunnel::duct::Duct;
+    pub use crate::tunnel::wire::{Door, Failure, Order, Purpose};
+    pub use crate::tunnel::{STAND_INS, UnixDoors, open};
 }

@@ -32,3 +32,11 @@ pub use scratch::remove_tree;
 pub use source::Source;
 pub use stack::Kind;
 pub use store::{Image, Store};
+
+/// For the targets in `fuzz/`.
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::digest::Digest;
+    pub use crate::manifest::{Blob, Origin, Plan};
+    pub use crate::unpack::Unpacker;
+}

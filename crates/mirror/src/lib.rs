@@ -36,6 +36,16 @@ mod watch;
 pub use far::serve;
 pub use near::{Flow, Folder, Form, Near};
 
+/// For the targets in `fuzz/`.
+#[doc(hidden)]
+pub mod fuzzing {
+    pub use crate::change::{Change, Edit, Kind, Node, Time};
+    pub use crate::content::{Content, Namer};
+    pub use crate::link::{Link, Message, VERSION};
+    pub use crate::receive::read_offer;
+    pub use crate::tree::{Place, Shape};
+}
+
 /// What one push or pull carried.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {

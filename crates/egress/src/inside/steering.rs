@@ -179,6 +179,17 @@ impl Steering {
     }
 }
 
+impl Refused {
+    /// `message` is netfilter's log of a packet.
+    pub fn parse(message: &[u8]) -> Option<Self> {
+        let packet = netlink::find(message, 4, libc::NFULA_PAYLOAD as u16)?;
+        let address: [u8; 4] = *packet.get(16..)?.first_chunk()?;
+        let port = *packet.get(usize::from(packet[0] & 0xf) * 4 + 2..)?.first_chunk()?;
+        let to = SocketAddrV4::new(address.into(), u16::from_be_bytes(port));
+        Some(Self { is_tcp: i32::from(packet[9]) == IPPROTO_TCP, to })
+    }
+}
+
 impl Strays {
     pub fn new(netfilter: OwnedFd) -> io::Result<Self> {
         let mut messages = Messages::default();
@@ -199,11 +210,6 @@ impl Strays {
             Err(Errno::NOBUFS) => 0,
             received => received?.0,
         };
-        Ok(netlink::find(&message[..length], 4, libc::NFULA_PAYLOAD as u16).and_then(|packet| {
-            let address: [u8; 4] = *packet.get(16..)?.first_chunk()?;
-            let port = *packet.get(usize::from(packet[0] & 0xf) * 4 + 2..)?.first_chunk()?;
-            let to = SocketAddrV4::new(address.into(), u16::from_be_bytes(port));
-            Some(Refused { is_tcp: i32::from(packet[9]) == IPPROTO_TCP, to })
-        }))
+        Ok(Refused::parse(&message[..length]))
     }
 }

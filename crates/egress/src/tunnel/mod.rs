@@ -5,14 +5,14 @@
 //! lies gets no more than a client inside could.
 
 mod doorman;
-mod duct;
+pub mod duct;
 mod fitness;
 mod foreman;
 mod near;
 mod pairs;
 #[cfg(test)]
 mod tests;
-mod wire;
+pub mod wire;
 
 use std::net::Ipv4Addr;
 
