@@ -147,6 +147,7 @@ impl Browser {
             let hint = "remove the cause and call again; it needs about 500 MB and 150 threads within any limits";
             return Err(Error::new("display_failed", message, hint));
         }
+        session.await_tab()?;
         browser.news.clear();
         Ok(browser)
     }

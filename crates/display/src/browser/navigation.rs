@@ -115,7 +115,16 @@ impl Session<'_> {
     pub(super) fn new_tab(&mut self) -> Result<()> {
         let last = self.browser.last_tab;
         self.ask("", "Target.createTarget", json!({ "url": "about:blank" }))?;
-        if self.wait_for(self.deadline, |browser| browser.last_tab > last)? { Ok(()) } else { Err(self.overdue()) }
+        if self.wait_for(self.deadline, |browser| browser.last_tab > last)? {
+            self.await_tab()
+        } else {
+            Err(self.overdue())
+        }
+    }
+
+    /// Waits until a new tab has taken its settings. Chromium's renderer can crash if a navigation overtakes them.
+    pub(super) fn await_tab(&mut self) -> Result<()> {
+        self.ask_page("Page.getFrameTree", json!({})).map(drop)
     }
 
     fn target_of(&self, tab: u64) -> Result<String> {
