@@ -75,6 +75,8 @@ fn enter(announced: BorrowedFd) -> io::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // In a container this may be read-only. Servers inside then keep to the ports from 1024 up.
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    // There is only a loopback here, and a host's BBR would pace it with timers, at half the rate.
+    let _ = fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
     Ok(())
 }
 
