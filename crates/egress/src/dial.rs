@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use crate::Surroundings;
+use crate::doors::plain_socket;
 use crate::gate::refusal;
 use crate::state::{Stop, in_time};
 
@@ -48,10 +49,11 @@ fn own_addresses() -> io::Result<Vec<IpAddr>> {
 /// Gives the first that answers.
 async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     let (mut waiting, mut tries, mut failure) = (addresses.iter(), JoinSet::new(), io::ErrorKind::NotFound.into());
+    let dial = move |address| async move { plain_socket(address)?.connect(SocketAddr::new(address, port)).await };
     loop {
         match waiting.next() {
-            Some(&only) if addresses.len() == 1 => return TcpStream::connect((only, port)).await,
-            Some(&address) => _ = tries.spawn(TcpStream::connect(SocketAddr::new(address, port))),
+            Some(&only) if addresses.len() == 1 => return dial(only).await,
+            Some(&address) => _ = tries.spawn(dial(address)),
             None if tries.is_empty() => return Err(failure),
             None => {}
         }

@@ -45,7 +45,10 @@ fn inside(state: &State, address: IpAddr) -> io::Result<TcpSocket> {
 
 /// In this process's own network namespace.
 pub fn plain_socket(address: IpAddr) -> io::Result<TcpSocket> {
-    if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // BBR would pace it with timers, at half the rate. That cannot be undone once it has connected.
+    let _ = address.is_loopback().then(|| rustix::net::sockopt::set_tcp_congestion(&socket, "reno"));
+    Ok(socket)
 }
 
 /// Logs the connection, and gives its far end with its place among the sandbox's connections.
