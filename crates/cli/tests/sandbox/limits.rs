@@ -161,17 +161,20 @@ fn a_nested_sandbox_that_mounts_cgroups_cannot_raise_its_limit() {
 
 #[test]
 fn an_outer_limit_still_holds() {
-    let Some(fixture) = limited(&["--memory", "64M"]) else { return };
+    // The inner sandtree is under this limit too, and the hog must come to be far larger than a debug build.
+    let Some(fixture) = limited(&["--memory", "192M"]) else { return };
     fixture.exec("a", "true").ok();
     let outer = fixture.cgroups().remove(0);
     let hog = format!("$SANDTREE run --rm --memory 320M -- {TOUCH_256M}");
-    let enter = format!("sh -ec 'echo 0 >{}/cgroup.procs; exec {hog}'", outer.leaf.display());
+    // All get the score that a command in `a` has. Otherwise its keeper might raise that of sandtree alone.
+    let (score, leaf) = ("echo 1000 >/proc/self/oom_score_adj", outer.leaf.display());
+    let enter = format!("sh -ec '{score}; echo 0 >{leaf}/cgroup.procs; exec {hog}'");
     let mut ways = vec![enter.clone()];
     if outer.top.parent().unwrap().extension().is_some_and(|kind| kind == "scope") {
         // A process cannot move itself out of a login session. And a new scope is not beneath the one that asks for it.
         let manager = if is_root() { "--system" } else { "--user" };
         let scope = format!("XDG_RUNTIME_DIR=/run/user/$(id -u) systemd-run {manager} --quiet --scope");
-        ways = vec![format!("{scope} {enter}"), format!("{scope} -p MemoryMax=64M {hog}")];
+        ways = vec![format!("{scope} {enter}"), format!("{scope} -p MemoryMax=192M {hog}")];
     }
     fixture.host(&hog).ok();
     for way in ways {
