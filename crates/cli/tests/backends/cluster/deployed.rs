@@ -12,6 +12,8 @@ use crate::roots;
 use crate::scene::project;
 
 const TASKS: usize = 200;
+/// The first task waits in this until the test ends it, so it is at work whenever its pod is deleted.
+const HOLD: &str = "sleep 901";
 const HOST: &str = "sandtree.sandtree.svc";
 
 struct Gateway<'a> {
@@ -92,6 +94,22 @@ impl Gateway<'_> {
     }
 }
 
+/// Waits until the first task runs, and gives its pod and the id there of the process that holds it.
+fn holder(fixture: &Fixture, sandboxes: &Namespace) -> (String, String) {
+    let holds = |pod: &Value| {
+        let name = pod["metadata"]["name"].as_str().filter(|_| pod["metadata"]["deletionTimestamp"].is_null())?;
+        let listed = sandboxes.kubectl(fixture, &format!("exec {name} -- ps -o pid,args")).stdout();
+        let mut processes = listed.lines().filter_map(|line| line.trim().split_once(' '));
+        processes.find(|(_, words)| *words == HOLD).map(|(id, _)| (name.to_owned(), id.to_owned()))
+    };
+    let mut found = None;
+    eventually("the first task runs", || {
+        found = sandboxes.objects(fixture, "pods").iter().find_map(holds);
+        found.is_some()
+    });
+    found.unwrap()
+}
+
 #[test]
 fn a_batch_of_200_outlasts_a_deleted_pod_and_a_restart_of_the_gateway() {
     let fixture = project();
@@ -106,19 +124,25 @@ fn a_batch_of_200_outlasts_a_deleted_pod_and_a_restart_of_the_gateway() {
         |words: &str| kubectl(&fixture, &format!("-n sandtree exec deployment/sandtree -- {words}"), "").ok().stdout();
     gateway.token = inside("sandtree token create tests --operator").trim().into();
 
-    let task = |at| json!({ "name": format!("t{at}"), "command": format!("echo said {at}; sleep .5; exit {}", at % 7 / 6 * 3) });
+    let task = |at| {
+        let command = format!("echo said {at}; {}; exit {}", if at == 0 { HOLD } else { "sleep .5" }, at % 7 / 6 * 3);
+        json!({ "name": format!("t{at}"), "command": command })
+    };
     let tasks = Vec::from_iter((0..TASKS).map(task));
     gateway.ask("POST", "/projects/none/batches", &json!({ "name": "big", "tasks": tasks, "parallel": 12 }));
-    let rows = gateway.await_ended(TASKS / 5);
-    let doomed = rows.iter().rev().find_map(|row| row["container"].as_str()).unwrap();
-    sandboxes.kubectl(&fixture, &format!("delete pod {doomed}")).ok();
+    gateway.await_ended(TASKS / 10);
+    sandboxes.kubectl(&fixture, &format!("delete pod {}", holder(&fixture, &sandboxes).0)).ok();
+    holder(&fixture, &sandboxes);
     let before = gateway.await_ended(TASKS / 2);
     kubectl(&fixture, "-n sandtree delete pods --all", "").ok();
     gateway.await_ready();
+    gateway.await_ended(TASKS - 1);
+    let (pod, process) = holder(&fixture, &sandboxes);
+    sandboxes.kubectl(&fixture, &format!("exec {pod} -- kill {process}")).ok();
 
     let rows = gateway.await_ended(TASKS);
     assert!(before.iter().any(|row| row["status"] == "queued"), "the restart came too late");
-    assert!(before.iter().any(|row| row["attempts"] == 2), "the deleted pod ran no task");
+    assert_eq!(json!([before[0]["attempts"], rows[0]["attempts"]]), json!([2, 3]));
     for (at, (row, earlier)) in rows.iter().zip(&before).enumerate() {
         let truth = if at % 7 == 6 { json!(["failed", 3]) } else { json!(["passed", 0]) };
         assert_eq!(json!([row["status"], row["exit_code"]]), truth, "{row}");
