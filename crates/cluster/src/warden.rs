@@ -136,11 +136,11 @@ async fn serve(listener: UnixListener, charter: &Charter) -> io::Result<()> {
             _ = ticks.tick() => seating.tick(),
         }
         seating.settle();
-        if seating.is_empty() && (!drained.is_empty() || (askers == 0 && numbers.start > 0)) {
-            swept += api.sweep().await.unwrap_or(0);
-        }
+        let is_over = seating.is_empty() && (!drained.is_empty() || (askers == 0 && numbers.start > 0));
+        let last = if is_over { api.sweep().await } else { Ok(0) };
+        let last = last.map(|count| swept += count).map_err(|trouble| trouble.into_error(&charter.backend.name));
         for (voice, count) in drained.drain(..) {
-            say(&voice, &Result::<usize>::Ok(count + std::mem::take(&mut swept)));
+            say(&voice, &last.clone().map(|()| count + std::mem::take(&mut swept)));
         }
         // The first asker comes at once, unless it has been killed.
         if seating.is_empty() && askers == 0 && (numbers.start > 0 || began.elapsed() > TICK * 10) {

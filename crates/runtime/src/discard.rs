@@ -3,9 +3,9 @@
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sandtree_backends::site;
+use sandtree_backends::site::{self, POD};
 use sandtree_error::{Context, Error, Result};
 use sandtree_files::{Lock, Progress, durable, optional, random_hex, remove_tree, remove_tree_showing};
 
@@ -19,6 +19,9 @@ const DOOMED: &str = "doomed";
 
 /// A draft is unlocked for a moment after it is made, so only an old one is litter.
 const DRAFT_AGE: Duration = Duration::from_secs(60);
+
+/// How long `gc` waits for dropped sandboxes to leave their pods.
+const LEAVING: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Force {
@@ -41,6 +44,10 @@ pub struct Freed {
 
 fn starts_with(folder: &Path, prefix: &str) -> bool {
     folder.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
+}
+
+fn is_locked(path: &Path) -> bool {
+    matches!(Lock::attempt(path), Ok(None))
 }
 
 pub fn is_draft(folder: &Path) -> bool {
@@ -79,7 +86,7 @@ fn require_no_descendants(name: &Name, descendants: &[Name]) -> Result<()> {
 impl Sandbox<'_> {
     /// Whether it has been dropped, or a forced discard waits to drop it or an ancestor.
     pub(crate) fn is_doomed(&self) -> bool {
-        let is_marked = |name: &Name| matches!(Lock::attempt(&self.project.folder_of(name).join(DOOMED)), Ok(None));
+        let is_marked = |name: &Name| is_locked(&self.project.folder_of(name).join(DOOMED));
         !self.folder.exists() || self.ancestors().iter().chain([&self.name]).any(is_marked)
     }
 }
@@ -180,11 +187,22 @@ impl Project {
         Ok(freed)
     }
 
+    /// `run` returns before its keeper has given up the sandbox's seat, and until then that pod counts as used.
+    fn await_leavers(&self) {
+        let began = Instant::now();
+        let is_leaving = |folder: PathBuf| is_gone(&folder) && folder.join(POD).exists() && is_locked(&folder);
+        let folders = || fs::read_dir(self.sandboxes_folder()).into_iter().flatten().flatten().map(|it| it.path());
+        while folders().any(is_leaving) && began.elapsed() < LEAVING {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
     /// Removes the pods and the hosted sandboxes of this state folder that nothing uses.
     fn sweep_elsewhere(&self, freed: &mut Freed) {
         let (state, policy) = (&self.user.host.state, self.policy(&Wishes::default()).unwrap_or_default());
         let named = policy.backends().cloned().chain(policy.backend().ok());
         let way_out = || "remove its folder; the cluster deletes that pool's pods when their lease is over".into();
+        self.await_leavers();
         let drained = site::pod::drain_all(state).into_iter();
         let drained = drained.map(|pool| pool.map_err(|error| durable::if_damaged(error, way_out))).collect();
         for (count, swept) in [(&mut freed.pods, drained), (&mut freed.hosted, site::sweep_hosted(state, named))] {
