@@ -16,6 +16,8 @@ pub(super) struct Overlay {
     pub upper: RelPath,
     /// Whether its writes go to memory, and not there.
     pub is_in_memory: bool,
+    /// Whether it does without the sealed layers, since they have nothing of what it shows.
+    pub skips_sealed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +48,7 @@ pub(super) enum Source {
     Socket(PathBuf),
     /// A folder of the private zone: the root's own skeleton with the top layer over it.
     Private,
-    /// A folder of the one overlay that all toolchains in home share. The rest of that overlay is mounted nowhere.
+    /// A folder of the one overlay that toolchains in home share. The rest of that overlay is mounted nowhere.
     Tools(RelPath),
     Overlay(Overlay),
     /// A read-only file with these contents.
@@ -80,6 +82,10 @@ impl Mount {
         )
     }
 
+    pub fn is_tools(&self) -> bool {
+        matches!(self.source, Source::Tools(_))
+    }
+
     pub fn is_folder(&self) -> bool {
         match self.source {
             Source::ReadOnly { kind, .. } | Source::Cover(kind) | Source::Through(kind) => kind == Kind::Folder,
@@ -99,6 +105,7 @@ impl Overlay {
             replaced: Vec::new(),
             upper: self.upper.join(place.as_bytes()),
             is_in_memory: self.is_in_memory,
+            skips_sealed: self.skips_sealed,
         }
     }
 }

@@ -61,6 +61,8 @@ pub struct Plan {
     /// The overlay of the private zone. With home as its lower layer it is that of the tools zone, which holds both.
     /// On an image, it is the root.
     pub(super) shared: Overlay,
+    /// The overlay of the tools zone, where other overlays have parts of that zone.
+    pub(super) tools: Option<Overlay>,
     /// The copies to make before the start, because an overlay cannot have mounts below its lower folder.
     pub(super) splits: Vec<Split>,
     pub(super) is_root: bool,
@@ -95,6 +97,7 @@ impl Plan {
             links: view.links.iter().map(|(link, target)| (link.to_path_buf(), target.to_path_buf())).collect(),
             home_files: view.home_files.iter().map(|(file, bytes)| (file.under(&view.home), bytes.to_vec())).collect(),
             shared: Overlay { upper: Zone::Private.place(), ..Overlay::default() },
+            tools: None,
             splits: Vec::new(),
             is_root: rustix::process::geteuid().is_root(),
             is_nested: view.is_nested,

@@ -10,13 +10,13 @@ use super::spine::Split;
 use crate::Zone;
 
 impl Plan {
-    /// In the order in which they are mounted, which also numbers their work folders.
+    /// Those that need a work folder.
     fn overlays(&self) -> impl Iterator<Item = &Overlay> {
         let mounted = self.mounts.iter().filter_map(|mount| match &mount.source {
             Source::Overlay(overlay) if !overlay.is_in_memory => Some(overlay),
             _ => None,
         });
-        self.is_layered.then_some(&self.shared).into_iter().chain(mounted)
+        self.is_layered.then_some(&self.shared).into_iter().chain(mounted).chain(&self.tools)
     }
 
     pub(super) fn work_folder(&self, number: usize) -> PathBuf {

@@ -3,6 +3,7 @@
 //! The root is a small read-only folder of the [`Skeleton`] that holds only mount points, so none is ever made in a
 //! folder of the host. The same folder is the lower layer of the private home and temporary folders.
 
+mod overlays;
 mod pristine;
 
 use std::collections::HashMap;
@@ -15,15 +16,15 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::mount::{self, MountAttrFlags, MountFlags, MoveMountFlags, OpenTreeFlags};
 use sandtree_error::{Context, Result};
-use sandtree_files::{Kind, RelPath, Status, Tree, fd_path, optional};
-use sandtree_layers::overlay;
+use sandtree_files::{Kind, RelPath, Tree, fd_path, optional};
 use sandtree_policy::folders::{SKILLS, TEMPORARY};
 use sandtree_sys::mount::{Reach, restrict};
 
-use super::plan::{Mount, Overlay, Plan, Reader, Source};
+use self::overlays::write_mask;
+use super::diagnose;
+use super::plan::{Mount, Plan, Reader, Source};
 use super::routes::open_real;
 use super::skeleton::Skeleton;
-use super::{diagnose, image};
 use crate::view::{PRIVATE, Zone};
 
 pub(super) const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY.union(MountAttrFlags::MOUNT_ATTR_NOSUID);
@@ -35,6 +36,9 @@ const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 /// Folders of the skeleton: the shared overlay's own layer, which holds the root, and that overlay's mount point.
 const LAYER: &str = "layer";
 const SHARED: &str = "shared";
+
+/// The mount point of the tools zone's overlay, where that is not the shared one.
+const TOOLS: &str = "tools";
 
 /// A process whose root is the sandbox's.
 #[derive(Default)]
@@ -91,9 +95,7 @@ impl<'a> Builder<'a> {
         if plan.image.is_none() {
             self.attach(&root, &root).doing(|| "mount the sandbox's root")?;
         }
-        for mount in &plan.mounts {
-            self.mount(mount).map_err(|cause| diagnose::mount(mount, &cause))?;
-        }
+        self.mount_all()?;
         for path in &plan.read_only {
             self.seal(path).doing(|| format!("make {} read-only in the sandbox", path.display()))?;
         }
@@ -102,6 +104,22 @@ impl<'a> Builder<'a> {
             is_apart.then(|| self.set_pristine_apart()).transpose().doing(|| "prepare the display")?;
         self.pivot(&root).doing(|| "enter the sandbox's root")?;
         Ok(self.rooted)
+    }
+
+    /// The tools zone's own overlay comes after those that have parts of its upper folder, or the kernel would log each
+    /// of them as a mistake. No path is written through two of them.
+    fn mount_all(&mut self) -> Result<()> {
+        let Plan { mounts, tools, home, .. } = self.plan;
+        let late_tops = Vec::from_iter(mounts.iter().filter(|mount| tools.is_some() && mount.is_tools()));
+        let (late, early): (Vec<&Mount>, _) =
+            mounts.iter().partition(|mount| late_tops.iter().any(|top| mount.target.starts_with(&top.target)));
+        early.into_iter().try_for_each(|it| self.mount(it).map_err(|cause| diagnose::mount(it, &cause)))?;
+        if let Some(tools) = tools {
+            let point = Path::new(TOOLS);
+            let mounted = self.skeleton.folder(point, 0o755).and_then(|()| self.mount_apart(tools, home, point));
+            mounted.map_err(|cause| diagnose::overlay(home, &cause))?;
+        }
+        late.into_iter().try_for_each(|it| self.mount(it).map_err(|cause| diagnose::mount(it, &cause)))
     }
 
     fn make_mount_points(&mut self) -> io::Result<()> {
@@ -127,35 +145,6 @@ impl<'a> Builder<'a> {
     fn fresh_name(&mut self) -> PathBuf {
         self.names += 1;
         self.names.to_string().into()
-    }
-
-    /// One overlay serves the private folders and, where home can be a lower layer, all the toolchains in it.
-    fn mount_shared(&mut self) -> io::Result<()> {
-        let (shared, point) = (&self.plan.shared, Path::new(SHARED));
-        let (layer, point) = match shared.lowers.is_empty() {
-            true => (inside(LAYER, Path::new("/")), inside(SHARED, Path::new("/"))),
-            false => (LAYER.into(), point.to_owned()),
-        };
-        self.skeleton.folder(&point, 0o755)?;
-        self.mount_overlay(Some(&layer), shared, Path::new("/"), &point)
-    }
-
-    fn mount_image(&mut self, root: &Path) -> io::Result<()> {
-        let plan = self.plan;
-        let mut lowers = self.sealed_layers(&plan.shared.upper, Path::new("/"))?;
-        for layer in &plan.shared.lowers {
-            lowers.push(Tree::open(layer)?.into());
-        }
-        lowers.push(self.skeleton.handle(root)?);
-        self.mount_over(&lowers, &plan.shared, root)?;
-        let root = Tree::from(self.skeleton.handle(root)?);
-        if plan.image.as_ref().is_some_and(|image| image.subordinate.is_some() && image.account.uid != 0) {
-            image::give_to_root(&root)?;
-        }
-        with_own_points(&plan.mounts).try_for_each(|mount| {
-            let path = RelPath::below(Path::new("/"), &mount.target).ok_or(io::ErrorKind::InvalidInput)?;
-            image::make_way(&root, &path, if mount.is_folder() { Kind::Folder } else { Kind::File })
-        })
     }
 
     fn in_private_zone(path: &Path) -> RelPath {
@@ -192,27 +181,6 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// `path` is the mount's target inside.
-    fn mount_masked(&mut self, path: &Path, host: &Path, hidden: &[RelPath]) -> io::Result<()> {
-        let lower = match self.disowned.remove(path) {
-            Some(mount) => {
-                let point = self.fresh_name();
-                self.skeleton.folder(&point, 0o755)?;
-                self.move_to(mount, &point)?;
-                self.skeleton.handle(&point)?
-            }
-            None if path.starts_with(SKILLS) => open_real(host)?,
-            None => Tree::open(host)?.into(),
-        };
-        let mode = Status::of(&lower)?.mode & 0o777;
-        let mask = if hidden.is_empty() { format!("empty-{mode:o}").into() } else { self.fresh_name() };
-        self.skeleton.folder(&mask, mode)?;
-        self.skeleton.mask(&mask, host, hidden)?;
-        let (mask, target) = (self.skeleton.handle(&mask)?, inside(LAYER, path));
-        let options = overlay::mount_options(&[mask.as_fd(), lower.as_fd()], None)?;
-        self.mount_new("overlay", PLAIN | MountFlags::RDONLY, &options, &target)
-    }
-
     fn mount(&mut self, Mount { target: path, source }: &Mount) -> io::Result<()> {
         let target = inside(LAYER, path);
         let no_devices = READ_ONLY | MountAttrFlags::MOUNT_ATTR_NODEV;
@@ -239,11 +207,11 @@ impl<'a> Builder<'a> {
             Source::Device => self.bind(clone_mount(rustix::fs::CWD, path)?, READ_ONLY, &target),
             Source::Socket(host) => self.bind(clone_mount(rustix::fs::CWD, host)?, no_devices, &target),
             Source::Private => self.attach(&inside(SHARED, path), &target),
-            Source::Tools(folder) => self.attach(&folder.under(Path::new(SHARED)), &target),
+            Source::Tools(folder) => {
+                self.attach(&folder.under(Path::new(if self.plan.tools.is_some() { TOOLS } else { SHARED })), &target)
+            }
             Source::Overlay(overlay) => {
-                let mask = (!overlay.hidden.is_empty() || !overlay.replaced.is_empty()).then(|| self.fresh_name());
-                mask.iter().try_for_each(|mask| write_mask(&mut self.skeleton, mask, overlay))?;
-                self.mount_overlay(mask.as_deref(), overlay, path, &target)?;
+                self.mount_apart(overlay, path, &target)?;
                 if path.starts_with(&self.plan.project) && self.plan.follows_project {
                     self.rooted.workspace.push(self.context_of(&target)?);
                 }
@@ -283,63 +251,6 @@ impl<'a> Builder<'a> {
             self.bind(self.clone_from(blank)?, READ_ONLY, blank)?;
         }
         self.attach(blank, target)
-    }
-
-    /// The folders at `place` in the sealed layers, below a mask where they have what must be hidden.
-    fn sealed_layers(&mut self, place: &RelPath, path: &Path) -> io::Result<Vec<OwnedFd>> {
-        let hidden: Vec<RelPath> =
-            self.plan.hidden_in_layers.iter().filter_map(|hidden| RelPath::below(path, hidden)).collect();
-        let (mut layers, mut masked) = (Vec::new(), Vec::new());
-        let mask = self.fresh_name();
-        for layer in &self.plan.places.sealed {
-            let layer = Tree::open(layer)?;
-            if !layer.status(place)?.is_some_and(|status| status.is_folder()) {
-                continue;
-            }
-            let is_new = |path: &&RelPath| !masked.iter().any(|top| path.is_within(top));
-            let is_here =
-                |path: &&RelPath| layer.status(&place.join(path.as_bytes())).is_ok_and(|found| found.is_some());
-            let here: Vec<RelPath> = hidden.iter().filter(is_new).filter(is_here).cloned().collect();
-            let handle = layer.handle(place)?;
-            self.skeleton.mask(&mask, &fd_path(handle.as_fd()), &here)?;
-            masked.extend(here);
-            layers.push(handle);
-        }
-        if !masked.is_empty() {
-            layers.insert(0, self.skeleton.handle(&mask)?);
-        }
-        Ok(layers)
-    }
-
-    /// `own_layer` is a folder of the skeleton, which goes between the sealed layers and the overlay's own lower ones.
-    /// `path` is where the overlay's root is inside.
-    fn mount_overlay(
-        &mut self,
-        own_layer: Option<&Path>,
-        overlay: &Overlay,
-        path: &Path,
-        target: &Path,
-    ) -> io::Result<()> {
-        let mut lowers = self.sealed_layers(&overlay.upper, path)?;
-        lowers.extend(own_layer.map(|layer| self.skeleton.handle(layer)).transpose()?);
-        for lower in &overlay.lowers {
-            lowers.push(Tree::open(lower)?.into());
-        }
-        self.mount_over(&lowers, overlay, target)
-    }
-
-    fn mount_over(&mut self, lowers: &[OwnedFd], overlay: &Overlay, target: &Path) -> io::Result<()> {
-        let (upper, work) = if overlay.is_in_memory {
-            let (upper, work) = (self.fresh_name(), self.fresh_name());
-            [&upper, &work].into_iter().try_for_each(|folder| self.skeleton.folder(folder, 0o755))?;
-            (self.skeleton.handle(&upper)?, self.skeleton.handle(&work)?)
-        } else {
-            self.overlays += 1;
-            let work = Tree::open(&self.plan.work_folder(self.overlays - 1))?;
-            (Tree::open(&self.plan.places.top)?.handle(&overlay.upper)?, work.into())
-        };
-        let lowers: Vec<_> = lowers.iter().map(AsFd::as_fd).collect();
-        self.mount_new("overlay", PLAIN, &overlay::mount_options(&lowers, Some((upper.as_fd(), work.as_fd())))?, target)
     }
 
     fn mount_new(&self, kind: &str, flags: MountFlags, options: &CStr, target: &Path) -> io::Result<()> {
@@ -416,12 +327,6 @@ fn with_own_points(mounts: &[Mount]) -> impl Iterator<Item = &Mount> {
         outer.push(mount);
         is_own
     })
-}
-
-fn write_mask(skeleton: &mut Skeleton, layer: &Path, overlay: &Overlay) -> io::Result<()> {
-    skeleton.folder(layer, 0o755)?;
-    overlay.lowers.last().map_or(Ok(()), |host| skeleton.mask(layer, host, &overlay.hidden))?;
-    overlay.replaced.iter().try_for_each(|(path, bytes)| skeleton.file(&path.under(layer), 0o644, bytes))
 }
 
 /// A detached copy of the mount at `path`, with the mounts below it.

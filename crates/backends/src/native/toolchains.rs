@@ -3,21 +3,25 @@
 use std::fs;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::RelPath;
+use sandtree_files::{RelPath, Tree, optional};
 
-use super::mounts::{Overlay, Reader, Source};
+use super::mounts::{Mount, Overlay, Reader, Source};
 use super::shown::Shown;
 use super::{Plan, spine};
 use crate::{Overlays, Toolchain, View, Zone};
 
 impl Plan {
     pub(super) fn add_toolchains(&mut self, view: &View) -> Result<()> {
-        // One lower layer may not lie in another, and sealed layers are usually in home.
         let can_share = view.overlays == Overlays::Stored
             && view.image.is_none()
-            && self.places.sealed.is_empty()
             && spine::below(&self.host_mounts, &self.home).is_empty();
-        let mut shared = Overlay { lowers: vec![self.home.clone()], upper: Zone::Tools.place(), ..Overlay::default() };
+        // One lower layer may not lie in another, and sealed layers are usually in home. So the overlay of home does
+        // without them, and serves only what they leave alone.
+        let sealed = Vec::from_iter(self.places.sealed.iter().filter(|_| can_share).map(|layer| Tree::open(layer)));
+        let is_sealed = |place: &RelPath| sealed.iter().any(|it| !it.as_ref().is_ok_and(|it| is_empty(it, place)));
+        let (lowers, upper) = (vec![self.home.clone()], Zone::Tools.place());
+        let mut shared = Overlay { lowers, upper, skips_sealed: true, ..Overlay::default() };
+        let mut has_all_of_home = !is_sealed(&Zone::Private.place());
         for toolchain in view.toolchains.iter().filter(|found| !view.is_hidden(&found.folder) && found.folder.is_dir())
         {
             if view.overlays == Overlays::None {
@@ -27,7 +31,7 @@ impl Plan {
             let mut overlay = Overlay { is_in_memory: view.overlays == Overlays::InMemory, ..masked(toolchain, view) };
             let folder = toolchain.folder.to_path_buf();
             match RelPath::below(&self.home, &folder) {
-                Some(place) if can_share => {
+                Some(place) if can_share && !is_sealed(&shared.upper.join(place.as_bytes())) => {
                     shared.hidden.extend(overlay.hidden.iter().map(|path| place.join(path.as_bytes())));
                     shared
                         .replaced
@@ -35,14 +39,17 @@ impl Plan {
                     self.add(folder, Source::Tools(place));
                 }
                 place => {
+                    has_all_of_home &= place.is_none();
                     let own_zone = || Zone::Other(folder.clone()).place();
                     overlay.upper = place.map_or_else(own_zone, |place| shared.upper.join(place.as_bytes()));
                     self.add_overlay(&folder, overlay)?;
                 }
             }
         }
-        if self.mounts.iter().any(|mount| matches!(mount.source, Source::Tools(_))) {
-            self.shared = shared;
+        match self.mounts.iter().any(Mount::is_tools) {
+            true if has_all_of_home => self.shared = shared,
+            true => self.tools = Some(shared),
+            false => {}
         }
         Ok(())
     }
@@ -55,6 +62,11 @@ impl Plan {
         }
         self.add_read_only(Shown { hidden, ..Shown::new(&toolchain.folder, Reader::User, view) })
     }
+}
+
+/// Whether `layer` is known to have nothing in `folder`.
+fn is_empty(layer: &Tree, folder: &RelPath) -> bool {
+    optional(layer.names(folder)).is_ok_and(|names| names.is_none_or(|names| names.is_empty()))
 }
 
 /// The layer that takes the credentials out of `toolchain`.

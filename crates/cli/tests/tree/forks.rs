@@ -1,6 +1,6 @@
 //! What a child starts with, and what it shares with nobody.
 
-use sandtree_testkit::{eventually, fixture, has_programs};
+use sandtree_testkit::{eventually, fixture, has_programs, snapshot};
 
 use crate::{Script, with_main};
 
@@ -44,6 +44,35 @@ fn a_child_of_an_idle_or_a_busy_parent_has_all_of_its_files_its_folder_and_its_v
             fixture.exec(name, READ_ALL).ok().prints(&format!("w\nn\nh\nt\np\ng\nv {name}\n"));
         }
     }
+}
+
+#[test]
+fn toolchains_that_no_ancestor_wrote_to_share_one_overlay_and_all_are_copy_on_write() {
+    let files = [".cargo/f", ".cache/pip/f", ".cache/uv/f", ".cargo/credentials", ".npm/_logs/f"];
+    let fixture = fixture!().with_files(&[("a", "")]);
+    files.iter().for_each(|file| fixture.write(fixture.home.join(file), "host\n"));
+    fixture.script("st create p0");
+    let before = snapshot(&fixture.home, &[]);
+    let look = "(cd; grep -rs . f .cargo .cache/*/ .npm | sort)";
+    let overlays = "cd; stat -c %d . .cargo .cache/pip .cache/uv .npm | sort -u | wc -l";
+    // Each writes after its parent has. The count is of the overlays that its child needs for home.
+    let steps = [("echo 0 >a", 1), ("echo 1 >>~/.cache/pip/f", 3), ("echo 2 >~/f", 3), ("rm ~/.cargo/f", 4)];
+    for (number, (script, count)) in steps.into_iter().enumerate() {
+        let [parent, child, twin] = [format!("p{number}"), format!("p{}", number + 1), format!("twin{number}")];
+        let expected = fixture.exec(&parent, &format!("{script}; {look}")).ok().stdout();
+        assert!(expected.contains("uv/f:host") && !expected.contains("credentials") && !expected.contains("_logs"));
+        fixture.script(&format!("st fork {parent} {child} {twin}"));
+        fixture.exec(&twin, overlays).ok().prints(&format!("{count}\n"));
+        let own = fixture.exec(&twin, &format!("cd; echo t | tee -a f .cargo/f .cache/*/f >&2; {look}")).ok().stdout();
+        assert_eq!(own.matches(":t\n").count(), 4, "{own}");
+        fixture.script(&format!("st fork {twin} {twin}-child"));
+        for (name, files) in
+            [(&parent, &expected), (&child, &expected), (&twin, &own), (&format!("{twin}-child"), &own)]
+        {
+            fixture.exec(name, look).ok().prints(files);
+        }
+    }
+    assert_eq!(snapshot(&fixture.home, &[]), before);
 }
 
 #[test]
