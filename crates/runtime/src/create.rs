@@ -13,11 +13,12 @@ use sandtree_files::{Lock, Progress, RelPath, durable, remove_tree};
 use sandtree_git::pin;
 use sandtree_layers::overlay;
 use sandtree_policy::{Copying, Policy, Rule, Source};
+use sandtree_protocol::{Call, Leftovers, Program};
 
 use crate::discard::erase;
 use crate::images::LEASE;
 use crate::resolve::alternates;
-use crate::sandbox::{RECORD, store_name};
+use crate::sandbox::{RECORD, Record, store_name};
 use crate::{Name, Project, Sandbox, Tags, import, keeper, starts};
 
 /// A folder that is being built, or that belongs to a throw-away sandbox, starts with this.
@@ -39,7 +40,7 @@ impl Project {
         let folder = draft.folder.clone();
         let published = draft.publish(progress).and_then(|sandbox| sandbox.ok_or_else(|| name_is_taken(name)));
         let mut sandbox = published.inspect_err(|_| drop(erase(&folder, progress)))?;
-        sandbox.notes.extend(notes);
+        sandbox.notes.extend(notes.into_iter().chain(sandbox.shell_note()));
         let settled = starts::mark(&sandbox.folder, None).and_then(|mark| sandbox.settle(progress).map(|()| mark));
         let mark = settled.inspect_err(|_| drop(erase(&sandbox.folder, progress)))?;
         // Now that the owners are known, the choice of workspace comes out differently.
@@ -107,6 +108,13 @@ impl Sandbox<'_> {
                 Ok(Some(Self { folder, ..self }))
             }
         }
+    }
+
+    /// Only for one that has this machine's system.
+    fn shell_note(&self) -> Option<String> {
+        let Record { view, variables, .. } = &self.record;
+        let call = Call { variables: variables.clone(), ..Call::new(Program::Shell, Leftovers::End) };
+        sandtree_supervisor::shell_note(&call).filter(|_| view.image.is_none() && view.site.is_none())
     }
 
     /// Gives notes for the user.

@@ -41,6 +41,12 @@ fn script_shell(call: &Call) -> PathBuf {
     candidates.into_iter().flatten().find(|shell: &PathBuf| is_program(shell)).unwrap_or_else(|| FALLBACK_SHELL.into())
 }
 
+/// Says which shell the scripts of `call` get among this process's files, unless that is bash.
+pub fn shell_note(call: &Call) -> Option<String> {
+    (script_shell(call) == Path::new(FALLBACK_SHELL))
+        .then(|| format!("this machine has no bash, so scripts run with {FALLBACK_SHELL}"))
+}
+
 fn is_program(path: &Path) -> bool {
     rustix::fs::access(path, Access::EXEC_OK).is_ok() && path.is_file()
 }

@@ -32,6 +32,7 @@ use sandtree_sys::seccomp::Listener;
 use sandtree_sys::signals::{self, Signals};
 
 use crate::call::{Ready, Running};
+pub use crate::command::shell_note;
 pub use crate::moved::Moved;
 pub use crate::observe::{observe, observe_with_routes};
 pub use crate::processes::signal_descendants;

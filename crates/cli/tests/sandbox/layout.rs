@@ -126,7 +126,8 @@ fn scripts_run_where_there_is_no_bash() {
             "for f in /bin/bash /usr/bin/bash /usr/local/bin/bash; do [ ! -e $f ] || mount --bind ../empty $f; done";
         let script = "$SANDTREE create a; $SANDTREE exec -c 'cd d; export A=1'; $SANDTREE exec -c 'echo $0 $A *'
             echo 'echo shell' | SHELL=/bin/bash $SANDTREE shell; $SANDTREE stop";
-        with_mounts(&fixture, setup, script).ok().prints("sh 1 file\nshell\n");
+        with_mounts(&fixture, setup, script).ok().prints("sh 1 file\nshell\n").says("scripts run with /bin/sh");
+        assert!(!fixture.sandtree(&["create", "b"]).ok().stderr().contains("bash"));
     }
 }
 
