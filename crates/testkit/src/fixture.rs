@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal};
 
+use crate::processes::Process;
 use crate::{Outcome, Run, Snapshot, eventually, fixture_path, snapshot};
 
 pub struct Fixture {
@@ -18,6 +19,11 @@ pub struct Fixture {
     /// The host's `TMPDIR`.
     pub temp: PathBuf,
     pub binary: PathBuf,
+}
+
+/// `script`, made to end at the first command that fails, and with `st` for `$SANDTREE`.
+pub fn stepwise(script: &str) -> String {
+    format!("set -e; st() {{ \"$SANDTREE\" \"$@\"; }}\n{script}")
 }
 
 impl Fixture {
@@ -129,18 +135,15 @@ impl Fixture {
 
     /// This fixture's keepers and their helpers, each of which works in its sandbox's state folder.
     pub fn keepers(&self) -> Vec<Pid> {
-        let is_ours = |entry: &fs::DirEntry| {
-            let link = |name: &str| fs::read_link(entry.path().join(name)).unwrap_or_default();
-            link("cwd").starts_with(&self.root) && link("exe").file_name() == self.binary.file_name()
+        let is_ours = |process: &Process| {
+            process.link("cwd").starts_with(&self.root) && process.link("exe").file_name() == self.binary.file_name()
         };
-        let processes = fs::read_dir("/proc").unwrap().flatten().filter(is_ours);
-        processes.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+        Process::all().filter(is_ours).map(|process| process.0).collect()
     }
 
     /// The one of those whose title starts so, and whose parent's does not.
     pub fn titled(&self, title: &str) -> Pid {
-        let has_title =
-            |pid: &Pid| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(title.as_bytes()));
+        let has_title = |pid: &Pid| Process(*pid).command().starts_with(title);
         let all = Vec::from_iter(self.keepers().into_iter().filter(has_title));
         let is_child = |pid: &Pid| {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();

@@ -24,7 +24,7 @@ pub struct Connection {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Answer {
     pub status: u16,
-    /// In lower case, without `date`.
+    /// In lower case but for the value of `location`, and without `date`.
     pub headers: Vec<String>,
     /// Bytes that are not UTF-8 are replaced.
     pub body: String,
@@ -59,7 +59,8 @@ impl Connection {
     fn line(&mut self) -> io::Result<String> {
         let mut line = String::new();
         self.socket.read_line(&mut line)?;
-        line.strip_suffix("\r\n").map(str::to_lowercase).ok_or(io::ErrorKind::UnexpectedEof.into())
+        let line = line.strip_suffix("\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(line.strip_prefix("Location:").map_or_else(|| line.to_lowercase(), |place| format!("location:{place}")))
     }
 
     /// With no body. That is then read from the connection itself.

@@ -11,6 +11,7 @@ pub mod http;
 pub mod images;
 mod needs;
 mod outcome;
+mod processes;
 pub mod registry;
 mod sleeper;
 mod tree;
@@ -18,9 +19,10 @@ mod tree;
 use std::time::{Duration, Instant};
 
 pub use cgroups::Cgroup;
-pub use fixture::Fixture;
+pub use fixture::{Fixture, stepwise};
 pub use needs::{find_program, fixture_path, has_programs, is_root, leave_out, rust_variables, source, users_folder};
 pub use outcome::{Outcome, Run};
+pub use processes::Process;
 pub use sleeper::Sleeper;
 pub use tree::{Node, Snapshot, snapshot};
 

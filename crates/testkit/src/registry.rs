@@ -1,14 +1,13 @@
 //! A real registry, Debian's `docker-registry`, on a free loopback port. It ends when it is dropped.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::http::{Answer, Connection};
 use crate::images::{INDEX_TYPE, MANIFEST_TYPE, TestImage, descriptor, digest};
 use crate::{eventually, fixture_path, has_programs};
 
@@ -74,7 +73,7 @@ impl Registry {
         let (repository, tag) = name.split_once(':').unwrap();
         for blob in image.layers.iter().map(|layer| &layer.blob).chain([&image.config()]) {
             let answer = self.send("POST", &format!("/v2/{repository}/blobs/uploads/"), "text/plain", &[]);
-            let location = answer.lines().find_map(|line| line.strip_prefix("Location: ")).unwrap();
+            let location = answer.headers.iter().find_map(|line| line.strip_prefix("location: ")).unwrap();
             let path = &location[location.find("/v2/").unwrap()..];
             self.send("PUT", &format!("{path}&digest={}", digest(blob)), "application/octet-stream", blob);
         }
@@ -111,18 +110,12 @@ impl Registry {
         fs::write(self.blob_path(digest), bytes).unwrap();
     }
 
-    fn send(&self, method: &str, path: &str, media_type: &str, body: &[u8]) -> String {
-        let mut stream = TcpStream::connect(&self.host).unwrap();
-        let head = format!(
-            "{method} {path} HTTP/1.1\r\nHost: {}\r\nAuthorization: Basic {AUTH}\r\nContent-Type: {media_type}\r\n\
-             Content-Length: {}\r\nConnection: close\r\n\r\n",
-            self.host,
-            body.len()
-        );
-        stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).unwrap();
-        assert!(answer.starts_with("HTTP/1.1 20"), "{method} {path}: {answer}");
+    fn send(&self, method: &str, path: &str, media_type: &str, body: &[u8]) -> Answer {
+        let mut connection = Connection::open(&self.host).unwrap();
+        let headers = [format!("Authorization: Basic {AUTH}"), format!("Content-Type: {media_type}")];
+        connection.send(&format!("{method} {path}"), &headers, body).unwrap();
+        let answer = connection.answer().unwrap();
+        assert!((200..300).contains(&answer.status), "{method} {path}: {answer:?}");
         answer
     }
 }

@@ -10,11 +10,7 @@ impl Sleeper {
     }
 
     pub fn count(&self) -> usize {
-        let words = self.0.replace(' ', "\0") + "\0";
-        let is_it = |entry: &std::fs::DirEntry| {
-            std::fs::read(entry.path().join("cmdline")).is_ok_and(|it| it == words.as_bytes())
-        };
-        std::fs::read_dir("/proc").unwrap().flatten().filter(is_it).count()
+        crate::Process::all().filter(|process| process.command() == self.0).count()
     }
 
     #[track_caller]

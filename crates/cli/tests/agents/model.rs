@@ -10,7 +10,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use sandtree_testkit::{Fixture, Run, fixture_path, has_programs, is_root, leave_out};
+use sandtree_testkit::{Fixture, Run, fixture_path, has_programs, is_root, leave_out, stepwise};
 use serde_json::Value;
 
 /// Where `scripts/install-test-tools` puts the agents, so that they never stand in for a developer's own.
@@ -90,7 +90,7 @@ impl<'a> Model<'a> {
     /// A script in the namespace, where `st` is sandtree.
     pub fn script(&self, script: &str) -> Command {
         let mut command = self.command("sh");
-        command.args(["-c", &format!("set -e; st() {{ \"$SANDTREE\" \"$@\"; }}\n{script}")]);
+        command.args(["-c", &stepwise(script)]);
         command.env("SANDTREE", &self.fixture.binary);
         command
     }

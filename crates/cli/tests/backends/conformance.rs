@@ -1,10 +1,9 @@
 //! One suite for every backend. Where `doctor` says that a backend cannot do something, it must refuse.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use sandtree_testkit::{Run, eventually};
+use sandtree_testkit::{Run, Sleeper, eventually};
 use serde_json::json;
 
 use crate::client::Client;
@@ -33,9 +32,9 @@ pub fn conforms(kind: Kind) {
     }
 }
 
-/// A number of seconds that no other test sleeps for.
-fn sleep_of(scene: &Scene) -> String {
-    format!("9{}{}", std::process::id(), scene.kind as u8)
+/// No other test's looks like it.
+fn sleeper(scene: &Scene) -> Sleeper {
+    Sleeper(format!("sleep 9{}{}", std::process::id(), scene.kind as u8))
 }
 
 fn exec(Scene { fixture, .. }: &Scene) {
@@ -90,7 +89,7 @@ fn file_tools(Scene { fixture, .. }: &Scene) {
 }
 
 fn fork(scene @ Scene { fixture, kind, .. }: &Scene) {
-    fixture.exec("main", &format!("sleep {} >/dev/null 2>&1 &", sleep_of(scene))).ok();
+    fixture.exec("main", &format!("{} >/dev/null 2>&1 &", sleeper(scene))).ok();
     fixture.exec("main", "rm gone; sed -i s/1/one/ kept; ln -s kept link; mkdir out; echo built >out/bin").ok();
     fixture.sandtree(&["fork", "main", "left", "right"]).ok();
     fixture.exec("main", "echo later >after").ok();
@@ -137,11 +136,7 @@ fn commits(Scene { fixture, kind, .. }: &Scene) {
 
 fn clean_up(scene @ Scene { fixture, kind, .. }: &Scene) {
     let label = (!scene.engine.is_empty()).then(|| scene.label("main"));
-    let words = format!("sleep\0{}\0", sleep_of(scene));
-    let is_sleeping = || {
-        let mut all = fs::read_dir("/proc").unwrap().flatten();
-        all.any(|process| fs::read(process.path().join("cmdline")).is_ok_and(|line| line == words.as_bytes()))
-    };
+    let is_sleeping = || sleeper(scene).count() > 0;
     // gVisor's processes are none of this kernel's.
     assert_eq!(is_sleeping(), *kind != Kind::Gvisor);
     assert!(label.iter().all(|label| scene.containers(label).len() == 1));

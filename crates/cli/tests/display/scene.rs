@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::OnceLock;
 
 use resvg::tiny_skia::Pixmap;
-use sandtree_testkit::{Fixture, Outcome, fixture, has_programs, leave_out};
+use sandtree_testkit::{Fixture, Outcome, Process, fixture, has_programs, leave_out};
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,13 +111,8 @@ impl<'a> Display<'a> {
     /// The host's ids of the processes in its network namespace whose commands have `words`.
     pub fn processes(&self, words: &str) -> Vec<rustix::process::Pid> {
         let network = self.exec("readlink /proc/self/ns/net").ok().stdout();
-        let is_it = |entry: &std::fs::DirEntry| {
-            let command = std::fs::read(entry.path().join("cmdline")).unwrap_or_default();
-            entry.path().join("ns/net").read_link().is_ok_and(|own| own.as_os_str() == network.trim())
-                && String::from_utf8_lossy(&command).contains(words)
-        };
-        let all = std::fs::read_dir("/proc").unwrap().flatten().filter(is_it);
-        all.filter_map(|entry| rustix::process::Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+        let is_it = |it: &Process| it.link("ns/net").as_os_str() == network.trim() && it.command().contains(words);
+        Process::all().filter(is_it).map(|process| process.0).collect()
     }
 }
 

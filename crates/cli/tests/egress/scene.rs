@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use sandtree_testkit::{Fixture, Outcome, Run, has_programs};
+use sandtree_testkit::{Fixture, Outcome, Run, has_programs, stepwise};
 use serde_json::Value;
 
 use crate::servers::Servers;
@@ -52,7 +52,7 @@ impl<'a> Scene<'a> {
     /// A script on the host, where `st` is sandtree.
     pub fn command(&self, script: &str) -> Command {
         let mut command = self.fixture.command("sh");
-        command.args(["-c", &format!("set -e; st() {{ \"$SANDTREE\" \"$@\"; }}\n{}", self.fill(script))]);
+        command.args(["-c", &stepwise(&self.fill(script))]);
         command.env("SANDTREE", &self.fixture.binary).env("SSL_CERT_FILE", &self.servers.ca);
         command
     }

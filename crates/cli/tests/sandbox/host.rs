@@ -1,11 +1,10 @@
 //! The host's side of a test: commands that are still running, their processes, and mounts of the test's own.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use rustix::process::{Pid, Signal};
-use sandtree_testkit::{Fixture, Outcome, Run, eventually, has_programs, leave_out};
+use sandtree_testkit::{Fixture, Outcome, Process, Run, eventually, has_programs, leave_out};
 
 /// A command that runs beside the test. It is killed when this is dropped.
 pub struct Started {
@@ -54,11 +53,9 @@ impl Drop for Started {
 
 /// The argument of each `sleep` that works in the project, in any sandbox.
 pub fn sleepers(fixture: &Fixture) -> Vec<String> {
-    let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
-    let ours = processes.filter(|process| fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd == fixture.project));
-    let lines = ours.filter_map(|process| fs::read_to_string(process.join("cmdline")).ok());
-    let mut times: Vec<String> =
-        lines.filter_map(|line| Some(line.strip_prefix("sleep\0")?.trim_end_matches('\0').into())).collect();
+    let ours = Process::all().filter(|process| process.link("cwd") == fixture.project);
+    let mut times =
+        Vec::from_iter(ours.filter_map(|process| Some(process.command().strip_prefix("sleep ")?.to_owned())));
     times.sort();
     times
 }

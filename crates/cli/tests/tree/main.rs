@@ -18,7 +18,7 @@ mod narrowing;
 mod routes;
 mod undo;
 
-use sandtree_testkit::{Fixture, Outcome, fixture};
+use sandtree_testkit::{Fixture, Outcome, fixture, stepwise};
 use serde_json::Value;
 
 /// A repository with two files of five lines, and its sandbox `main`.
@@ -28,7 +28,6 @@ fn with_main() -> Fixture {
     fixture
 }
 
-/// The events that `log --json` prints.
 /// The event for the end of a call.
 fn call(fixture: &Fixture, name: &str, number: u64) -> Value {
     fixture.events(name).into_iter().find(|event| event["event"] == "call" && event["call"] == number).unwrap()
@@ -48,6 +47,6 @@ trait Script {
 impl Script for Fixture {
     #[track_caller]
     fn script(&self, script: &str) -> Outcome {
-        self.host(&format!("set -e; st() {{ \"$SANDTREE\" \"$@\"; }}\n{script}")).ok()
+        self.host(&stepwise(script)).ok()
     }
 }

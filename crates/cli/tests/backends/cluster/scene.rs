@@ -132,5 +132,5 @@ pub fn pod_of(fixture: &Fixture, sandbox: &str) -> String {
 }
 
 pub fn warden(fixture: &Fixture) -> Pid {
-    fixture.titled("sandtree\0--warden")
+    fixture.titled("sandtree --warden")
 }
