@@ -100,6 +100,14 @@ pub struct Toolchain {
     pub settings: Vec<RelPath>,
 }
 
+impl Toolchain {
+    /// Where a layer has the changes to it.
+    pub fn place(&self, home: &Path) -> RelPath {
+        let own_zone = || Zone::Other(self.folder.to_path_buf()).place();
+        RelPath::below(home, &self.folder).map_or_else(own_zone, |place| Zone::Tools.place().join(place.as_bytes()))
+    }
+}
+
 /// The part of a layer that holds the changes to one folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Zone {

@@ -55,6 +55,10 @@ impl Sandbox<'_> {
             progress.advance("restoring files");
             laying::put_in_layer(&layer, path, version, &mode_of)?;
         }
+        // The topmost layer gives the workspace its mode.
+        let roots = layers.iter().map(|layer| Zone::Workspace.in_layer(&layer.under(&sandboxes)));
+        let like = roots.chain([self.project.root.to_path_buf()]).find_map(|root| root.metadata().ok());
+        like.map_or(Ok(()), |like| fs::set_permissions(&folder, like.permissions())).doing(|| "make a layer")?;
         layers.insert(0, name);
         Ok(lost)
     }

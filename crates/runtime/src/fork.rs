@@ -1,11 +1,12 @@
 //! `fork`: children that start with all of their parent's files, and with no more rights.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use sandtree_backends::{Overlays, Workspace};
+use sandtree_backends::{Overlays, Toolchain, Workspace};
 use sandtree_error::{Context, Error, Result};
-use sandtree_files::{HostPath, Lock, Progress, RelPath, Stamp, durable, random_hex};
+use sandtree_files::{HostPath, Lock, Progress, RelPath, Stamp, Tree, durable, random_hex};
 use sandtree_images::Image;
 use sandtree_log::{Lost, What};
 use sandtree_policy::{Pattern, Policy, Profile, Rule};
@@ -194,8 +195,24 @@ impl<'a> Sandbox<'a> {
                     "`sandtree doctor` says how to get an overlay",
                 ))
             }
-            _ => Ok(()),
+            _ => self.require_layers_apart(),
         }
+    }
+
+    /// The kernel takes no lower layer that lies in another, so neither side could start again.
+    fn require_layers_apart(&self) -> Result<()> {
+        let (view, device) = (&self.record.view, |path: &Path| path.metadata().ok().map(|status| status.dev()));
+        let state = &self.project.user.host.state;
+        let is_in_the_way = |toolchain: &&Toolchain| {
+            let written = || Tree::open(&self.top()).and_then(|top| top.names(&toolchain.place(&view.home)));
+            state.starts_with(&*toolchain.folder)
+                && device(state) == device(&toolchain.folder)
+                && written().is_ok_and(|names| !names.is_empty())
+        };
+        view.toolchains.iter().filter(|_| view.site.is_none()).find(is_in_the_way).map_or(Ok(()), |toolchain| {
+            let why = format!("it has written to {}, which holds sandtree's state folder", toolchain.folder);
+            Err(unforkable(&self.name, &why, "merge it, and set SANDTREE_HOME to a folder outside every toolchain"))
+        })
     }
 
     fn require_same_kind(&self, policy: &Policy) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sandtree_files::Tree;
+use sandtree_files::{RelPath, Status, Tree};
 
 use super::plan::{Overlay, Plan, Source};
 use super::spine::Split;
@@ -23,12 +23,17 @@ impl Plan {
         self.places.work.with_added_extension(number.to_string())
     }
 
+    fn sealed_mode(&self, folder: &RelPath) -> Option<u32> {
+        let found = self.places.sealed.iter().find_map(|layer| Tree::open(layer).ok()?.status(folder).ok()?);
+        found.filter(Status::is_folder).map(|status| status.mode)
+    }
+
     pub(super) fn prepare(&self) -> io::Result<()> {
         std::fs::create_dir_all(&self.places.top)?;
         let top = Tree::open(&self.places.top)?;
         for (number, overlay) in self.overlays().enumerate() {
             std::fs::create_dir(self.work_folder(number))?;
-            // An upper folder gives its mode to the folder inside, so it starts with the host's.
+            // An upper folder gives its mode to the folder inside, so it starts with that of the layers below.
             // A frozen copy may still be in the making, so its project is asked.
             let is_frozen = !self.follows_project && overlay.upper == Zone::Workspace.place();
             let lowest = if is_frozen { Some(&self.source) } else { overlay.lowers.last() };
@@ -38,7 +43,9 @@ impl Plan {
             let places = [overlay.upper.clone()].into_iter().chain(overlay.upper.ancestors().rev());
             let folders: Vec<_> = places.zip(hosts.chain(std::iter::repeat(None))).collect();
             for (place, host) in folders.iter().rev() {
-                let mode = host.and_then(|host: &Path| rustix::fs::stat(host).ok()).map_or(0o755, |stat| stat.st_mode);
+                let sealed = (*place == overlay.upper && !overlay.skips_sealed).then(|| self.sealed_mode(place));
+                let of_host = || host.and_then(|host: &Path| rustix::fs::stat(host).ok()).map(|stat| stat.st_mode);
+                let mode = sealed.flatten().or_else(of_host).unwrap_or(0o755);
                 top.create_folders(place, mode & 0o777)?;
             }
         }

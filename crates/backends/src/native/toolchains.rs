@@ -1,9 +1,10 @@
 //! The part of a plan that shows toolchains: copy-on-write where that can be had, and always without their logins.
 
 use std::fs;
+use std::path::Path;
 
 use sandtree_error::{Context, Result};
-use sandtree_files::{RelPath, Tree, optional};
+use sandtree_files::{RelPath, Status, Tree, optional};
 
 use super::mounts::{Mount, Overlay, Reader, Source};
 use super::shown::Shown;
@@ -18,10 +19,12 @@ impl Plan {
         // One lower layer may not lie in another, and sealed layers are usually in home. So the overlay of home does
         // without them, and serves only what they leave alone.
         let sealed = Vec::from_iter(self.places.sealed.iter().filter(|_| can_share).map(|layer| Tree::open(layer)));
-        let is_sealed = |place: &RelPath| sealed.iter().any(|it| !it.as_ref().is_ok_and(|it| is_empty(it, place)));
+        let is_sealed = |place: &RelPath, host: Option<&Path>| {
+            sealed.iter().any(|layer| !layer.as_ref().is_ok_and(|layer| leaves_alone(layer, place, host)))
+        };
         let (lowers, upper) = (vec![self.home.clone()], Zone::Tools.place());
         let mut shared = Overlay { lowers, upper, skips_sealed: true, ..Overlay::default() };
-        let mut has_all_of_home = !is_sealed(&Zone::Private.place());
+        let mut has_all_of_home = !is_sealed(&Zone::Private.place(), None);
         for toolchain in view.toolchains.iter().filter(|found| !view.is_hidden(&found.folder) && found.folder.is_dir())
         {
             if view.overlays == Overlays::None {
@@ -31,7 +34,7 @@ impl Plan {
             let mut overlay = Overlay { is_in_memory: view.overlays == Overlays::InMemory, ..masked(toolchain, view) };
             let folder = toolchain.folder.to_path_buf();
             match RelPath::below(&self.home, &folder) {
-                Some(place) if can_share && !is_sealed(&shared.upper.join(place.as_bytes())) => {
+                Some(place) if can_share && !is_sealed(&toolchain.place(&self.home), Some(&folder)) => {
                     shared.hidden.extend(overlay.hidden.iter().map(|path| place.join(path.as_bytes())));
                     shared
                         .replaced
@@ -40,8 +43,7 @@ impl Plan {
                 }
                 place => {
                     has_all_of_home &= place.is_none();
-                    let own_zone = || Zone::Other(folder.clone()).place();
-                    overlay.upper = place.map_or_else(own_zone, |place| shared.upper.join(place.as_bytes()));
+                    overlay.upper = toolchain.place(&self.home);
                     self.add_overlay(&folder, overlay)?;
                 }
             }
@@ -64,9 +66,11 @@ impl Plan {
     }
 }
 
-/// Whether `layer` is known to have nothing in `folder`.
-fn is_empty(layer: &Tree, folder: &RelPath) -> bool {
-    optional(layer.names(folder)).is_ok_and(|names| names.is_none_or(|names| names.is_empty()))
+/// Whether `layer` is known to have nothing in `folder`, and no other mode for it than `host` has.
+fn leaves_alone(layer: &Tree, folder: &RelPath, host: Option<&Path>) -> bool {
+    let mode = |status: std::io::Result<Option<Status>>| Some(status.ok()??.mode & 0o777);
+    let is_like = |host: &Path| mode(layer.status(folder)) == mode(Status::at(rustix::fs::CWD, host));
+    optional(layer.names(folder)).is_ok_and(|names| names.is_none_or(|it| it.is_empty() && host.is_none_or(is_like)))
 }
 
 /// The layer that takes the credentials out of `toolchain`.

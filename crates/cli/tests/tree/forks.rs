@@ -76,6 +76,28 @@ fn toolchains_that_no_ancestor_wrote_to_share_one_overlay_and_all_are_copy_on_wr
 }
 
 #[test]
+fn the_workspace_and_each_toolchain_keep_their_own_modes_past_a_fork() {
+    for leftover in ["", "sleep 600 &"] {
+        let fixture = fixture!().with_files(&[("a", ""), ("../home/.cargo/f", ""), ("../home/.npm/f", "")]);
+        fixture.script("st create main");
+        fixture.exec("main", &format!("chmod 750 . ~/.cargo ~/.npm; echo 1 | tee a >~/.npm/f; {leftover}")).ok();
+        fixture.script("st exec main -c 'echo 2 >a'; st fork main now; st fork main then --at 1");
+        for name in ["main", "now", "then"] {
+            fixture.exec(name, "stat -c %a . ~/.cargo ~/.npm").ok().prints("750\n750\n750\n");
+        }
+    }
+}
+
+#[test]
+fn a_fork_that_would_put_a_layer_inside_the_toolchain_below_it_is_refused() {
+    let fixture = fixture!().with_files(&[("a", ""), ("../home/.cargo/f", "")]);
+    let script = "export SANDTREE_HOME=~/.cargo/state; st create main; st exec main -c 'echo 1 >a'; st fork main fine
+        st exec main -c 'echo 2 >~/.cargo/f'; st fork main other || echo refused
+        st exec fine -- cat a; st exec main -c 'cat ~/.cargo/f'; st discard --force main";
+    fixture.script(script).prints("refused\n1\n2\n").says("fork_unavailable").says("holds sandtree's state folder");
+}
+
+#[test]
 fn after_the_fork_neither_sees_the_others_changes_or_processes() {
     let fixture = with_main();
     fixture.script("st exec main -c 'echo 0 >f; echo 0 >~/f; sleep 600 &'; st fork main one two");
