@@ -1,5 +1,9 @@
 //! A job's start, its ends, and a gateway that dies.
 
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+
+use sandtree_files::{Lock, fd_path};
 use sandtree_testkit::{Sleeper, eventually};
 use serde_json::json;
 
@@ -128,6 +132,24 @@ fn a_gateway_that_is_started_again_adopts_live_sandboxes_and_finishes_ends() {
         ("# done\n".into(), "created started adopted".into(), 1)
     );
     assert_eq!(live.root().post(&format!("/calls/{number}/kill"), json!({})).ok()["was_running"], true);
+}
+
+/// The test stands in for the handler of a gateway that was killed, and for the sandbox's keeper.
+#[test]
+fn an_end_succeeds_where_another_drops_the_sandbox_first() {
+    let fixture = project();
+    let gateway = Gateway::start(&fixture, &[]);
+    let job = gateway.client(&["ann"]).job(json!({}));
+    job.root().sh("true");
+    fixture.sandtree(&["stop", job.name()]).ok();
+    let folder = fixture.sandbox_folder(job.name());
+    let lock = Lock::wait(&folder).unwrap();
+    let keeper = UnixListener::bind(fd_path(lock.as_fd()).join("control")).unwrap();
+    let mut ending = job.begin("DELETE", "", b"");
+    let stopper = keeper.accept().unwrap();
+    std::fs::rename(&folder, folder.with_file_name(".gone-first")).unwrap();
+    drop((stopper, keeper, lock));
+    assert_eq!(ending.answer().unwrap().ok()["outcome"], "removed");
 }
 
 #[test]

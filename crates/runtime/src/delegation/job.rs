@@ -99,10 +99,23 @@ impl Authority {
         force: Option<Force>,
         save: Option<impl FnOnce(&[(&Sandbox, Harvest)]) -> Result<()>>,
     ) -> Result<bool> {
-        let project = &self.project;
-        if !Sandbox::load(project, &self.name)?.is_some_and(|root| root.is_root_of_job()) {
+        let is_gone = || Sandbox::load(&self.project, &self.name).map(|it| !it.is_some_and(|it| it.is_root_of_job()));
+        if is_gone()? {
             return Ok(true);
         }
+        // The handler of a gateway that was killed may be at the same work, and finish first.
+        self.wind_up_tree(force, save).or_else(|error| match error.code == "sandbox_not_found" && is_gone()? {
+            true => Ok(true),
+            false => Err(error),
+        })
+    }
+
+    fn wind_up_tree(
+        &self,
+        force: Option<Force>,
+        save: Option<impl FnOnce(&[(&Sandbox, Harvest)]) -> Result<()>>,
+    ) -> Result<bool> {
+        let project = &self.project;
         project.stop(&self.name)?;
         let names = [self.name.clone()].into_iter().chain(project.descendants(&self.name)?);
         let tree = names.map(|name| project.sandbox(&name)).collect::<Result<Vec<_>>>()?;

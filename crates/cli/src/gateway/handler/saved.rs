@@ -42,12 +42,14 @@ pub fn save(folder: &Path, harvests: &[(&Sandbox, Harvest)]) -> Result<()> {
     }
     let (mut all, action) = (list(folder)?, || "save the job's artifacts");
     fs::create_dir_all(folder).doing(action)?;
+    // The handler of a gateway that was killed may be saving them too.
+    let draft = folder.join(format!("draft-{}", std::process::id()));
     for (sandbox, Harvest { stored, refused }) in harvests {
         let name = sandbox.name();
         all.refused.retain(|saved| saved.sandbox != *name);
         all.refused.extend(refused.iter().map(|refusal| Saved { sandbox: name.clone(), artifact: refusal.clone() }));
         for artifact in stored {
-            let (bytes, draft) = (sandbox.artifact_bytes(artifact)?, folder.join("draft"));
+            let bytes = sandbox.artifact_bytes(artifact)?;
             let written =
                 File::create(&draft).and_then(|mut file| file.write_all(&bytes).and_then(|()| file.sync_all()));
             written.and_then(|()| fs::rename(&draft, folder.join(artifact.digest.to_string()))).doing(action)?;
